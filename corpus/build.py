@@ -21,6 +21,7 @@ BUILT = CORPUS / "built"
 EXPECTED = CORPUS / "expected"
 
 COMPILER = "clang-19"
+ARM64E_ASSEMBLER = "llvm-mc-21"  # The assembler in clang 19 silently drops @AUTH from Mach-O pointers.
 LINKERS = {"ld64": "arm64-apple-darwin20.0.0-ld", "lld": "ld64.lld-19"}
 ARCHITECTURES = ("arm64", "x86_64")
 FORMS = {"opcodes": "-no_fixup_chains", "chained": "-fixup_chains"}
@@ -100,6 +101,7 @@ def variants(*programs: str) -> list[Variant]:
 
 
 def missing_tools() -> list[str]:
+    """The tools that arm64 and x86_64 builds need and that are not on PATH."""
     return [tool for tool in (COMPILER, *LINKERS.values()) if shutil.which(tool) is None]
 
 
@@ -128,10 +130,14 @@ def build(variant: Variant, folder: Path, link_flags: Sequence[str | Path] = ())
 
 def _compile(source: str, variant: Variant, folder: Path) -> Path:
     output = folder / f"{Path(source).stem}.o"
-    flags = ["-target", f"{variant.arch}-apple-macos{MINIMUM_OS}", "-O2", "-nostdinc", "-Wall", "-Werror"]
+    target = f"{variant.arch}-apple-macos{MINIMUM_OS}"
+    flags = ["-target", target, "-O2", "-nostdinc", "-Wall", "-Werror", *SOURCE_FLAGS.get(source, ())]
     if variant.arch == "arm64e":
-        flags += ["-fptrauth-calls", "-fptrauth-returns"]
-    _run(COMPILER, *flags, *SOURCE_FLAGS.get(source, ()), "-c", SOURCES / source, "-o", output)
+        assembly = output.with_suffix(".s")
+        _run(COMPILER, *flags, "-fptrauth-calls", "-fptrauth-returns", "-S", SOURCES / source, "-o", assembly)
+        _run(ARM64E_ASSEMBLER, "-triple", target, "-filetype=obj", assembly, "-o", output)
+    else:
+        _run(COMPILER, *flags, "-c", SOURCES / source, "-o", output)
     return output
 
 

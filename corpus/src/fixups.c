@@ -37,6 +37,17 @@ volatile struct {
     int *last;
 } spread = {local_bytes, {0}, &library_value};
 
+#ifdef __arm64e__
+// C signs function pointers with key IA alone. These add the other keys and both kinds of diversity.
+__asm(".data\n"
+      ".p2align 3\n"
+      "_authenticated:\n"
+      ".quad _only_in_executable@AUTH(ia,42,addr)\n"
+      ".quad _library_add@AUTH(ib,65535)\n"
+      ".quad _rebased_data@AUTH(da,1)\n"
+      ".quad _library_value@AUTH(db,7,addr)\n");
+#endif
+
 __thread int thread_value = 7;
 __thread int thread_zero;
 

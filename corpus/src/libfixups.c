@@ -21,6 +21,9 @@ int (*volatile library_rebased_function)(int) = twice;
 const char *(*volatile library_weak_pointer)(void) = weak_in_both;
 int *volatile library_counter_pointer = &weak_counter;
 
+// Too large for a chained pointer, small enough for the 32-bit import format, which the executable cannot use.
+char *volatile library_addend = (char *)&weak_counter + 300;
+
 __attribute__((constructor)) static void announce(void) { puts("library constructor"); }
 
 void library_report(void) {
@@ -29,5 +32,6 @@ void library_report(void) {
     printf("library sees strong_in_executable: %s\n", strong_in_executable());
     printf("library sees weak_counter: %d, %d\n", weak_counter, *library_counter_pointer);
     printf("library flat lookup: %s\n", only_in_executable());
+    printf("library addend: %ld\n", library_addend - (char *)&weak_counter);
     printf("library thread-local: %d\n", library_thread_value);
 }
