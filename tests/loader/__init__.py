@@ -1,0 +1,64 @@
+"""Runs small Mach-O programs in an emulator, to compare their behaviour before and after a rewrite.
+
+It models dyld and a sliver of the system libraries. It must never import machorewrite: it can judge the rewriter
+only because the two share no code.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .errors import BadImage, Fault, LoaderError, Runaway, UnknownImport, UnwindError
+from .image import Image
+from .launch import launch
+from .linker import link
+from .process import Process
+
+__all__ = ["BadImage", "Fault", "Image", "LoaderError", "Result", "Runaway", "UnknownImport", "UnwindError", "run"]
+
+PAGE_SIZE = 0x4000
+
+
+@dataclass(frozen=True)
+class Result:
+    stdout: str
+    status: int
+    pages: set[int]  # The 16 KiB pages of the main image's __text that were executed, unslid.
+    calls: list[int]  # Its function starts, unslid, in the order first reached.
+
+
+def run(
+    path: str | Path,
+    *,
+    libraries: Iterable[str | Path] = (),
+    arch: str | None = None,
+    arguments: Sequence[str] = (),
+    block_limit: int = 200_000,
+) -> Result:
+    """Run an executable to its end, or raise a LoaderError.
+
+    `libraries` are the dylibs that it needs, in load order; they are matched by install name. `arch` picks a slice of
+    a fat file, and defaults to arm64 if there is one. `block_limit` is the most basic blocks that may execute.
+    """
+    main = Image(path, arch)
+    process = Process([main, *(Image(library, main.arch) for library in libraries)], block_limit)
+    try:
+        link(process)
+        status = launch(process, arguments)
+    except LoaderError as error:
+        error.stdout = process.stdout.decode(errors="replace")
+        raise
+    return Result(process.stdout.decode(errors="replace"), status, *_coverage(main, process.machine.blocks))
+
+
+def _coverage(image: Image, blocks: dict[int, int]) -> tuple[set[int], list[int]]:
+    text, starts = image.section("__text"), image.function_starts
+    pages: set[int] = set()
+    calls: list[int] = []
+    for address, size in blocks.items():
+        first, end = address - image.slide, address - image.slide + size
+        if text and text.address <= first < text.address + text.size:
+            pages.update(range(first - first % PAGE_SIZE, end, PAGE_SIZE))
+        calls += starts[bisect_left(starts, first) : bisect_left(starts, end)]  # A block can fall through a start.
+    return pages, list(dict.fromkeys(calls))
