@@ -1,0 +1,213 @@
+"""Decides what can move: finds every reference to code, glues what belongs together, and pins the rest."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..columns import Ints, Mask, among, distinct, ints, joined, latest
+from ..errors import RewriteError
+from ..image.model import Image
+from ..macho.commands import S_SYMBOL_STUBS
+from ..macho.linkedit import Table
+from . import runtimes, scans
+from .functions import Functions
+from .holders.fields import Fields
+from .holders.metadata import metadata_fields
+from .holders.tables import Tables, data_in_code, initializer_offsets
+from .holders.unwinding import Unwinding
+from .instructions import Cpu, Decoded, Ending, References, Role, cpu_of
+from .pins import Pins, Reason
+
+# Assembly shares code between neighbours. A branch into the middle of anything farther away is not believed.
+_FARTHEST_SHARED_CODE = 1 << 20
+_NEVER_RETURN = re.compile(
+    rb"_(abort|_?exit|_?longjmp|siglongjmp|pthread_exit|errx?|__stack_chk_fail|__assert_rtn|_Unwind_Resume"
+    rb"|__cxa_(throw|rethrow|bad_\w+|call_unexpected|throw_bad_array_new_length)|objc_exception_(re)?throw"
+    rb"|objc_terminate|_ZSt9terminatev|_Z\w*\d+__throw_\w+|_Z\w*__libcpp_verbose_abort\w*)"
+)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    cpu: Cpu
+    functions: Functions
+    pins: Pins
+    references: References
+    """Only those that are certainly instructions, so that they may be patched."""
+    reached: Ints
+    """For each reference, the function that holds its target, or -1."""
+    fields: list[Fields]
+    tables: Tables
+    unwinding: Unwinding
+    used_end: Ints
+    holds_data: Mask
+    is_table: Mask
+
+
+def analyse(image: Image) -> Analysis:
+    runtimes.refuse_private_offsets(image)
+    runtimes.refuse_immovable(image)
+    if not len(image.function_starts) or not image.code_sections:
+        raise RewriteError(
+            "it has no function starts, so its code cannot be divided. Link without -no_function_starts."
+        )
+    cpu, functions = cpu_of(image), Functions.of(image)
+    pins, tables, unwinding = Pins(functions), Tables.of(image), Unwinding.of(image)
+    pins.pin(~functions.movable, Reason.SECTION)
+    hashed = runtimes.pin_blobs(image, pins)
+    has_landing_pads = functions.mask(functions.index(unwinding.lsda_function))
+    decoded = cpu.decode(image, functions, has_landing_pads, pins)
+    fields = [initializer_offsets(image), metadata_fields(image, functions)]
+    pointers = joined([tables.targets(image), *(field.target for field in fields)])
+    evidence = _Evidence(functions, decoded, unwinding.covers(functions), pointers)
+
+    doubtful = evidence.doubtful(image)
+    frozen = doubtful.copy()
+    if hashed:
+        pins.pin_ranges(ints(hashed[:1]), ints(hashed[1:]), Reason.RUNTIME)
+        frozen |= (functions.end > hashed[0]) & (functions.start < hashed[1])
+    pins.pin(doubtful, Reason.DATA)
+    pins.pin(np.roll(doubtful, 1) | np.roll(doubtful, -1), Reason.BESIDE_DATA)
+    cpu.pin_possible_targets(image, functions, frozen, decoded.references, pins)
+    unwinding.constrain(image, functions, pins)
+    evidence.glue(image, frozen, has_landing_pads, pins)
+    evidence.pin_unseen_targets(pins)
+
+    explained = distinct(joined([field.site for field in fields]))
+    _scan_data(image, evidence, doubtful, explained, cpu.INSTRUCTION_ALIGNMENT, pins)
+    found, reached = decoded.references, evidence.reached
+    if frozen.any():
+        found, reached = found[~frozen[found.source]], reached[~frozen[found.source]]
+    used_end = evidence.used_ends(unwinding.boundaries)
+    return Analysis(cpu, functions, pins, found, reached, fields + unwinding.frame_fields, tables, unwinding,
+                    used_end, doubtful | decoded.has_table, decoded.is_table)  # fmt: skip
+
+
+def _scan_data(
+    image: Image, evidence: "_Evidence", doubtful: Mask, explained: Ints, alignment: int, pins: Pins
+) -> None:
+    functions = evidence.functions
+    scans.pin_relative_pointers(image, functions, scans.data_sections(image), explained, pins)
+    scans.pin_data_in_code(image, functions, doubtful, pins)
+    bases = distinct(joined([evidence.decoded.addresses, evidence.pointers]))
+    owner = functions.index(bases)
+    in_doubt = (owner >= 0) & doubtful[owner]
+    scans.pin_offset_tables(image, functions, bases[(owner < 0) | in_doubt], explained, alignment, pins)
+    scans.pin_tables_in_code(image, functions, bases[in_doubt & evidence.decoded.computes_jumps.any()], alignment, pins)
+    scans.pin_probes(image, pins)
+
+
+class _Evidence:
+    """What the references say about each function."""
+
+    def __init__(self, functions: Functions, decoded: Decoded, is_unwound: Mask, pointers: Ints) -> None:
+        self.functions, self.decoded, self.is_unwound, self.pointers = functions, decoded, is_unwound, pointers
+        self.found = found = decoded.references
+        self.reached = np.where(found.role == Role.PAGE, -1, functions.index(found.target))
+        self.pointed = functions.index(pointers)
+        self.is_branch = found.role <= Role.SHORT_BRANCH
+        self.hits_entry = functions.start[self.reached] == found.target
+        self.in_movable = functions.movable[self.reached] & (self.reached >= 0)
+        self.is_called = functions.mask(self.reached[self.is_branch & self.hits_entry])
+        self.is_referenced = functions.mask(self.reached) | functions.mask(self.pointed)
+
+    def doubtful(self, image: Image) -> Mask:
+        """The functions that are not provably all code."""
+        functions, decoded, found = self.functions, self.decoded, self.found
+        inward = np.flatnonzero(~self.hits_entry | ~self.is_branch)
+        found, reached = found[inward], self.reached[inward]
+        is_branch, in_movable, hits_entry = self.is_branch[inward], self.in_movable[inward], self.hits_entry[inward]
+        far = np.abs(found.target - found.site) > _FARTHEST_SHARED_CODE
+        doubtful = decoded.undecodable | functions.mask(found.source[is_branch & ((reached < 0) | (in_movable & far))])
+        is_address = found.role == Role.ADDRESS
+        doubtful |= functions.mask(
+            reached[(found.role == Role.LOAD) | (is_address & ~hits_entry & ~decoded.is_table[reached])]
+        )
+        marked = functions.mask(functions.index(image.base + ints(data_in_code(image)["offset"])))
+        doubtful |= marked & ~decoded.has_table
+
+        # Data can pass for instructions that run off the end. Code that does so is reached by a branch, or from above.
+        runs_on = decoded.ending != Ending.STOPS
+        is_code = self.is_called | self.is_unwound
+        entered = latest(is_code) >= np.maximum(latest(~np.roll(runs_on, 1)), 0)
+        is_known = entered | (decoded.ending != Ending.FALLS_THROUGH)
+        is_pointed_into = functions.mask(self.pointed[functions.start[self.pointed] != self.pointers])
+        has_references = functions.mask(self.found.source[~self.is_branch])
+        is_taken = functions.mask(reached[is_address]) | (functions.mask(self.pointed) & has_references)
+        doubtful |= (~is_known & is_taken) | (
+            is_pointed_into & ~self.is_unwound & (decoded.ending == Ending.FALLS_THROUGH)
+        )
+        return (doubtful | (decoded.is_table & functions.mask(self.pointed))) & functions.movable
+
+    def glue(self, image: Image, frozen: Mask, has_landing_pads: Mask, pins: Pins) -> None:
+        functions, decoded = self.functions, self.decoded
+        rows = np.flatnonzero(self.in_movable & ((self.found.role == Role.SHORT_BRANCH) | ~self.hits_entry))
+        rows = rows[self.is_branch[rows] & ~frozen[self.found.source[rows]]]
+        pins.glue(self.found.source[rows], self.reached[rows])
+        rows = np.flatnonzero(
+            self.in_movable & decoded.is_table[self.reached] & (self.reached == self.found.source + 1)
+        )
+        pins.glue(self.found.source[rows], self.reached[rows])
+
+        falls = (decoded.ending == Ending.FALLS_THROUGH) | self._call_may_return(image)
+        stray_landing_pads = has_landing_pads & np.roll(~self.is_referenced & ~self.is_unwound, -1)
+        pins.glued |= (falls & ~frozen) | stray_landing_pads
+        # Nothing can be glued across the end of a section, so both sides stay.
+        at_edge = pins.glued & (functions.section != np.append(functions.section[1:], -1))
+        abuts = at_edge & (functions.end == np.roll(functions.start, -1)) & (decoded.ending != Ending.CALLS)
+        far_sides = np.flatnonzero(functions.section[self.found.source] != functions.section[self.reached])
+        far_sides = far_sides[(self.found.role[far_sides] == Role.SHORT_BRANCH) & self.in_movable[far_sides]]
+        pins.pin(abuts | np.roll(abuts, 1) | functions.mask(self.found.source[far_sides]), Reason.REACH)
+        pins.glued &= ~at_edge
+
+    def _call_may_return(self, image: Image) -> Mask:
+        """Whether a function's final call may come back and run on into the next, as only assembly does."""
+        functions, found = self.functions, self.found
+        ends_in_call = self.decoded.ending == Ending.CALLS
+        rows = np.flatnonzero(ends_in_call[found.source] & self.is_branch)
+        rows = rows[found.site[rows] == self.decoded.last_site[found.source[rows]]]
+        caller, callee, is_local = found.source[rows], self.reached[rows], self.in_movable[rows]
+        leaves = self.decoded.returns | functions.mask(
+            found.source[self.is_branch & (self.decoded.ending[found.source] != Ending.CALLS)]
+        )
+        leaves |= self.decoded.ending == Ending.FALLS_THROUGH
+        never = np.where(is_local, ~leaves[callee], among(found.target[rows], _stubs_that_never_return(image)))
+        surely = functions.mask(caller[is_local & self.decoded.returns[callee]])
+        return ends_in_call & ~functions.mask(caller[never]) & (surely | ~np.roll(self.is_unwound, -1))
+
+    def pin_unseen_targets(self, pins: Pins) -> None:
+        functions, found, computes = self.functions, self.found, self.decoded.computes_jumps
+        takes_address = (found.role == Role.ADDRESS) & self.in_movable
+        # Assembly that adds a private offset to a label can reach code that nothing else mentions.
+        by_hand = computes & (~self.is_unwound | functions.mask(found.source[takes_address]))
+        if (by_hand & functions.movable).any():
+            pins.pin(functions.mask(self.reached[takes_address & by_hand[found.source]]), Reason.COMPUTED)
+            is_entered = self.is_referenced | np.roll(pins.glued, 1)
+            pins.pin(~is_entered & ~self.is_unwound, Reason.COMPUTED)
+        # `section$start$` and the first function are one address. Code that takes both bounds may mean the former.
+        taken = distinct(joined([self.decoded.addresses, self.pointers]))
+        for section in functions.sections:
+            if among(ints([section.addr, section.end]), taken).all():
+                pins.pin_at(ints([section.addr]), Reason.BOUNDS)
+
+    def used_ends(self, boundaries: Ints) -> Ints:
+        """Padding can be given up only past the last address that anything mentions."""
+        used_end = self.decoded.used_end.copy()
+        inside = self.in_movable & ~self.hits_entry
+        mentioned = joined([self.found.target[inside], self.pointers, boundaries])
+        owner = self.functions.index(mentioned)
+        np.maximum.at(used_end, owner[owner >= 0], mentioned[owner >= 0] + 1)
+        return used_end
+
+
+def _stubs_that_never_return(image: Image) -> Ints:
+    indirect, stubs = ints(np.frombuffer(image.table(Table.INDIRECT_SYMBOLS), "<u4")), []
+    for section in image.sections:
+        if section.type == S_SYMBOL_STUBS and section.reserved2:
+            rows = indirect[section.reserved1 : section.reserved1 + section.size // section.reserved2]
+            named = np.flatnonzero(rows < len(image.symbols))
+            for index, name in zip(named.tolist(), image.symbols.names(rows[named])):
+                if _NEVER_RETURN.fullmatch(name):
+                    stubs.append(section.addr + index * section.reserved2)
+    return distinct(ints(stubs))

@@ -1,0 +1,22 @@
+"""The `Cpu` for arm64 and arm64e."""
+
+from ...columns import Mask
+from ...image.model import Image
+from ..functions import Functions
+from ..instructions import References, Role
+from ..pins import Pins, Reason
+from .decoding import decode
+from .encoding import WORD
+from .header import header_references
+from .patching import patch, reach, read_targets, write_branches
+
+__all__ = ["decode", "header_references", "patch", "pin_possible_targets", "reach", "read_targets", "write_branches"]
+
+INSTRUCTION_ALIGNMENT = WORD
+BRANCH_SIZE = WORD
+FILLER = 0
+
+
+def pin_possible_targets(image: Image, functions: Functions, doubtful: Mask, found: References, pins: Pins) -> None:
+    # Every aligned word was decoded already, whether or not it is an instruction.
+    pins.hold(found.target[doubtful[found.source] & (found.role != Role.PAGE)], Reason.FROM_DATA)

@@ -1,0 +1,267 @@
+"""Reads all arm64 code at once. The top byte of a word tells whether it depends on its position."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...columns import Column, Ints, Mask, among, distinct, expand, ints, joined, octets, run_starts
+from ...errors import MalformedError
+from ...image.model import Image
+from ...text import shown
+from ..functions import Functions, is_movable
+from ..instructions import Decoded, Ending, References, Role
+from ..pins import Pins, Reason
+from . import encoding
+from .encoding import NOP, PAGE_SHIFT, WORD, Form, rd, rm, rn
+from .pages import PageTracer
+
+NO_PARTNER = -1
+_ROLES = np.array([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE], np.uint8)
+_PAGE = 1 << PAGE_SHIFT
+# How far compilers' schedulers part the instructions of one idiom.
+_IDIOM_LENGTH = 4
+_SCHEDULING_WINDOW = 48
+
+
+@dataclass(frozen=True)
+class Marked:
+    """The words that are not ordinary instructions, by address."""
+
+    site: Ints
+    word: Ints
+    form: Column
+
+    def __getitem__(self, rows: Column) -> "Marked":
+        return Marked(self.site[rows], self.word[rows], self.form[rows])
+
+
+def marked_words(image: Image) -> Marked:
+    sites, words, forms = [], [], [np.zeros(0, np.uint8)]
+    for section in sorted(image.code_sections, key=lambda section: section.addr):
+        if section.addr % WORD:
+            raise MalformedError(f"section {shown(section.label)} holds instructions but is not 4-byte aligned")
+        data = image.contents(section)[: section.size // WORD * WORD]
+        form = octets(data[WORD - 1 :: WORD].tobytes().translate(encoding.FORM_BY_TOP_BYTE))
+        rows = np.flatnonzero(form != 0)
+        sites.append(section.addr + WORD * rows)
+        words.append(data.view("<u4")[rows])
+        forms.append(form[rows])
+    return Marked(joined(sites), joined(words), np.concatenate(forms))
+
+
+def words_at(image: Image, addresses: Ints) -> Ints:
+    return image.read(addresses, "<u4")
+
+
+def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded:
+    marked = marked_words(image)
+    odd, indirect = marked[marked.form >= Form.UNUSUAL], marked[marked.form == Form.REGISTER_BRANCH]
+    found, branch_targets = relative_references(marked[marked.form <= Form.ADRP], functions)
+    used_end = _used_ends(image, functions)
+    odd_owner = functions.index(odd.site)
+    undecodable = functions.mask(odd_owner[odd.site < used_end[odd_owner]])
+
+    jumps = indirect[encoding.JUMP_REGISTER(indirect.word)]
+    sums = _sums_before(image, jumps, functions)
+    dispatch, explained = _dispatches(image, found, sums, functions)
+    found.role[dispatch] = Role.DISPATCH
+    has_jump_table = functions.mask(functions.index(sums))
+    computes_jumps = functions.mask(functions.index(sums[~among(sums, distinct(explained))]))
+
+    find_hint_nops(image, found, branch_targets, has_jump_table, functions)
+    pairs = _nearby_offsets(image, found)
+    is_noise = _is_noise(odd, functions)
+    found = _resolve_pages(image, found, functions, branch_targets, has_jump_table, has_landing_pads, is_noise, pins)
+    if is_noise.any():
+        by_chance = is_noise[found.source] & (found.partner == NO_PARTNER) & ~among(found.target, functions.start)
+        found = found[~by_chance]
+    entries = np.bincount(odd_owner[encoding.is_table_entry(odd.word)], minlength=len(functions))
+    is_table = _tables(found, functions, entries * WORD == functions.end - functions.start, computes_jumps)
+
+    last = words_at(image, used_end - WORD)
+    stops = encoding.JUMP(last) | encoding.BREAK(last) | encoding.JUMP_REGISTER(last)
+    stops |= encoding.RETURN(last) | encoding.RETURN_SIGNED_PC(last)
+    calls = encoding.CALL(last) | encoding.CALL_REGISTER(last)
+    is_empty = used_end == functions.start
+    return Decoded(
+        references=found,
+        ending=np.select([is_table, is_empty, stops, calls], [Ending.STOPS, Ending.FALLS_THROUGH, Ending.STOPS, Ending.CALLS], Ending.FALLS_THROUGH),
+        last_site=used_end - WORD,
+        used_end=np.where(stops & ~is_table & ~is_empty, used_end, functions.end),
+        returns=functions.mask(functions.index(indirect.site[~encoding.CALL_REGISTER(indirect.word)])),
+        undecodable=undecodable & ~is_table,
+        is_table=is_table,
+        has_table=is_table,
+        computes_jumps=computes_jumps,
+        addresses=joined([pairs, found.target[found.role == Role.ADDRESS]]),
+    )  # fmt: skip
+
+
+def relative_references(marked: Marked, functions: Functions) -> tuple[References, Ints]:
+    """Also returns the targets of the branches within a function, sorted."""
+    target = encoding.targets_of(marked.word, marked.form, marked.site)
+    counts = np.diff(np.searchsorted(marked.site, functions.start), append=len(marked.site))
+    source = np.repeat(np.arange(len(functions)), counts)
+    is_branch = marked.form < Form.LITERAL
+    inside = is_branch & (target >= functions.start[source]) & (target < functions.end[source])
+    keep = np.flatnonzero(~inside)
+    form = marked.form[keep]
+    found = References(
+        marked.site[keep], target[keep], _ROLES[form], form, np.full(len(keep), NO_PARTNER), source[keep]
+    )
+    return found, np.sort(target[is_branch])
+
+
+def _used_ends(image: Image, functions: Functions) -> Ints:
+    """Linkers pad with zeros and compilers with NOPs."""
+    end = functions.end - functions.end % WORD
+    rows = np.flatnonzero(np.isin(words_at(image, end - WORD), (0, NOP)))
+    owner, index = expand((end[rows] - functions.start[rows]) // WORD)
+    sites = functions.start[rows][owner] + WORD * index
+    is_code = ~np.isin(words_at(image, sites), (0, NOP))
+    end[rows] = functions.start[rows]
+    np.maximum.at(end, rows[owner[is_code]], sites[is_code] + WORD)
+    return end
+
+
+def _is_noise(odd: Marked, functions: Functions) -> Mask:
+    """Mostly data: so many words are no instruction that a lone one which looks like a reference is chance."""
+    counts = np.bincount(functions.index(odd.site[odd.form == Form.UNALLOCATED]), minlength=len(functions))
+    return (counts >= 16) & (counts * 10 * WORD >= functions.end - functions.start)
+
+
+def _sums_before(image: Image, jumps: Marked, functions: Functions) -> Ints:
+    """The ADD or SUB of two registers that each indirect jump takes its target from, where there is one."""
+    site, register, floor = jumps.site, rn(jumps.word), functions.start[functions.index(jumps.site)]
+    sums = []
+    for _ in range(_SCHEDULING_WINDOW):
+        site = site - WORD
+        word = words_at(image, site)
+        form = encoding.forms_of(word)
+        is_sum = encoding.ADD_OR_SUBTRACT_REGISTER(word) & (rd(word) == register) & (site >= floor)
+        sums.append(site[is_sum])
+        loads = encoding.LOAD_STORE(word) & (word & encoding.SIMD_BIT == 0) & (rd(word) == register)
+        going = ~is_sum & ~loads & (site > floor) & (form != Form.BRANCH) & (form != Form.REGISTER_BRANCH)
+        site, register, floor = site[going], register[going], floor[going]
+    return distinct(joined(sums))
+
+
+def _dispatches(image: Image, found: References, sums: Ints, functions: Functions) -> tuple[Ints, Ints]:
+    """The ADRs that compilers add a jump table's entry to, and those additions."""
+    rows = np.flatnonzero(found.form == Form.ADR)
+    rows = rows[functions.index(found.target[rows]) == found.source[rows]]
+    site = found.site[rows]
+    base = rd(words_at(image, site))
+    dispatches, explained = [], []
+    for _ in range(_IDIOM_LENGTH):
+        site = site + WORD
+        word = words_at(image, site)
+        adds = among(site, sums) & ((rn(word) == base) | (rm(word) == base))
+        dispatches.append(rows[adds])
+        explained.append(site[adds])
+        # Reading through the ADR makes it the address of data.
+        going = ~adds & ~(encoding.LOAD_STORE(word) & (rn(word) == base))
+        rows, site, base = rows[going], site[going], base[going]
+    return joined(dispatches), joined(explained)
+
+
+def _tables(found: References, functions: Functions, is_candidate: Mask, computes_jumps: Mask) -> Mask:
+    """Recent compilers put 32-bit jump tables after a function, under a function start of their own."""
+    if not is_candidate.any():
+        return is_candidate
+    reached = functions.index(found.target)
+    rows = np.flatnonzero(is_candidate[reached] & (reached >= 0) & (found.role != Role.PAGE))
+    dispatches = functions.mask(found.source[found.role == Role.DISPATCH]) & ~computes_jumps
+    is_dispatcher = dispatches[found.source[rows]] & (found.role[rows] == Role.ADDRESS)
+    return functions.mask(reached[rows[is_dispatcher]]) & ~functions.mask(reached[rows[~is_dispatcher]])
+
+
+def find_hint_nops(
+    image: Image, found: References, branch_targets: Ints, has_jump_table: Mask, functions: Functions
+) -> None:
+    """Linkers shorten ADRP pairs to `adr; nop` or `nop; ldr`. Where the NOP is adjacent, that can be undone."""
+    adr = np.flatnonzero((found.form == Form.ADR) & (found.role == Role.ADDRESS))
+    nop = found.site[adr] + WORD
+    usable = (words_at(image, nop) == NOP) & ~among(nop, branch_targets) & (nop < functions.end[found.source[adr]])
+    found.partner[adr[usable]] = taken = nop[usable]
+
+    literal = np.flatnonzero(found.form == Form.LITERAL)
+    site, source = found.site[literal], found.source[literal]
+    word = words_at(image, site)
+    size = np.select([word >> 24 == top for top in encoding.LITERAL_AS_OFFSET_LOAD],
+                     [size for _, size in encoding.LITERAL_AS_OFFSET_LOAD.values()])  # fmt: skip
+    usable = (size > 0) & (found.target[literal] & size - 1 == 0) & (rd(word) != encoding.REGISTER_MASK)
+    usable &= (words_at(image, site - WORD) == NOP) & ~among(site - WORD, taken) & (site > functions.start[source])
+    usable &= ~among(site, branch_targets) & ~has_jump_table[source]
+    found.partner[literal[usable]] = site[usable] - WORD
+
+
+def _nearby_offsets(image: Image, found: References) -> Ints:
+    """The address that each ADRP forms with the first ADD that follows it."""
+    rows = found.form == Form.ADRP
+    site, page = found.site[rows], found.target[rows]
+    register = rd(words_at(image, site))
+    addresses = []
+    for _ in range(_SCHEDULING_WINDOW):
+        site = site + WORD
+        word = words_at(image, site)
+        uses = rn(word) == register
+        adds = uses & encoding.ADD_IMMEDIATE(word)
+        addresses.append(page[adds] + encoding.page_offsets(word[adds]))
+        going = ~(adds | (uses & encoding.LOAD_STORE_OFFSET(word)))
+        site, page, register = site[going], page[going], register[going]
+    return joined(addresses)
+
+
+def is_closed(image: Image, sites: Ints, branch_targets: Ints) -> Mask:
+    """`adrp xN; add xN, xN, #low`, with no branch to the ADD."""
+    register, following = rd(words_at(image, sites)), words_at(image, sites + WORD)
+    pairs = encoding.ADD_IMMEDIATE(following) & (rn(following) == register) & (rd(following) == register)
+    return pairs & ~among(sites + WORD, branch_targets)
+
+
+def _resolve_pages(image: Image, found: References, functions: Functions, branch_targets: Ints, has_jump_table: Mask,
+                   has_landing_pads: Mask, is_noise: Mask, pins: Pins) -> References:  # fmt: skip
+    """Gives each ADRP to a page with movable code its exact target, or pins what it may reach."""
+    rows = np.flatnonzero(found.form == Form.ADRP)
+    page = found.target[rows]
+    on_code = [(page > s.addr - _PAGE) & (page < s.end) for s in functions.sections if is_movable(s)]
+    rows = rows[np.logical_or.reduce([np.zeros(len(rows), bool), *on_code])]
+    closed = is_closed(image, found.site[rows], branch_targets)
+    owners, users, patchable = [rows[closed]], [found.site[rows[closed]] + WORD], [np.ones(closed.sum(), bool)]
+
+    tracer, unproved = PageTracer(image), set()
+    for row in rows[~closed & ~is_noise[found.source[rows]]].tolist():
+        source, page = found.source[row], int(found.target[row])
+        if traced := tracer.users(int(found.site[row]), has_jump_table[source], has_landing_pads[source]):
+            sites = distinct(ints(traced.sites))
+            owners.append(np.full(len(sites), row))
+            users.append(sites)
+            patchable.append(np.full(len(sites), traced.patchable))
+        else:
+            unproved.add(page)
+    pins.pin_ranges(ints(list(unproved)), ints(list(unproved)) + _PAGE, Reason.PAGE)
+
+    owner, user = joined(owners), joined(users)
+    word = words_at(image, user)
+    target = found.target[owner] + encoding.page_offsets(word)
+    is_add = encoding.ADD_IMMEDIATE(word)
+    stuck = ~np.concatenate(patchable) | ~is_add | _disagree(owner, target) | _disagree(user, target)
+    stuck = among(owner, distinct(owner[stuck]))
+    reached = functions.index(target)
+    in_code = functions.movable[reached] & (reached >= 0)
+    pins.hold(target[stuck & in_code], Reason.SHARED_ADRP)
+
+    # A pair that stays as it is still tells the analysis what is read or has its address taken.
+    exact = replace(found[owner], target=target, role=np.where(is_add, Role.ADDRESS, Role.LOAD).astype(np.uint8),
+                    form=np.where(stuck, Form.OTHER, Form.ADRP).astype(np.uint8), partner=user)[in_code]  # fmt: skip
+    untouched = np.ones(len(found), bool)
+    untouched[owner[in_code & ~stuck]] = False
+    return References.joined([found[untouched], exact])
+
+
+def _disagree(keys: Ints, values: Ints) -> Mask:
+    """Whether a row shares its key with one that has another value."""
+    order = np.lexsort((values, keys))
+    keys_in_order = keys[order]
+    return among(keys, keys_in_order[run_starts(values[order]) & ~run_starts(keys_in_order)])

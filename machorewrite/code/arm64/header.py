@@ -1,0 +1,50 @@
+"""Finds the arm64 instructions that refer to the Mach header, which stays behind when the image shifts."""
+
+import numpy as np
+
+from ...columns import Ints, ints
+from ...errors import RewriteError
+from ...image.model import Image
+from ..functions import Functions
+from ..instructions import References
+from . import encoding
+from .decoding import NO_PARTNER, find_hint_nops, is_closed, marked_words, relative_references, words_at
+from .encoding import PAGE_SHIFT, WORD, Form
+from .pages import PageTracer
+
+
+def header_references(image: Image) -> References:
+    functions = Functions.of(image)
+    marked = marked_words(image)
+    found, branch_targets = relative_references(marked[marked.form <= Form.ADRP], functions)
+    first_content = min(section.addr for section in image.sections)
+    # Only the header's own address has a name, so any other hit is data that looks like an instruction.
+    found = found[(found.form >= Form.LITERAL) & (found.target == image.base)]
+    jumps = marked.site[encoding.JUMP_REGISTER(marked.word)]
+    has_jump_table = functions.mask(functions.index(jumps))
+    find_hint_nops(image, found, branch_targets, has_jump_table, functions)
+
+    header_size = first_content - image.base
+    shares_page = header_size < 1 << PAGE_SHIFT
+    closed = (found.form == Form.ADRP) & is_closed(image, found.site, branch_targets)
+    keep = ~closed | (_offsets(image, found.site + WORD) < header_size)
+    tracer = PageTracer(image)
+    for row in np.flatnonzero(~closed & (found.partner == NO_PARTNER)).tolist():
+        site, is_page = int(found.site[row]), found.form[row] == Form.ADRP
+        users = tracer.users(site, has_jump_table[found.source[row]], has_landing_pads=False) if is_page else None
+        in_header = _offsets(image, ints(users.sites if users else [])) < header_size
+        if users and in_header.any() == in_header.all():
+            keep[row] = in_header.all()
+        elif (is_page and shares_page) or not _is_among_code(image, site):
+            raise RewriteError(f"the image must shift, and {image.describe(site)} may or may not refer to the Mach "
+                               "header. Link it with -headerpad 0x4000.")  # fmt: skip
+    return found[keep]
+
+
+def _offsets(image: Image, users: Ints) -> Ints:
+    return encoding.page_offsets(words_at(image, users))
+
+
+def _is_among_code(image: Image, site: int) -> bool:
+    nearby = words_at(image, site + WORD * np.arange(-16, 17))
+    return not ((encoding.forms_of(nearby) >= Form.UNUSUAL) & (nearby != 0)).any()

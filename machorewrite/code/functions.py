@@ -1,0 +1,62 @@
+"""The image's code, cut at every function start. Assembly labels are starts too, so a piece may be part of a function."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ..columns import Ints, Mask, covering, distinct, ints, joined
+from ..image.model import Image
+from ..macho.commands import S_SYMBOL_STUBS, Section
+
+# Stubs are found by their position, and libc++ tells overridable functions by their section.
+_FIXED_SECTIONS = ("__stub_helper", "__objc_stubs", "__lcxx_override", "__jsc_int")
+
+
+def is_movable(section: Section) -> bool:
+    return section.type != S_SYMBOL_STUBS and section.sectname not in _FIXED_SECTIONS
+
+
+@dataclass(frozen=True)
+class Functions:
+    start: Ints
+    end: Ints
+    section: Ints
+    """A position in `sections`."""
+    sections: list[Section]
+
+    @classmethod
+    def of(cls, image: Image, starts: Ints | None = None) -> Self:
+        sections = sorted(image.code_sections, key=lambda section: section.addr)
+        listed = image.function_starts if starts is None else starts
+        if not image.is_x86_64:
+            listed = listed[listed % 4 == 0]
+        per_section = [distinct(np.append(listed[(listed > s.addr) & (listed < s.end)], s.addr)) for s in sections]
+        ends = [np.append(inside[1:], section.end) for inside, section in zip(per_section, sections)]
+        owner = np.repeat(np.arange(len(sections)), [len(inside) for inside in per_section])
+        return cls(joined(per_section), joined(ends), owner, sections)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def movable(self) -> Mask:
+        """Whether each lies in a section whose code may be rearranged."""
+        return np.array([is_movable(section) for section in self.sections], bool)[self.section]
+
+    def index(self, addresses: Ints) -> Ints:
+        """The function that holds each address, or -1."""
+        row = covering(self.start, addresses)
+        return np.where(addresses < np.append(self.end, 0)[row], row, -1)
+
+    def mask(self, rows: Ints) -> Mask:
+        """True for the functions listed. -1 is ignored."""
+        marked = np.zeros(len(self) + 1, bool)
+        marked[rows] = True
+        return marked[:-1]
+
+    def overlapping(self, low: Ints, high: Ints) -> tuple[Ints, Ints]:
+        """For each address range, the first function that overlaps it and the one after the last."""
+        first = np.searchsorted(self.end, low, "right")
+        return ints(first), np.maximum(np.searchsorted(self.start, high), first)

@@ -1,0 +1,88 @@
+"""Objective-C methods, reached from the class and category lists as the runtime reaches them.
+
+A method list is u32 flags and entry size, u32 count, then entries of name, types and implementation. These are three
+pointers, or in a relative list three 32-bit relative pointers, the first of which reaches a selector reference.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...columns import Ints, Mask, distinct, expand, find, joined
+from ...errors import MalformedError
+from ...image.model import Image
+from ...macho.fixups import POINTER_SIZE
+
+CLASS_LIST, CATEGORY_LISTS = ("__objc_classlist",), ("__objc_catlist", "__objc_catlist2")
+LOAD_CLASS_LIST, LOAD_CATEGORY_LIST = ("__objc_nlclslist",), ("__objc_nlcatlist",)
+CLASS_SUPERCLASS, _CLASS_DATA, _SWIFT_FLAGS = 8, 32, 7
+_DATA_NAME, _DATA_METHODS = 24, 32
+CATEGORY_CLASS, CATEGORY_INSTANCE_METHODS, CATEGORY_CLASS_METHODS = 8, 16, 24
+_RELATIVE, _ENTRY_SIZE_MASK = 0x80000000, 0xFFFC
+_LIST_HEADER = 8
+
+
+@dataclass(frozen=True)
+class Methods:
+    owner: Ints
+    """A position among the lists that were asked for."""
+    entry: Ints
+    is_relative: Mask
+
+
+class Metadata:
+    def __init__(self, image: Image) -> None:
+        self._image = image
+        self._rebases = image.fixups[image.fixups.is_rebase]
+
+    def follow(self, slots: Ints) -> Ints:
+        """What each slot points to in this image, or 0."""
+        return np.append(self._rebases.value, 0)[find(self._rebases.address, slots)]
+
+    def listed(self, names: tuple[str, ...]) -> Ints:
+        sections = [section for section in self._image.sections if section.sectname in names]
+        return self.follow(joined([np.arange(section.addr, section.end, POINTER_SIZE) for section in sections]))
+
+    def method_lists(self, classes: Ints) -> Ints:
+        """A metaclass, which a class's first word points to, has the class methods."""
+        return self.follow(self._data(classes) + _DATA_METHODS)
+
+    def class_names(self, classes: Ints) -> list[bytes]:
+        return [self._image.string_at(address) for address in self.follow(self._data(classes) + _DATA_NAME).tolist()]
+
+    def all_method_lists(self) -> Ints:
+        classes = self.listed(CLASS_LIST + LOAD_CLASS_LIST)
+        categories = self.listed(CATEGORY_LISTS + LOAD_CATEGORY_LIST)
+        lists = [self.method_lists(classes), self.method_lists(self.follow(classes))]
+        lists += [self.follow(categories + field) for field in (CATEGORY_INSTANCE_METHODS, CATEGORY_CLASS_METHODS)]
+        return distinct(joined(lists))
+
+    def methods(self, lists: Ints) -> Methods:
+        flags = self._image.read(lists, "<u4")
+        count = np.where(lists != 0, self._image.read(lists + 4, "<u4"), 0)
+        if count.sum() > len(self._image.data):
+            raise MalformedError("an Objective-C method list counts more methods than the file has room for")
+        owner, index = expand(count)
+        entry = lists[owner] + _LIST_HEADER + index * (flags[owner] & _ENTRY_SIZE_MASK)
+        return Methods(owner, entry, flags[owner] & _RELATIVE != 0)
+
+    def selectors(self, methods: Methods) -> list[bytes]:
+        slots = np.where(methods.is_relative, methods.entry + self._image.read(methods.entry, "<i4"), methods.entry)
+        return [self._image.string_at(address) for address in self.follow(slots).tolist()]
+
+    def implementations(self, methods: Methods) -> Ints:
+        site = methods.entry + 8
+        relative = site + self._image.read(site, "<i4")
+        return np.where(methods.is_relative, relative, self.follow(methods.entry + 2 * POINTER_SIZE))
+
+    def _data(self, classes: Ints) -> Ints:
+        return self.follow(classes + _CLASS_DATA) & ~_SWIFT_FLAGS
+
+
+def implementation_sites(image: Image) -> Ints:
+    """The implementation field of every relative method."""
+    if not any(section.sectname.startswith("__objc_") for section in image.sections):
+        return joined([])
+    metadata = Metadata(image)
+    methods = metadata.methods(metadata.all_method_lists())
+    return methods.entry[methods.is_relative] + 8

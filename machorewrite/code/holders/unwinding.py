@@ -1,0 +1,112 @@
+"""Compact unwind records, `__eh_frame` and exception tables, as holders of addresses."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ...columns import Ints, Mask, among, distinct, ints, joined, run_starts, spans
+from ...errors import SelfCheckError
+from ...image.addresses import AddressMap
+from ...image.model import Image
+from ...macho import eh_frame, unwind
+from ...macho.commands import Section
+from ...macho.unwind import UnwindInfo
+from ..functions import Functions
+from ..pins import Pins, Reason
+from .fields import Fields
+
+_NO_RECORDS = UnwindInfo(ints(), ints(), ints(), 0, ints())
+
+
+def unwind_section(image: Image) -> Section | None:
+    section = image.section("__unwind_info", "__TEXT")
+    return section if section and section.size else None
+
+
+def read_compact(image: Image) -> UnwindInfo:
+    section = unwind_section(image)
+    return unwind.read_unwind_info(image.contents(section).data) if section else _NO_RECORDS
+
+
+@dataclass(frozen=True)
+class Unwinding:
+    compact: UnwindInfo
+    base: int
+    is_x86_64: bool
+    frame_start: Ints
+    frame_end: Ints
+    frame_fields: list[Fields]
+    lsda_function: Ints
+    lsda: Ints
+
+    @classmethod
+    def of(cls, image: Image) -> Self:
+        compact, base = read_compact(image), image.base
+        section = image.section("__eh_frame", "__TEXT")
+        frames = eh_frame.read_frames(image.contents(section).tobytes() if section else b"")
+        origin = section.addr if section else 0
+        fields = [
+            Fields(origin + pointers.position[rows], origin + pointers.target[rows], f"<i{width}", takes_address=False)
+            for pointers in (frames.function, frames.lsda, frames.personality)
+            for width in (4, 8)
+            if (rows := pointers.width == width).any()
+        ]
+        start, has_lsda = origin + frames.function.target, compact.lsda != 0
+        owners = joined([base + compact.start[has_lsda], start[frames.lsda_owner]])
+        tables = joined([base + compact.lsda[has_lsda], origin + frames.lsda.target])
+        return cls(compact, base, image.is_x86_64, start, start + frames.size, fields, owners, tables)
+
+    @property
+    def boundaries(self) -> Ints:
+        """The addresses at which a record starts or ends."""
+        return joined([self.base + self.compact.start, ints([self.base + self.compact.end]), self.frame_end - 1])
+
+    def covers(self, functions: Functions) -> Mask:
+        has_frame = spans(len(functions), *functions.overlapping(self.frame_start, self.frame_end))
+        return has_frame | (self.compact.at(functions.start - self.base)[0] != 0)
+
+    def constrain(self, image: Image, functions: Functions, pins: Pins) -> None:
+        """Glues what one record describes as a whole."""
+        whole = unwind.is_position_dependent(self.compact.encoding, self.is_x86_64)
+        bounds = self.base + np.append(self.compact.start, self.compact.end)
+        low, high = joined([self.frame_start, bounds[:-1][whole]]), joined([self.frame_end, bounds[1:][whole]])
+        first, after = functions.overlapping(low, high)
+        pins.glue(first[after > first], after[after > first] - 1)
+
+        explicit = image.read(self.lsda, "u1") != eh_frame.DW_EH_PE_OMIT
+        base_field = self.lsda[explicit] + 1
+        pins.pin_at(
+            joined([self.lsda_function[explicit], base_field + image.read(base_field, "<i4")]), Reason.EXCEPTIONS
+        )
+
+    def moved(self, move: AddressMap, cuts: Ints) -> UnwindInfo:
+        """The compact records after a move. `cuts` are the old addresses at which code may have been parted."""
+        old = self.compact
+        points = distinct(joined([old.start, cuts - self.base, ints([old.end])]))
+        encoding, lsda = old.at(points)
+        # A record that depends on its start was glued whole, so past a cut it covered nothing of its own.
+        inherited = unwind.is_position_dependent(encoding, self.is_x86_64) & ~among(points, old.start)
+        encoding[inherited] = lsda[inherited] = 0
+        none = np.zeros_like(move.kept_entries)
+        start = joined([move.kept_entries, move(self.base + points)]) - self.base
+        order = np.argsort(start, kind="stable")
+        start, encoding, lsda = start[order], joined([none, encoding])[order], joined([none, lsda])[order]
+        is_last = np.roll(run_starts(start), -1)
+        start, encoding, lsda = start[is_last], encoding[is_last], lsda[is_last]
+        count = min(np.flatnonzero(encoding).max(initial=0) + 1, len(start) - 1)
+        lsda = np.where(lsda, move(self.base + lsda) - self.base, 0)
+        personalities = move(self.base + old.personalities) - self.base
+        return UnwindInfo(start[:count], encoding[:count], lsda[:count], int(start[count]), personalities)
+
+    def check(self, image: Image, move: AddressMap, functions: Functions) -> None:
+        old, new = self.compact, read_compact(image)
+        points = joined([old.start, functions.start[functions.movable] - self.base])
+        encoding, lsda = old.at(points)
+        expected = encoding, np.where(lsda, move(self.base + lsda) - self.base, 0)
+        actual = new.at(move(self.base + points) - self.base)
+        wrong = (expected[0] != actual[0]) | (expected[1] != actual[1])
+        if wrong.any():
+            raise SelfCheckError(f"the code that was at {self.base + points[wrong][0]:#x} has another unwind record")
+        if not np.array_equal(self.base + new.personalities, move(self.base + old.personalities)):
+            raise SelfCheckError("a personality routine changed")

@@ -1,0 +1,139 @@
+"""Turns a list of units into an address map: chooses where they gather, and keeps every reference in reach."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..columns import Ints, ints, run_starts
+from ..image.addresses import AddressMap
+from ..image.model import PAGE_SIZE
+from .analysis import Analysis
+from .instructions import Role
+from .packing import Packing, Problem, pack
+from .pins import FREE, REASONS, Reason
+from .units import Units
+
+# Where a section is longer than a branch can reach, units move only within zones of this size.
+_ZONE_SIZE = 16 << 20
+_FAR = 1 << 40
+_WINDOW_CANDIDATES = 4096
+_MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    move: AddressMap
+    shortfall: int
+    """How many more bytes the code would need. The map is empty unless this is 0."""
+
+
+class Planner:
+    def __init__(self, analysis: Analysis, units: Units) -> None:
+        self._analysis, self._units = analysis, units
+        functions, references = analysis.functions, analysis.references
+        # Only a reference that could not span the whole image can go out of reach.
+        extent = max(int(functions.end[-1]), int(references.target.max(initial=0))) - int(functions.start[0])
+        reach = analysis.cpu.reach(references)
+        rows = np.flatnonzero(reach < extent + (1 << 20))
+        source = units.of_function[references.source[rows]]
+        target = np.append(units.of_function, -1)[analysis.reached[rows]]
+        crosses = source != target
+        self._source, self._target, rows = source[crosses], target[crosses], rows[crosses]
+        self._distance, self._reach = references.target[rows] - references.site[rows], reach[rows]
+        self._lowest, self._highest = self._ranges()
+
+        longest = int(reach[references.role == Role.BRANCH].min(initial=_FAR))
+        lengths = ints([section.size for section in functions.sections])[units.section]
+        self._zone = np.cumsum(run_starts(units.section, np.where(lengths > longest, units.start // _ZONE_SIZE, 0))) - 1
+
+    def plan(self, listed: Ints, growth: int) -> Layout:
+        """`growth` is how far the first section may grow downward. Pins units that cannot stay in reach."""
+        units = self._units
+        # Only the first zone can grow, so only there is there room for the branches that units leave behind.
+        elsewhere = (self._zone > 0) & (units.pinned == FREE)
+        units.pinned[elsewhere] = units.entry_held[elsewhere]
+        for _ in range(_MOST_ROUNDS):
+            listed = listed[units.pinned[listed] == FREE]
+            start, shortfall = units.start.copy(), 0
+            for zone in np.unique(self._zone[listed]).tolist():
+                rows = np.flatnonzero(self._zone == zone)
+                packing = self._pack(rows, listed[self._zone[listed] == zone] - rows[0], 0 if zone else growth)
+                start[rows] = packing.start
+                shortfall += packing.shortfall
+            if shortfall:
+                return Layout(AddressMap(), shortfall)
+            strays = self._out_of_reach(start - units.start, listed)
+            if not len(strays):
+                return Layout(self._map(start), 0)
+            units.pinned[strays] = REASONS.index(Reason.REACH)
+        return Layout(AddressMap(), 1)
+
+    def _ranges(self) -> tuple[Ints, Ints]:
+        """Where each unit may start. Two units that can both move share the slack of a reference between them."""
+        units, source, target = self._units, self._source, self._target
+        is_mobile = np.append(units.pinned == FREE, False)
+        share = np.where(is_mobile[source] & is_mobile[target], 2, 1)
+        longer, shorter = (self._reach - self._distance) // share, (self._reach + self._distance) // share
+        down, up = np.full(len(units) + 1, _FAR), np.full(len(units) + 1, _FAR)
+        for limit, unit, slack in (
+            (down, source, longer),
+            (up, source, shorter),
+            (up, target, longer),
+            (down, target, shorter),
+        ):
+            np.minimum.at(limit, unit, slack)
+        return units.start - down[:-1], units.start + up[:-1]
+
+    def _pack(self, rows: Ints, listed: Ints, growth: int) -> Packing:
+        units, step = self._units, self._analysis.cpu.INSTRUCTION_ALIGNMENT
+        start, size, modulus, residue = units.start[rows], units.size[rows], units.modulus[rows], units.residue[rows]
+        floor, ceiling = int(start[0]) - growth, int(start[-1] + size[-1])
+        is_held = units.entry_held[rows] != FREE
+        is_confined = (self._lowest[rows] > floor) | (self._highest[rows] < ceiling - size)
+        fixed = (units.pinned[rows] != FREE) | is_held | is_confined | (size % step != 0)
+        fixed[listed] = False
+        left_behind = np.where(is_held & ~fixed, self._analysis.cpu.BRANCH_SIZE, 0)
+        if modulus.max() > step and not growth:
+            # With no byte to spare, the units that lead from an odd position to an even one are all needed for that.
+            is_odd = (modulus == step) & (start & size & step != 0)
+            modulus, residue = np.where(is_odd, 2 * step, modulus), np.where(is_odd, step, residue)
+        window = self._window(rows, listed, np.where(fixed, size, left_behind), floor)
+        return pack(
+            Problem(
+                start, size, units.padding[rows], modulus, residue, fixed, left_behind, listed.tolist(), floor, window
+            )
+        )
+
+    def _window(self, rows: Ints, listed: Ints, staying: Ints, floor: int) -> int:
+        """Where the listed units would cover the fewest pages. The start of the code wins a tie, as with a linker."""
+        start, size = self._units.start[rows], self._units.size[rows]
+        needed = int(size[listed].sum())
+        # Each obstacle also wastes some of the space before it.
+        typical = min(int(np.median(size[listed])), 256)
+        free = np.append(0, np.cumsum(size - staying))
+        obstacles = np.append(0, np.cumsum(staying > 0))
+        first = np.arange(0, len(rows), max(len(rows) // _WINDOW_CANDIDATES, 1))
+        first = first[(free[first] + needed * 1.1 <= free[-1]) | (first == 0)]
+        last = np.minimum(np.searchsorted(free, free[first] + needed), len(rows)) - 1
+        low = np.where(first == 0, floor, start[first])
+        high = low + needed + (start[last] - start[first]) - (free[last] - free[first])
+        high += typical * (obstacles[last + 1] - obstacles[first])
+        too_high = np.searchsorted(np.sort(self._highest[rows[listed]]), high)
+        too_low = len(listed) - np.searchsorted(np.sort(self._lowest[rows[listed]]), low, "right")
+        pages = (high - 1) // PAGE_SIZE - low // PAGE_SIZE + 1 + too_high + too_low
+        return int(low[(pages - (first == 0)).argmin()])
+
+    def _out_of_reach(self, moved_by: Ints, listed: Ints) -> Ints:
+        units, distance = self._units, np.append(moved_by, 0)
+        broken = np.abs(self._distance + distance[self._target] - distance[self._source]) > self._reach
+        ends = np.concatenate([self._source[broken], self._target[broken]])
+        is_listed = np.zeros(len(distance), bool)
+        is_listed[listed] = True
+        blamed = ends[is_listed[ends]]
+        return blamed if len(blamed) else ends[(ends >= 0) & (units.pinned[ends] == FREE)]
+
+    def _map(self, start: Ints) -> AddressMap:
+        units = self._units
+        moves = start != units.start
+        kept = units.start[moves & (units.entry_held != FREE)]
+        return AddressMap(units.start[moves], units.end[moves], (start - units.start)[moves], kept)

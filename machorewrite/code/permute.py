@@ -1,0 +1,89 @@
+"""Applies an address map that rearranges functions, and proves that every reference followed."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..columns import Ints, among, ints, joined
+from ..errors import SelfCheckError
+from ..image import identity
+from ..image.addresses import AddressMap
+from ..image.model import Image
+from ..macho.unwind import write_unwind_info
+from .analysis import Analysis
+from .instructions import References, Role
+from .units import Units
+from .unwind_space import grow_code_downward, store_unwind_info
+
+
+def new_unwind_info(analysis: Analysis, units: Units, move: AddressMap) -> bytes:
+    """Empty if the image has none."""
+    if not len(analysis.unwinding.compact.start):
+        return b""
+    cuts = joined([units.start, ints([section.end for section in analysis.functions.sections])])
+    return write_unwind_info(analysis.unwinding.moved(move, cuts), analysis.unwinding.is_x86_64)
+
+
+def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap, unwind_info: bytes) -> None:
+    cpu = analysis.cpu
+    distance = move(units.start) - units.start
+    length = _lengths(units, distance, move.kept_entries, cpu.BRANCH_SIZE)
+    grow_code_downward(image, analysis.functions.sections[0], int((units.start + distance).min()))
+    moved = np.flatnonzero(distance)
+    _copy(image, units.start[moved], distance[moved], units.size[moved], length[moved], cpu.FILLER)
+    cpu.write_branches(image, move.kept_entries, move(move.kept_entries))
+
+    old = analysis.references
+    new = _moved_references(analysis, move, np.append(distance[units.of_function], 0))
+    cpu.patch(image, new[(new.site != old.site) | (new.target != old.target)])
+    for fields in analysis.fields:
+        fields.apply(image, move)
+    analysis.tables.apply(image, move)
+    identity.record_move(image, move)
+
+    if (wrong := cpu.read_targets(image, new) != new.target).any():
+        raise SelfCheckError(f"the instruction now at {image.describe(int(new.site[wrong][0]))} has lost its target")
+    if not all(fields.holds(image, move) for fields in analysis.fields):
+        raise SelfCheckError("a relative pointer has lost its target")
+    if unwind_info:
+        store_unwind_info(image, unwind_info)
+        analysis.unwinding.check(image, move, analysis.functions)
+
+
+def _lengths(units: Units, distance: Ints, kept_entries: Ints, branch_size: int) -> Ints:
+    """How much of each unit fits at its new address. Proves that no two collide in more than padding."""
+    start = joined([units.start + distance, kept_entries])
+    order = np.argsort(start, kind="stable")
+    room = np.empty_like(start)
+    room[order] = np.diff(start[order], append=units.end[-1])
+    last_of_section = np.append(units.section[1:] != units.section[:-1], True)
+    section_end = units.end[last_of_section][units.section]
+    length = np.minimum(np.minimum(room[: len(units)], units.size), section_end - start[: len(units)])
+    misaligned = (units.start + distance) % units.modulus != units.residue
+    if (length < units.size - units.padding).any() or (room[len(units) :] < branch_size).any() or misaligned.any():
+        raise SelfCheckError("the new layout overlaps or misaligns a function")
+    return length
+
+
+def _copy(image: Image, start: Ints, distance: Ints, size: Ints, length: Ints, filler: int) -> None:
+    data = image.edit().data
+    source, destination = image.file_offsets(start).tolist(), image.file_offsets(start + distance).tolist()
+    pieces = [bytes(data[at : at + count]) for at, count in zip(source, length.tolist())]
+    blank = memoryview(bytes([filler]) * int(size.max(initial=0)))
+    for at, count in zip(source, size.tolist()):
+        data[at : at + count] = blank[:count]
+    for at, piece in zip(destination, pieces):
+        data[at : at + len(piece)] = piece
+
+
+def _moved_references(analysis: Analysis, move: AddressMap, distance: Ints) -> References:
+    """`distance` is by function, with a last row for addresses outside all of them."""
+    old = analysis.references
+    target = old.target + distance[analysis.reached]
+    if len(move.kept_entries):
+        rows = np.flatnonzero(old.role == Role.ADDRESS)
+        rows = rows[among(old.target[rows], move.kept_entries)]
+        target[rows] = old.target[rows]
+    partner, rows = old.partner.copy(), np.flatnonzero(old.partner >= 0)
+    partner[rows] = move(old.partner[rows])
+    return replace(old, site=old.site + distance[old.source], target=target, partner=partner)

@@ -1,0 +1,63 @@
+"""What holds each function in place, and what holds it to the next."""
+
+from enum import Enum
+
+import numpy as np
+
+from ..columns import Ints, Mask, spans
+from .functions import Functions
+
+
+class Reason(Enum):
+    """The names are part of the JSON report. The values complete "it is pinned because"."""
+
+    USER = "the pin list names it"
+    SECTION = "its section is not rearranged"
+    RUNTIME = "a runtime finds it by offset or hashes it"
+    DATA = "it may hold data"
+    BESIDE_DATA = "it lies next to data"
+    FROM_DATA = "bytes that may be code or data could refer to it"
+    PAGE = "an ADRP to its page has users that cannot be proved"
+    SHARED_ADRP = "its address comes from an ADRP that cannot be patched"
+    TABLE = "a table of offsets may reach it"
+    COMPUTED = "a computed jump may reach it"
+    RELATIVE = "an unexplained relative pointer reaches it"
+    EXCEPTIONS = "its exception table has an explicit landing-pad base"
+    PROBE = "a DTrace probe may reach it"
+    BOUNDS = "its address may stand for the start of its section"
+    REACH = "a reference would be out of reach"
+
+
+REASONS = list(Reason)
+FREE = -1
+
+
+class Pins:
+    def __init__(self, functions: Functions) -> None:
+        self._functions = functions
+        self.body = np.full(len(functions), FREE)
+        """A position in REASONS for each function that must stay."""
+        self.entry = np.full(len(functions), FREE)
+        """The same for each function that must only stay callable at its address."""
+        self.glued = np.zeros(len(functions), bool)
+        """Whether each must keep its distance to the next."""
+
+    def pin(self, which: Mask, reason: Reason) -> None:
+        self.body[which & (self.body == FREE)] = REASONS.index(reason)
+
+    def pin_at(self, addresses: Ints, reason: Reason) -> None:
+        self.pin(self._functions.mask(self._functions.index(addresses)), reason)
+
+    def pin_ranges(self, low: Ints, high: Ints, reason: Reason) -> None:
+        self.pin(spans(len(self._functions), *self._functions.overlapping(low, high)), reason)
+
+    def hold(self, targets: Ints, reason: Reason) -> None:
+        """For references that cannot be patched. One to a function's exact entry needs only that entry."""
+        row = self._functions.index(targets)
+        is_entry = self._functions.start[row] == targets
+        self.entry[self._functions.mask(row[is_entry]) & (self.entry == FREE)] = REASONS.index(reason)
+        self.pin(self._functions.mask(row[~is_entry]), reason)
+
+    def glue(self, one: Ints, other: Ints) -> None:
+        """Joins each pair of functions, and everything between them."""
+        self.glued |= spans(len(self._functions), np.minimum(one, other), np.maximum(one, other))

@@ -1,0 +1,89 @@
+"""Makes room at the front of an image: free space first, then commands that nothing needs, then a shift."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..columns import at_every_byte, ints, round_up
+from ..errors import RewriteError, SelfCheckError, located
+from ..image import identity
+from ..image.addresses import AddressMap
+from ..image.model import PAGE_SIZE, Image
+from ..macho.commands import LC, command_size
+from ..macho.linkedit import Table
+from ..macho.unwind import offset_positions
+from . import runtimes, scans
+from .functions import Functions
+from .holders.tables import Tables, initializer_offsets
+from .holders.unwinding import Unwinding, unwind_section
+from .instructions import cpu_of
+
+
+def make_header_room(image: Image, size: int) -> None:
+    """Afterwards `size` more bytes of load commands fit. Addresses may have changed: see `Image.moved`."""
+    spare = list(image.find_commands(LC.SOURCE_VERSION))
+    if not len(image.table(Table.DATA_IN_CODE)):
+        spare += image.find_commands(LC.DATA_IN_CODE)
+    if image.header_room + sum(map(command_size, spare)) < size:
+        shift(image, size - image.header_room, "load commands")
+    while image.header_room < size:
+        name = LC(spare.pop(0).cmd)
+        image.remove_commands(name)
+        image.notes.append(f"removed LC_{name.name}, which nothing needs, to make room for load commands")
+
+
+def shift(image: Image, at_least: int, purpose: str) -> None:
+    """Moves everything but the Mach header and load commands up by whole pages.
+
+    Distances between sections stay the same, so only what counts from the header, or refers to it, changes.
+    """
+    distance = round_up(at_least, max(PAGE_SIZE, *(1 << section.align for section in image.sections), 0))
+    with located(f"no room for {purpose}, and the image cannot shift"):
+        runtimes.refuse_immovable(image)
+    cpu, base = cpu_of(image), image.base
+    first = len(image.command_bytes()) + image.header_room
+    # Pointers just outside an array, such as Fortran's, move with it. Only the header's own address stays.
+    move = AddressMap.sliding(base + 1, 1 << 56, distance)
+    tables, unwinding, functions = Tables.of(image), Unwinding.of(image), Functions.of(image)
+    initializers, to_header = initializer_offsets(image), cpu.header_references(image)
+    sites, _ = scans.relative_hits(image, scans.data_sections(image), base, base + 1, step=4)
+    if len(sites):
+        raise RewriteError(f"no room for {purpose}, and the image cannot shift: {image.describe(int(sites[0]))} may be "
+                           "a relative pointer to the Mach header. Link it with -headerpad 0x4000.")  # fmt: skip
+    to_header = replace(to_header, site=move(to_header.site), partner=move(to_header.partner))
+    if (to_header.site - base > cpu.reach(to_header)).any():
+        raise RewriteError(f"no room for {purpose}, and a shift would put the Mach header out of an instruction's "
+                           "reach. Link it with -headerpad 0x4000.")  # fmt: skip
+    _ = image.fixups  # Decoded now, while the slots are where the tables say.
+
+    data = image.edit()
+    image.data = np.concatenate([data[:first], np.zeros(distance, np.uint8), data[first:]])
+    _shift_commands(image, distance)
+    cpu.patch(image, to_header)
+    initializers.apply(image, move)
+    tables.apply(image, move)
+    identity.record_move(image, move)
+    if section := unwind_section(image):
+        words = at_every_byte(image.contents(section), "<u4")
+        positions = offset_positions(image.contents(section).data)
+        words[positions] = move(base + ints(words[positions])) - base
+        unwinding.check(image, move, functions)
+    if (cpu.read_targets(image, to_header) != base).any() or not initializers.holds(image, move):
+        raise SelfCheckError("a reference to or from the Mach header was lost in the shift")
+    image.notes.append(f"shifted every address up by {distance:#x} to make room for {purpose}")
+
+
+def _shift_commands(image: Image, distance: int) -> None:
+    text = image.first_segment
+    for segment in image.segments:
+        if segment is text:
+            segment.vmsize += distance
+            segment.filesize += distance
+        elif segment.vmaddr >= text.vmaddr:
+            segment.vmaddr += distance
+            segment.fileoff += distance if segment.fileoff else 0
+        for section in segment.sections:
+            section.addr += distance
+            section.offset += distance if section.offset else 0
+    for command in image.find_commands(LC.ENCRYPTION_INFO_64):
+        command.set(0, command.get(0) + distance)

@@ -1,0 +1,98 @@
+"""Finds space inside `__TEXT` for a larger `__unwind_info`, and for code that grows downward."""
+
+import numpy as np
+
+from ..columns import octets, round_up
+from ..errors import SelfCheckError
+from ..image.addresses import AddressMap
+from ..image.model import PAGE_SIZE, Image
+from ..image.sections import sort_sections
+from ..macho.commands import LC, Section
+from .holders.unwinding import Unwinding, unwind_section
+
+# Left for whoever edits the load commands next: a signer, or install_name_tool.
+_HEADER_RESERVE = 32
+_CRYPTOFF, _CRYPTSIZE = 0, 4
+
+
+def space_below(image: Image, section: Section) -> int:
+    """The free bytes just before a section."""
+    segment = next(segment for segment in image.segments if section in segment.sections)
+    floor = segment.vmaddr
+    if segment is image.first_segment:
+        floor += len(image.command_bytes()) + _HEADER_RESERVE
+    ends = [other.end for other in segment.sections if other is not section and other.addr <= section.addr]
+    return max(section.addr - max([floor, *ends]), 0)
+
+
+def grow_code_downward(image: Image, section: Section, start: int) -> None:
+    growth = max(section.addr - start, 0)
+    section.addr, section.offset, section.size = section.addr - growth, section.offset - growth, section.size + growth
+    # The App Store encrypts this range, which starts on a page of its own after the load commands.
+    for command in image.find_commands(LC.ENCRYPTION_INFO_64):
+        first = max(section.offset // PAGE_SIZE * PAGE_SIZE, round_up(len(image.command_bytes()), PAGE_SIZE))
+        if growth and first < (old := command.get(_CRYPTOFF)):
+            command.set(_CRYPTOFF, first)
+            command.set(_CRYPTSIZE, command.get(_CRYPTSIZE) + old - first)
+
+
+def find_unwind_space(image: Image, size: int, code_start: int) -> tuple[int, int] | None:
+    """An address for `__unwind_info`, and how far `__eh_frame` must slide to clear it.
+
+    `code_start` is where the lowest code will be.
+    """
+    section, segment = unwind_section(image), image.first_segment
+    if not section:
+        return None
+    if section not in segment.sections:
+        return (section.addr, 0) if size <= section.size else None
+    others = [other for other in segment.sections if other is not section]
+    segment_end = segment.vmaddr + segment.filesize
+    later = [other for other in others if other.addr > section.addr]
+    limit = min([segment_end, *(other.addr for other in later), *([code_start] if code_start > section.addr else [])])
+    if section.addr + size <= limit:
+        return section.addr, 0
+    if [other.sectname for other in later] == ["__eh_frame"] and _is_unreferenced(image, later[0]):
+        slide = round_up(section.addr + size - later[0].addr, 8)
+        if later[0].end + slide <= segment_end:
+            return section.addr, slide
+    tail = round_up(max(other.end for other in others), 4)
+    if tail + size <= segment_end and tail > image.base:
+        return tail, 0
+    below = (min(code_start, *(other.addr for other in others)) - size) // 8 * 8
+    return (below, 0) if below >= image.base + len(image.command_bytes()) + _HEADER_RESERVE else None
+
+
+def store_unwind_info(image: Image, content: bytes) -> None:
+    section = unwind_section(image)
+    space = find_unwind_space(image, len(content), min(code.addr for code in image.code_sections))
+    if not section or not space:
+        raise SelfCheckError("the room that was planned for __unwind_info is gone")
+    address, slide = space
+    data = image.edit()
+    if frames := image.section("__eh_frame") if slide else None:
+        _slide_frames(image, frames, slide)
+    # Code may have grown over the old table.
+    if not any(code.addr < section.end and section.addr < code.end for code in image.code_sections):
+        data[section.offset : section.offset + section.size] = 0
+    section.offset, section.addr, section.size = section.offset + address - section.addr, address, len(content)
+    data[section.offset : section.offset + section.size] = octets(content)
+    sort_sections(image, image.first_segment)
+
+
+def _is_unreferenced(image: Image, section: Section) -> bool:
+    mentioned = np.concatenate([image.symbols.address, image.fixups.value])
+    return not ((mentioned >= section.addr) & (mentioned < section.end)).any()
+
+
+def _slide_frames(image: Image, section: Section, distance: int) -> None:
+    fields, move = Unwinding.of(image).frame_fields, AddressMap.sliding(section.addr, section.end, distance)
+    content = image.contents(section).copy()
+    image.contents(section)[:] = 0
+    section.addr += distance
+    section.offset += distance
+    image.contents(section)[:] = content
+    for pointers in fields:
+        pointers.apply(image, move)
+    if not all(pointers.holds(image, move) for pointers in fields):
+        raise SelfCheckError("a pointer in __eh_frame has lost its target")

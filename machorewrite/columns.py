@@ -1,0 +1,99 @@
+"""Helpers for tables kept as NumPy columns. Addresses are int64 throughout, so that differences keep their sign."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+Octets: TypeAlias = NDArray[np.uint8]
+Column: TypeAlias = NDArray[Any]
+Buffer: TypeAlias = bytes | bytearray | memoryview
+
+
+def ints(values: ArrayLike = ()) -> Ints:
+    return np.asarray(values, dtype=np.int64)
+
+
+def joined(parts: list[Column]) -> Ints:
+    return np.concatenate([ints(), *parts], dtype=np.int64)
+
+
+def octets(data: Buffer) -> Octets:
+    return np.frombuffer(data, np.uint8)
+
+
+def at_every_byte(data: Octets, dtype: str) -> Column:
+    """A view whose element i is the value that starts at byte i, for unaligned gathers and scatters."""
+    count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
+    return np.ndarray((count,), dtype, data.data, strides=(1,))
+
+
+def distinct(values: Column) -> Column:
+    """Sorted and without repeats. Much quicker than `np.unique`, which hashes."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
+def run_starts(*columns: Column) -> Mask:
+    """True for each row that differs from the one before it."""
+    starts = np.ones(len(columns[0]), bool)
+    starts[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return starts
+
+
+def find(keys: Ints, wanted: Ints) -> Ints:
+    """The position of each wanted value among the sorted keys, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    position = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    return np.where(keys[position] == wanted, position, -1)
+
+
+def among(wanted: Ints, keys: Ints) -> Mask:
+    """Whether each wanted value is one of the sorted keys."""
+    return find(keys, wanted) >= 0
+
+
+def covering(starts: Ints, wanted: Ints) -> Ints:
+    """The position of the last of the sorted starts at or below each wanted value, or -1."""
+    return np.searchsorted(starts, wanted, "right") - 1
+
+
+def latest(mask: Mask) -> Ints:
+    """For each row, the nearest true row at or before it, or -1."""
+    return np.maximum.accumulate(np.where(mask, np.arange(len(mask)), -1))
+
+
+def offsets_of(sizes: Column) -> Ints:
+    """Where each item starts when they are laid end to end."""
+    return np.cumsum(sizes, dtype=np.int64) - sizes
+
+
+def expand(counts: Ints) -> tuple[Ints, Ints]:
+    """One row per counted item: the row that it came from, and its position within that row."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - offsets_of(counts)[owner]
+
+
+def spans(size: int, firsts: Ints, ends: Ints) -> Mask:
+    """A mask that is true from each first position up to, and excluding, its end."""
+    return np.cumsum(np.bincount(firsts, minlength=size + 1) - np.bincount(ends, minlength=size + 1))[:size] > 0
+
+
+def signed(values: Ints, bits: int) -> Ints:
+    """The low bits of each value, as two's complement."""
+    return values << (64 - bits) >> (64 - bits)
+
+
+def fits(values: Ints, bits: int) -> Mask:
+    return signed(values, bits) == values
+
+
+def round_up(value: int, alignment: int) -> int:
+    return value + -value % alignment
+
+
+def padded(data: Buffer, alignment: int = 8) -> Buffer:
+    return bytes(data) + bytes(-len(data) % alignment) if len(data) % alignment else data

@@ -1,0 +1,48 @@
+"""The address map: where each byte of an image went."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from ..columns import Ints, among, covering, ints, run_starts
+
+
+@dataclass(frozen=True)
+class AddressMap:
+    """Sorted, disjoint ranges that move, each by its own distance. Every other address stays."""
+
+    start: Ints = field(default_factory=ints)
+    end: Ints = field(default_factory=ints)
+    distance: Ints = field(default_factory=ints)
+    kept_entries: Ints = field(default_factory=ints)
+    """The old entries of moved functions that left a branch behind, sorted."""
+
+    @classmethod
+    def sliding(cls, start: int, end: int, distance: int) -> Self:
+        return cls(ints([start]), ints([end]), ints([distance]))
+
+    def __bool__(self) -> bool:
+        return bool(len(self.start))
+
+    def __call__(self, addresses: Ints) -> Ints:
+        """Where the bytes at these addresses are now."""
+        if not self:
+            return addresses
+        row = covering(self.start, addresses)
+        return addresses + np.where((row >= 0) & (addresses < self.end[row]), self.distance[row], 0)
+
+    def one(self, address: int) -> int:
+        return int(self(ints([address]))[0])
+
+    def pointer(self, addresses: Ints) -> Ints:
+        """For whatever takes a function's address. It keeps a kept entry, so that pointers still compare equal."""
+        moved = self(addresses)
+        return np.where(among(addresses, self.kept_entries), addresses, moved) if len(self.kept_entries) else moved
+
+    def merged(self) -> Self:
+        """The same map, in as few ranges as possible."""
+        moving = self.distance != 0
+        start, end, distance = self.start[moving], self.end[moving], self.distance[moving]
+        first = run_starts(distance) | (start != np.roll(end, 1))
+        return type(self)(start[first], end[np.roll(first, -1)], distance[first], self.kept_entries)

@@ -1,0 +1,269 @@
+"""One 64-bit slice, read once and edited in memory.
+
+Segment contents live in `data`, and the tables of `__LINKEDIT` in `tables`, without positions: the writer lays them
+out. Fixups are spread over both, so they are held decoded and are encoded again only if a pass replaces them.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from ..columns import Buffer, Column, Ints, Mask, Octets, at_every_byte, covering, ints, octets
+from ..errors import MalformedError, RewriteError
+from ..macho import chains, commands, linkedit, opcode_writer, opcodes
+from ..macho.commands import LC, Command, Section, Segment
+from ..macho.fixups import Fixups, Slots, UnencodableError
+from ..macho.functions import read_function_starts
+from ..macho.linkedit import OPCODE_TABLES, Table
+from ..macho.pointers import PointerFormat
+from ..macho.symbols import Symbols
+from ..text import shown
+from . import validation
+from .addresses import AddressMap
+
+FixupForm = Literal["chained", "opcodes"]
+PAGE_SIZE = 0x4000
+"""The largest page of any Apple system. Reports count these, and images grow by them."""
+
+
+class Image:
+    def __init__(self, source: memoryview) -> None:
+        self.source = source
+        self.header, self.commands = commands.read_commands(source)
+        self._read_commands = self.command_bytes()
+        validation.check_kind(self.header, self.commands)
+        validation.check_segments(self.segments, len(self._read_commands), len(source))
+        self.data: Octets = octets(source[: self.linkedit.fileoff])
+        """Read-only until `edit` is called."""
+        self.tables: dict[Table, Buffer] = {}
+        for table, locator in linkedit.locators(self.commands).items():
+            validation.check_table(table, locator, self.linkedit)
+            self.tables[table] = source[locator.offset : locator.offset + locator.size]
+        self._read_tables = dict(self.tables)
+        self.pointer_format: PointerFormat | None = None
+        """The format for chains that are written; by default the one that was read."""
+        self._fixups: Fixups | None = None
+        self._fixups_replaced = False
+        self._symbols: tuple[Buffer, Symbols] | None = None
+        self.moves: list[AddressMap] = []
+        """Every move since the image was read, in order."""
+        self.warnings: list[str] = []
+        self.notes: list[str] = []
+
+    # Identity
+
+    @property
+    def arch(self) -> str:
+        return commands.arch_name(self.header.cputype, self.header.cpusubtype)
+
+    @property
+    def is_x86_64(self) -> bool:
+        return self.header.cputype == commands.CPU_TYPE_X86_64
+
+    @property
+    def is_executable(self) -> bool:
+        return self.header.filetype == commands.MH_EXECUTE
+
+    @property
+    def page_size(self) -> int:
+        return 0x1000 if self.is_x86_64 else PAGE_SIZE
+
+    @property
+    def is_edited(self) -> bool:
+        return (
+            self.data.flags.writeable
+            or self._fixups_replaced
+            or self.command_bytes() != self._read_commands
+            or any(table is not self._read_tables.get(kind) for kind, table in self.tables.items())
+        )
+
+    # Load commands
+
+    def command_bytes(self) -> bytes:
+        return commands.write_commands(self.header, self.commands)
+
+    def find_commands(self, *kinds: int) -> Iterator[Command]:
+        return (command for command in self.commands if isinstance(command, Command) and command.cmd in kinds)
+
+    def command(self, *kinds: int) -> Command | None:
+        return next(self.find_commands(*kinds), None)
+
+    def remove_commands(self, *kinds: int) -> None:
+        """Their tables go with them."""
+        self.commands = [command for command in self.commands if command.cmd not in kinds]
+        self.tables = {table: self.tables[table] for table in linkedit.locators(self.commands)}
+
+    @property
+    def libraries(self) -> list[bytes]:
+        """Install names, for library ordinals from 1."""
+        return [command.path for command in self.find_commands(*commands.DYLIB_COMMANDS)]
+
+    @property
+    def header_room(self) -> int:
+        """How many more bytes of load commands would fit."""
+        return validation.first_content(self.segments) - len(self.command_bytes())
+
+    # Segments and sections
+
+    @property
+    def segments(self) -> list[Segment]:
+        return [command for command in self.commands if isinstance(command, Segment)]
+
+    @property
+    def sections(self) -> list[Section]:
+        return [section for segment in self.segments for section in segment.sections]
+
+    def segment(self, name: str) -> Segment | None:
+        return next((segment for segment in self.segments if segment.segname == name), None)
+
+    def section(self, name: str, segment: str | None = None) -> Section | None:
+        return next((s for s in self.sections if s.sectname == name and segment in (None, s.segname)), None)
+
+    def section_at(self, address: int) -> Section | None:
+        return next((section for section in self.sections if section.addr <= address < section.end), None)
+
+    @property
+    def code_sections(self) -> list[Section]:
+        return [
+            section
+            for segment in self.segments
+            if segment.initprot & commands.VM_PROT_EXECUTE
+            for section in segment.sections
+            if section.size and (section.has_instructions or section.sectname == "__text") and not section.is_zerofill
+        ]
+
+    @property
+    def first_segment(self) -> Segment:
+        """The one that maps the Mach header: `__TEXT`."""
+        return next(segment for segment in self.segments if segment.fileoff == 0 and segment.filesize)
+
+    @property
+    def linkedit(self) -> Segment:
+        return next(segment for segment in self.segments if segment.segname == "__LINKEDIT")
+
+    @property
+    def base(self) -> int:
+        return self.first_segment.vmaddr
+
+    # Contents
+
+    def edit(self) -> Octets:
+        if not self.data.flags.writeable:
+            self.data = self.data.copy()
+            self.data[: len(self._read_commands)] = 0
+        return self.data
+
+    def contents(self, section: Section) -> Octets:
+        return self.data[section.offset : section.offset + (0 if section.is_zerofill else section.size)]
+
+    def file_offsets(self, addresses: Ints, width: int = 1) -> Ints:
+        """-1 where `width` bytes at the address are not in the file."""
+        mapped = sorted(
+            (s.vmaddr, s.fileoff, s.filesize) for s in self.segments if s.filesize and s is not self.linkedit
+        )
+        vmaddr, fileoff, filesize = ints(mapped).T
+        row = covering(vmaddr, addresses)
+        inside = addresses - vmaddr[row]
+        return np.where((row >= 0) & (inside <= filesize[row] - width), fileoff[row] + inside, -1)
+
+    def is_mapped(self, addresses: Ints, width: int = 1) -> Mask:
+        return self.file_offsets(addresses, width) >= 0
+
+    def read(self, addresses: Ints, dtype: str) -> Ints:
+        """The number at each address; 0 outside the file."""
+        offsets = self.file_offsets(addresses, np.dtype(dtype).itemsize)
+        return ints(np.where(offsets >= 0, at_every_byte(self.data, dtype)[offsets], 0))
+
+    def write(self, addresses: Ints, dtype: str, values: Column) -> None:
+        offsets = self.file_offsets(addresses, np.dtype(dtype).itemsize)
+        if (offsets < 0).any():
+            raise MalformedError(f"a table refers to {addresses[offsets < 0][0]:#x}, which is not in the file")
+        if len(offsets):
+            at_every_byte(self.edit(), dtype)[offsets] = values
+
+    def string_at(self, address: int, limit: int = 4096) -> bytes:
+        offset = int(self.file_offsets(ints([address]))[0])
+        return self.data[offset : offset + limit].tobytes().partition(b"\0")[0] if offset >= 0 else b""
+
+    # Tables
+
+    def table(self, table: Table) -> Buffer:
+        return self.tables.get(table, b"")
+
+    @property
+    def symbols(self) -> Symbols:
+        table = self.table(Table.SYMBOLS)
+        if not self._symbols or self._symbols[0] is not table:
+            self._symbols = table, Symbols(table, self.table(Table.STRINGS))
+        return self._symbols[1]
+
+    @property
+    def function_starts(self) -> Ints:
+        return self.base + read_function_starts(self.table(Table.FUNCTION_STARTS))
+
+    def moved(self, addresses: Ints) -> Ints:
+        """Where bytes of the image as it was read are now."""
+        for move in self.moves:
+            addresses = move(addresses)
+        return addresses
+
+    def describe(self, address: int) -> str:
+        """An address as a message gives it: `__DATA,__data+0x1a3 (_table+3)`."""
+        section = self.section_at(address)
+        if not section:
+            return f"{address:#x}"
+        place = f"{shown(section.label)}+{address - section.addr:#x}"
+        nearest = self.symbols.nearest(address)
+        if not nearest or nearest[1] < section.addr:
+            return place
+        return f"{place} ({shown(nearest[0])}{f'+{address - nearest[1]}' if address > nearest[1] else ''})"
+
+    # Fixups
+
+    @property
+    def form(self) -> FixupForm | None:
+        """None for classic relocations."""
+        if self.command(LC.DYLD_CHAINED_FIXUPS):
+            return "chained"
+        return "opcodes" if self.command(LC.DYLD_INFO, LC.DYLD_INFO_ONLY) else None
+
+    @property
+    def slots(self) -> Slots:
+        return Slots(self.data, self.segments, self.base)
+
+    @property
+    def fixups(self) -> Fixups:
+        if self._fixups is None:
+            if chained := self.table(Table.CHAINS):
+                self.pointer_format = chains.read_layout(chained, self.slots).pointer_format
+                self._fixups = chains.decode(chained, self.slots)
+            else:
+                self._fixups = opcodes.decode(self.tables, self.slots)
+        return self._fixups
+
+    @fixups.setter
+    def fixups(self, fixups: Fixups) -> None:
+        self._fixups, self._fixups_replaced = fixups, True
+
+    @property
+    def has_new_fixups(self) -> bool:
+        return self._fixups_replaced
+
+    def store_fixups(self, default_format: PointerFormat) -> None:
+        """Encodes the fixups, in the form that the load commands call for."""
+        self.edit()
+        try:
+            if self.form == "chained":
+                form = self.pointer_format or default_format
+                self.tables[Table.CHAINS] = chains.encode(self.fixups, self.slots, form, self.page_size)
+            elif self.arch == "arm64e":
+                self.tables |= opcode_writer.encode_threaded(self.fixups, self.slots)
+            elif self.form:
+                binds = {table: self.table(table) for table in OPCODE_TABLES if table != Table.REBASE}
+                self.tables |= opcode_writer.encode(self.fixups, self.slots, opcodes.decode(binds, self.slots), binds)
+        except UnencodableError as error:
+            raise RewriteError(
+                f"cannot chain the pointer at {self.describe(error.address)}: {error}.\n"
+                "Change that data in the source, or keep this binary on opcodes."
+            ) from error

@@ -1,0 +1,142 @@
+"""Every rule that depends on the platform or the OS version, as a named question."""
+
+import re
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from ..errors import RewriteError
+from ..macho import pointers
+from ..macho.commands import LC, Command
+from ..macho.pointers import PointerFormat
+from .model import Image
+
+MACOS, IOS, TVOS, WATCHOS, CATALYST, IOS_SIMULATOR, TVOS_SIMULATOR, WATCHOS_SIMULATOR = 1, 2, 3, 4, 6, 7, 8, 9
+VISIONOS, VISIONOS_SIMULATOR = 11, 12
+_NAMES = {MACOS: "macOS", IOS: "iOS", TVOS: "tvOS", WATCHOS: "watchOS", CATALYST: "Mac Catalyst", VISIONOS: "visionOS"}
+_SIMULATED = {IOS_SIMULATOR: IOS, TVOS_SIMULATOR: TVOS, WATCHOS_SIMULATOR: WATCHOS, VISIONOS_SIMULATOR: VISIONOS}
+_VERSION_MIN = {LC.VERSION_MIN_MACOSX: MACOS, LC.VERSION_MIN_IPHONEOS: IOS,
+                LC.VERSION_MIN_TVOS: TVOS, LC.VERSION_MIN_WATCHOS: WATCHOS}  # fmt: skip
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int = 0
+    patch: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,2}){0,2}", text.strip()):
+            raise RewriteError(f"{text!r} is not an OS version. Write it like 15.0.")
+        return cls(*map(int, text.split(".")))
+
+    @classmethod
+    def unpack(cls, packed: int) -> Self:
+        return cls(packed >> 16, packed >> 8 & 0xFF, packed & 0xFF)
+
+    @property
+    def packed(self) -> int:
+        return self.major << 16 | self.minor << 8 | self.patch
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}" + (f".{self.patch}" if self.patch else "")
+
+
+class Since(NamedTuple):
+    """The first release of each system that has a feature. Every visionOS has them all."""
+
+    macos: str
+    ios: str
+    tvos: str
+    watchos: str
+
+
+CHAINS = Since("12", "13.4", "14", "7")
+OFFSET_CHAINS = Since("12", "15", "15", "8")
+PAGE_IN_LINKING = Since("13", "16", "16", "9")
+DYLD_INFO = Since("10.6", "3.1", "9", "2")
+INIT_OFFSETS = Since("10.15", "13", "13", "6")
+RELATIVE_METHOD_LISTS = Since("11", "14", "14", "7")
+THREAD_LOCALS = Since("10.7", "9", "9", "2")
+BUILD_VERSION = Since("10.14", "12", "12", "5")
+MAIN_COMMAND = Since("10.8", "6", "9", "2")
+WEAK_LOOKUP_ORDINAL = Since("10.14", "12", "12", "5")
+DYLD4 = Since("12", "15", "15", "8")
+SYSTEM_SWIFT = Since("10.14.4", "12.2", "12.2", "5.2")
+SHA256_ALONE = Since("10.11.4", "11", "11", "12")
+# Runtime entry points that the compiler calls on its own when the minimum OS has them.
+COMPILER_CALLS = {
+    rb"_objc_alloc_init": SYSTEM_SWIFT,
+    rb"_objc_opt_\w+": INIT_OFFSETS,
+    rb"_objc_(retain|release)_x\d+|_objc_claimAutoreleasedReturnValue": PAGE_IN_LINKING,
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """One platform that an image declares. A library for both macOS and Mac Catalyst has two."""
+
+    platform: int
+    minimum: Version
+    sdk: Version
+    command: Command
+
+    @property
+    def is_simulator(self) -> bool:
+        return self.platform in _SIMULATED
+
+    @property
+    def is_known(self) -> bool:
+        return self.platform in _NAMES or self.is_simulator
+
+    @property
+    def name(self) -> str:
+        if self.is_simulator:
+            return f"{_NAMES[_SIMULATED[self.platform]]} Simulator"
+        return _NAMES.get(self.platform, f"platform {self.platform}")
+
+    def first_with(self, feature: Since) -> Version:
+        if feature is CHAINS and (self.is_simulator or self.platform == CATALYST):
+            feature = OFFSET_CHAINS
+        systems = {MACOS: feature.macos, IOS: feature.ios, CATALYST: feature.ios, TVOS: feature.tvos,
+                   WATCHOS: feature.watchos}  # fmt: skip
+        return Version.parse(systems.get(_SIMULATED.get(self.platform, self.platform), "0"))
+
+    def has(self, feature: Since) -> bool:
+        return self.minimum >= self.first_with(feature)
+
+    def set_minimum(self, version: Version) -> None:
+        command = self.command
+        older = {platform: cmd for cmd, platform in _VERSION_MIN.items()}.get(self.platform)
+        if command.cmd == LC.BUILD_VERSION and older and version < self.first_with(BUILD_VERSION):
+            command.cmd, command.body = older, bytearray(struct.pack("<2I", 0, self.sdk.packed))
+        command.set(4 if command.cmd == LC.BUILD_VERSION else 0, version.packed)
+
+
+def targets(image: Image) -> list[Target]:
+    found = []
+    for command in image.find_commands(LC.BUILD_VERSION, *_VERSION_MIN):
+        if command.cmd == LC.BUILD_VERSION:
+            platform, position = command.get(0), 4
+        else:
+            platform, position = _VERSION_MIN[LC(command.cmd)], 0
+            if image.is_x86_64:
+                platform = next((simulator for simulator, real in _SIMULATED.items() if real == platform), platform)
+        minimum, sdk = Version.unpack(command.get(position)), Version.unpack(command.get(position + 4))
+        found.append(Target(platform, minimum, sdk, command))
+    return found
+
+
+def always_has(image: Image, feature: Since) -> bool:
+    """Whether every system that the image says it runs on has the feature."""
+    declared = targets(image)
+    return bool(declared) and all(target.has(feature) for target in declared)
+
+
+def pointer_format(image: Image) -> PointerFormat:
+    """The chain format that ld64 would choose."""
+    if image.arch != "arm64e":
+        return pointers.PTR_64_OFFSET if always_has(image, OFFSET_CHAINS) else pointers.PTR_64
+    many_imports = len(image.fixups.imports) >= 0xFFFF
+    is_macos = any(target.platform in (MACOS, CATALYST) for target in targets(image))
+    return pointers.USERLAND24 if always_has(image, OFFSET_CHAINS) or is_macos or many_imports else pointers.ARM64E

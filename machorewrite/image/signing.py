@@ -1,0 +1,109 @@
+"""Makes an ad-hoc signature for a laid-out slice, and checks the hashes of any signature."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from ..columns import Buffer, round_up
+from ..macho import signature
+from ..macho.linkedit import Table, locators
+from ..macho.signature import CodeDirectory, Slot
+from .model import Image
+
+_PAGE_SHIFT = 12
+SIGNATURE_ALIGNMENT = 16
+_SLOT_NAMES = {
+    Slot.INFO_PLIST: "Info.plist",
+    Slot.REQUIREMENTS: "the requirements",
+    Slot.RESOURCES: "the resource seal",
+    Slot.ENTITLEMENTS: "the entitlements",
+    Slot.DER_ENTITLEMENTS: "the DER entitlements",
+}
+_FILE_SLOTS = (Slot.INFO_PLIST, Slot.RESOURCES)
+
+
+@dataclass(frozen=True)
+class Signing:
+    """Everything in a signature but the page hashes."""
+
+    identifier: bytes
+    flags: int
+    exec_flags: int
+    runtime: int
+    hash_types: tuple[int, ...]
+    blobs: Mapping[int, bytes]
+    files: Mapping[int, bytes]
+    """The contents of the special slots that are hashed but not stored."""
+    inherited: Mapping[int, Mapping[int, bytes]] = field(default_factory=dict)
+    """By hash type, the old hashes of bundle files that are not at hand."""
+
+    def size(self, image: Image, code_limit: int) -> int:
+        return round_up(len(self._superblob(self._directories(image, code_limit))), SIGNATURE_ALIGNMENT)
+
+    def sign(self, image: Image, code: memoryview) -> bytes:
+        directories = self._directories(image, len(code))
+        return self._superblob([replace(entry, page_hashes=entry.hash_pages(code)) for entry in directories])
+
+    def _directories(self, image: Image, code_limit: int) -> list[CodeDirectory]:
+        text, directories = image.first_segment, []
+        for hash_type in self.hash_types:
+            entry = CodeDirectory(self.identifier, self.flags, hash_type, _PAGE_SHIFT, code_limit,
+                                  text.fileoff, text.filesize, self.exec_flags, self.runtime)  # fmt: skip
+            hashes = {slot: entry.digest(data) for slot, data in {**self.blobs, **self.files}.items()}
+            directories.append(replace(entry, special={**self.inherited.get(hash_type, {}), **hashes}))
+        return directories
+
+    def _superblob(self, directories: list[CodeDirectory]) -> bytes:
+        slots = (Slot.CODE_DIRECTORY, Slot.ALTERNATE_DIRECTORY)
+        written = {int(slot): signature.write_directory(entry) for slot, entry in zip(slots, directories)}
+        return signature.write_superblob(
+            {**written, **self.blobs, Slot.CMS: signature.blob(signature.CMS_WRAPPER, b"")}
+        )
+
+
+def embedded_info_plist(image: Image) -> dict[int, bytes]:
+    section = image.section("__info_plist", "__TEXT")
+    return {Slot.INFO_PLIST: image.contents(section).tobytes()} if section else {}
+
+
+def signature_of(image: Image) -> tuple[Buffer, int]:
+    """The signature as it was read, and its file offset."""
+    locator = locators(image.commands).get(Table.SIGNATURE)
+    return image.table(Table.SIGNATURE), locator.offset if locator else 0
+
+
+def signature_faults(code: memoryview, table: Buffer, offset: int, files: Mapping[int, bytes]) -> list[str]:
+    """Each hash that is wrong. A slot for a bundle's file is checked only if `files` has it."""
+    if not len(table):
+        return ["it is not signed"]
+    blobs = signature.read_superblob(table)
+    faults = []
+    for entry in map(signature.read_directory, signature.directory_blobs(blobs)):
+        algorithm, size = entry.hash_name.upper().replace("SHA", "SHA-"), entry.hash_size
+        if entry.code_limit != offset:
+            faults.append(
+                f"the {algorithm} hashes cover {entry.code_limit} bytes, but the signature starts at {offset}"
+            )
+        actual = entry.hash_pages(code)
+        if len(actual) != len(entry.page_hashes):
+            faults.append(
+                f"there are {len(entry.page_hashes) // size} {algorithm} hashes for {len(actual) // size} pages"
+            )
+        elif actual != entry.page_hashes:
+            wrong = [
+                at // size
+                for at in range(0, len(actual), size)
+                if actual[at : at + size] != entry.page_hashes[at : at + size]
+            ]
+            others = f", nor do {len(wrong) - 1:,} later pages" if len(wrong) > 1 else ""
+            faults.append(
+                f"page {wrong[0]} (offset {wrong[0] << entry.page_shift:#x}) does not match its {algorithm} hash{others}"
+            )
+        sealed = {slot: data for slot, data in blobs.items() if Slot.CODE_DIRECTORY < slot < Slot.ALTERNATE_DIRECTORY}
+        sealed |= {slot: data for slot, data in files.items() if slot in entry.special}
+        for slot in sorted({*sealed, *entry.special}):
+            if slot not in sealed and slot in _FILE_SLOTS:
+                continue
+            if slot not in sealed or entry.digest(sealed[slot]) != entry.special.get(slot):
+                name = _SLOT_NAMES.get(slot, "a launch constraint")  # type: ignore[call-overload]
+                faults.append(f"slot {slot} ({name}) does not match its {algorithm} hash")
+    return faults

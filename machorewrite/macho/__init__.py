@@ -1,0 +1,1 @@
+"""Bytes to values and back: one module per Mach-O structure, with no policy."""

@@ -1,0 +1,145 @@
+"""`__eh_frame`: DWARF call frame information, as shared CIEs and one FDE per function.
+
+Every pointer in it counts from its own position. Only the fields that hold pointers are read.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..columns import Ints, at_every_byte, ints, octets
+from ..errors import MalformedError, RewriteError, reading
+from .leb import read_uleb
+
+DW_EH_PE_OMIT, DW_EH_PE_PCREL, DW_EH_PE_INDIRECT = 0xFF, 0x10, 0x80
+_FORMAT_MASK = 0x0F
+_WIDTHS = {0x0: 8, 0x3: 4, 0x4: 8, 0xB: 4, 0xC: 8}
+
+_DW_CFA_SET_LOC, _DW_CFA_OFFSET = 0x01, 0x80
+# The operands of each extended instruction: n is a LEB128 number, b a counted block, a digit that many bytes.
+_OPERANDS = {0x00: "", 0x02: "1", 0x03: "2", 0x04: "4", 0x05: "nn", 0x06: "n", 0x07: "n", 0x08: "n", 0x09: "nn",
+             0x0A: "", 0x0B: "", 0x0C: "nn", 0x0D: "n", 0x0E: "n", 0x0F: "b", 0x10: "nb", 0x11: "nn", 0x12: "nn",
+             0x13: "n", 0x14: "nn", 0x15: "nn", 0x16: "nb", 0x2C: "", 0x2D: "", 0x2E: "n", 0x2F: "nn"}  # fmt: skip
+
+
+class Pointers(NamedTuple):
+    """Positions and targets count from the start of the section."""
+
+    position: Ints
+    width: Ints
+    target: Ints
+
+
+@dataclass(frozen=True)
+class Frames:
+    function: Pointers
+    size: Ints
+    lsda: Pointers
+    lsda_owner: Ints
+    """The FDE of each row of `lsda`."""
+    personality: Pointers
+
+
+class _Cie(NamedTuple):
+    address_width: int
+    lsda_width: int
+    has_augmentation: bool
+
+
+@reading("__eh_frame")
+def read_frames(data: bytes) -> Frames:
+    cies: dict[int, _Cie] = {}
+    functions, lsdas, owners = [], [], []
+    personalities: list[tuple[int, int]] = []
+    programs = set()
+    position = 0
+    while position + 8 <= len(data):
+        length, back = struct.unpack_from("<2I", data, position)
+        end = position + 4 + length
+        if end > len(data):
+            raise MalformedError(f"__eh_frame: the record at {position:#x} runs past the section")
+        if length and not back:
+            cies[position] = _read_cie(data, position + 8, personalities)
+        elif length:
+            cie = cies.get(position + 4 - back)
+            if not cie:
+                raise MalformedError(f"__eh_frame: the FDE at {position:#x} has no CIE")
+            cursor = position + 8 + 2 * cie.address_width
+            if cie.has_augmentation:
+                size, cursor = read_uleb(data, cursor)
+                if cie.lsda_width and any(data[cursor : cursor + cie.lsda_width]):
+                    lsdas.append((cursor, cie.lsda_width))
+                    owners.append(len(functions))
+                cursor += size
+            functions.append((position + 8, cie.address_width))
+            programs.add(data[cursor:end])
+        position = end
+    for program in programs:
+        _check_relocatable(program)
+    function = _pointers(data, functions)
+    size = _values(data, function.position + function.width, function.width)
+    return Frames(function, size, _pointers(data, lsdas), ints(owners), _pointers(data, personalities))
+
+
+def _read_cie(data: bytes, position: int, personalities: list[tuple[int, int]]) -> _Cie:
+    version = data[position]
+    augmentation = data[position + 1 : data.index(0, position + 1)].decode()
+    position = read_uleb(data, read_uleb(data, position + len(augmentation) + 2)[1])[1]
+    position = position + 1 if version == 1 else read_uleb(data, position)[1]
+    widths = {}
+    for letter in augmentation:
+        if letter == "z":
+            position = read_uleb(data, position)[1]
+        elif letter in "PLR":
+            widths[letter] = _width(data[position])
+            position += 1
+            if letter == "P" and widths[letter]:
+                personalities.append((position, widths[letter]))
+                position += widths[letter]
+        elif letter not in "SBG":
+            raise _unsupported(f"the augmentation {augmentation!r}")
+    if not widths.get("R"):
+        raise _unsupported("absolute function addresses")
+    return _Cie(widths["R"], widths.get("L", 0), "z" in augmentation)
+
+
+def _width(encoding: int) -> int:
+    if encoding == DW_EH_PE_OMIT:
+        return 0
+    if encoding & ~(_FORMAT_MASK | DW_EH_PE_INDIRECT) != DW_EH_PE_PCREL or encoding & _FORMAT_MASK not in _WIDTHS:
+        raise _unsupported(f"the pointer encoding {encoding:#x}")
+    return _WIDTHS[encoding & _FORMAT_MASK]
+
+
+def _check_relocatable(program: bytes) -> None:
+    if _DW_CFA_SET_LOC not in program:
+        return
+    position = 0
+    while position < len(program):
+        opcode = program[position]
+        position += 1
+        operands = _OPERANDS.get(opcode) if opcode < 0x40 else "n" if opcode & 0xC0 == _DW_CFA_OFFSET else ""
+        if operands is None:
+            raise _unsupported("DW_CFA_set_loc" if opcode == _DW_CFA_SET_LOC else f"the instruction {opcode:#x}")
+        for operand in operands:
+            if operand.isdigit():
+                position += int(operand)
+            else:
+                value, position = read_uleb(program, position)
+                position += value if operand == "b" else 0
+
+
+def _values(data: bytes, position: Ints, width: Ints) -> Ints:
+    unused_bits = 64 - 8 * width
+    return at_every_byte(octets(data + bytes(8)), "<i8")[position] << unused_bits >> unused_bits
+
+
+def _pointers(data: bytes, fields: list[tuple[int, int]]) -> Pointers:
+    position, width = np.reshape(ints(fields), (-1, 2)).T
+    return Pointers(position, width, position + _values(data, position, width))
+
+
+def _unsupported(feature: str) -> RewriteError:
+    return RewriteError(f"__eh_frame uses {feature}, so its code cannot be moved. Order this binary when linking it.")

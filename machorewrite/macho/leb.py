@@ -1,0 +1,85 @@
+"""LEB128 numbers: seven bits a byte, lowest first, with the top bit set on every byte but the last."""
+
+import numpy as np
+
+from ..columns import Buffer, Ints, Octets, offsets_of
+
+MORE = 0x80
+PAYLOAD = 0x7F
+LONGEST = 10
+
+
+def read_uleb(data: Buffer, position: int) -> tuple[int, int]:
+    """The value, and the position after it."""
+    value = 0
+    for index in range(LONGEST):
+        byte = data[position + index]
+        value |= (byte & PAYLOAD) << 7 * index
+        if byte < MORE:
+            return value, position + index + 1
+    raise ValueError("LEB128 number is too long")
+
+
+def read_sleb(data: Buffer, position: int) -> tuple[int, int]:
+    value, end = read_uleb(data, position)
+    bits = 7 * (end - position)
+    return value - (value >> bits - 1 << bits), end
+
+
+def uleb(value: int) -> bytes:
+    out = bytearray()
+    while value > PAYLOAD:
+        out.append(value & PAYLOAD | MORE)
+        value >>= 7
+    return bytes([*out, value])
+
+
+def sleb(value: int) -> bytes:
+    out = bytearray()
+    while not -64 <= value < 64:
+        out.append(value & PAYLOAD | MORE)
+        value >>= 7
+    return bytes([*out, value & PAYLOAD])
+
+
+def read_ulebs(data: Octets, positions: Ints) -> tuple[Ints, Ints]:
+    """The value at each position, modulo 2**64, and the position after it."""
+    byte = data[positions]
+    values, ends = (byte & PAYLOAD).astype(np.int64), positions + 1
+    unfinished = np.flatnonzero(byte >= MORE)
+    for shift in range(7, 7 * LONGEST, 7):
+        if not len(unfinished):
+            break
+        byte = data[ends[unfinished]]
+        values[unfinished] |= (byte & PAYLOAD).astype(np.int64) << shift
+        ends[unfinished] += 1
+        unfinished = unfinished[byte >= MORE]
+    if len(unfinished):
+        raise ValueError("LEB128 number is too long")
+    return values, ends
+
+
+def uleb_widths(values: Ints) -> Ints:
+    widths = np.ones(len(values), np.int64)
+    unsigned = values.view(np.uint64)
+    for shift in range(7, int(unsigned.max(initial=0)).bit_length(), 7):
+        widths += unsigned >= 1 << shift
+    return widths
+
+
+def write_ulebs(out: Octets, positions: Ints, values: Ints, widths: Ints) -> None:
+    """Stores each value in exactly its width. A width of 0 stores nothing."""
+    rest = values.view(np.uint64)
+    for index in range(int(widths.max(initial=0))):
+        wanted = widths > index
+        if not wanted.all():
+            positions, rest, widths = positions[wanted], rest[wanted], widths[wanted]
+        out[positions + index] = rest.astype(np.uint8) & PAYLOAD | (widths > index + 1).astype(np.uint8) << 7
+        rest = rest >> 7
+
+
+def ulebs(values: Ints) -> bytes:
+    widths = uleb_widths(values)
+    out = np.zeros(widths.sum(), np.uint8)
+    write_ulebs(out, offsets_of(widths), values, widths)
+    return out.tobytes()

@@ -1,0 +1,127 @@
+"""Keeps an image's declared minimum OS true to what the image contains."""
+
+import re
+from typing import Literal
+
+from ..code.data_space import add_section
+from ..code.holders import objc
+from ..code.holders.tables import initializer_offsets
+from ..columns import ints
+from ..errors import RewriteError
+from ..image import policy
+from ..image.model import Image
+from ..image.policy import Since, Target, Version
+from ..image.sections import renumbering
+from ..macho.commands import LC, S_INIT_FUNC_OFFSETS, S_MOD_INIT_FUNC_POINTERS
+from ..macho.fixups import ORDINAL_WEAK, POINTER_SIZE, Fixups, Kind
+from ..text import shown, some
+
+MinimumOS = Version | Literal["keep"] | None
+_FIRST_ARM64_MACOS = Version(11)
+_FIRST_CATALYST = Version(13, 1)
+
+
+def raise_for_chains(image: Image, wanted: MinimumOS, may_raise: bool) -> None:
+    """`may_raise` is False where something else, such as an Info.plist, also states the minimum."""
+    declared = policy.targets(image)
+    if wanted != "keep" and not (declared and all(target.is_known for target in declared)):
+        raise RewriteError("it declares no known platform, so whether its OS can load chains is unknown. "
+                           "Give --min-os keep to convert it anyway.")  # fmt: skip
+    for number, target in enumerate(declared):
+        floor = target.first_with(policy.CHAINS)
+        current = f"{target.name} {target.minimum}"
+        if isinstance(wanted, Version) and not number:
+            if wanted < floor:
+                raise RewriteError(
+                    f"{target.name} {wanted} cannot load chained fixups. Give --min-os {floor} or later."
+                )
+            if wanted < target.minimum:
+                _refuse_blockers(image, target, wanted, _requirements(image) | _initializer_requirement(image))
+                _warn_lowered(image, target, wanted)
+            target.set_minimum(wanted)
+        elif target.minimum >= floor:
+            continue
+        elif wanted == "keep":
+            image.warnings.append(f"it still declares {current}, but needs {floor} to load. Do not ship it.")
+        elif wanted or may_raise:
+            target.set_minimum(floor)
+            image.warnings.append(f"raised the minimum OS from {current} to {floor}, the first with chained fixups.")
+        else:
+            raise RewriteError(f"it declares {current}, and chained fixups need {floor}. To raise the bundle's "
+                               f"minimum OS, give --min-os {floor}.")  # fmt: skip
+
+
+def set_for_opcodes(image: Image, wanted: Version) -> None:
+    declared = policy.targets(image)
+    if not declared:
+        raise RewriteError("it declares no platform, so its minimum OS cannot be set. Leave out --min-os.")
+    target = declared[0]
+    if wanted < target.minimum:
+        needs = _requirements(image)
+        if image.arch == "arm64e":
+            needs |= _initializer_requirement(image)
+        _refuse_blockers(image, target, wanted, needs)
+        if wanted < target.first_with(policy.INIT_OFFSETS):
+            _replace_initializer_offsets(image)
+        _warn_lowered(image, target, wanted)
+    target.set_minimum(wanted)
+
+
+def _warn_lowered(image: Image, target: Target, wanted: Version) -> None:
+    image.warnings.append(f"lowered the minimum OS from {target.name} {target.minimum} to {wanted}. Whether that "
+                          "system has every imported symbol cannot be checked here.")  # fmt: skip
+
+
+def _initializer_requirement(image: Image) -> dict[str, Since]:
+    return {"__init_offsets": policy.INIT_OFFSETS} if len(initializer_offsets(image).site) else {}
+
+
+def _requirements(image: Image) -> dict[str, Since]:
+    fixups = image.fixups
+    names = {entry.name for entry in fixups.imports if not entry.weak}
+    needs = {"opcode fixups": policy.DYLD_INFO}
+    if len(objc.implementation_sites(image)):
+        needs["relative Objective-C method lists"] = policy.RELATIVE_METHOD_LISTS
+    if image.section("__thread_vars"):
+        needs["thread-local variables"] = policy.THREAD_LOCALS
+    if image.command(LC.MAIN):
+        needs["LC_MAIN"] = policy.MAIN_COMMAND
+    if image.arch == "arm64e":
+        needs["arm64e code"] = policy.BUILD_VERSION
+    if (
+        fixups.binds_to([entry.ordinal == ORDINAL_WEAK for entry in fixups.imports]) & (fixups.kind == Kind.BIND)
+    ).any():
+        needs["binds by weak lookup"] = policy.WEAK_LOOKUP_ORDINAL
+    if any(path.startswith(b"/usr/lib/swift/") for path in image.libraries):
+        needs["the system's Swift runtime"] = policy.SYSTEM_SWIFT
+    for pattern, since in policy.COMPILER_CALLS.items():
+        if calls := sorted(shown(name) for name in names if name.startswith(b"_objc_") and re.fullmatch(pattern, name)):
+            needs[f"calls to {some(calls)}"] = since
+    return needs
+
+
+def _refuse_blockers(image: Image, target: Target, wanted: Version, needs: dict[str, Since]) -> None:
+    floors = {what: target.first_with(since) for what, since in needs.items()}
+    if target.platform == policy.MACOS and not image.is_x86_64:
+        floors["arm64 code"] = _FIRST_ARM64_MACOS
+    if target.platform == policy.CATALYST:
+        floors["Mac Catalyst"] = _FIRST_CATALYST
+    if blockers := {what: floor for what, floor in floors.items() if wanted < floor}:
+        listing = "".join(f"\n  {what}, from {floor}" for what, floor in blockers.items())
+        raise RewriteError(f"{target.name} {wanted} could not load it, because it has:{listing}\n"
+                           f"Give --min-os {max(blockers.values())} or later, or compile it for {wanted}.")  # fmt: skip
+
+
+def _replace_initializer_offsets(image: Image) -> None:
+    """Older systems skip `__init_offsets` without a word. Its entries become pointers that run after any others."""
+    if not (count := len(initializer_offsets(image).site)):
+        return
+    section = add_section(image, "__DATA", "__mod_init_func", count * POINTER_SIZE, S_MOD_INIT_FUNC_POINTERS)
+    slots = ints(range(section.addr, section.end, POINTER_SIZE))
+    image.fixups = Fixups.merged(image.fixups, Fixups.rows(slots, Kind.REBASE, initializer_offsets(image).target))
+    with renumbering(image):
+        for segment in image.segments:
+            for old in [old for old in segment.sections if old.type == S_INIT_FUNC_OFFSETS]:
+                image.contents(old)[:] = 0
+                segment.sections.remove(old)
+    image.notes.append("replaced __init_offsets with __mod_init_func")

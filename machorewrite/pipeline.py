@@ -1,0 +1,132 @@
+"""Runs the passes over every slice of one file: bytes in, bytes out."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .columns import Buffer, octets
+from .errors import RewriteError, located
+from .image.identity import uuid_of
+from .image.model import FixupForm, Image
+from .image.writer import find_payload, write_image
+from .inputs.order_file import Line, OrderFile
+from .macho import fat
+from .macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
+from .macho.fat import Slice
+from .passes import convert
+from .passes.inject import inject
+from .passes.minimum_os import MinimumOS
+from .passes.names import Names, Original
+from .passes.reorder import reorder
+from .passes.sign import SignOptions, needs_sha1, prepare_signature
+from .results import SliceResult
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything to be done to one file."""
+
+    name: str
+    archs: tuple[str, ...] = ()
+    to: FixupForm | None = None
+    min_os: MinimumOS = None
+    may_raise_min_os: bool = True
+    order: OrderFile | None = None
+    pins: OrderFile | None = None
+    min_match: float = 0
+    tasks: list[Line] = field(default_factory=list)
+    section: tuple[str, str] = ("__DATA", "__startup")
+    signing: SignOptions | None = None
+
+    @property
+    def edits_code(self) -> bool:
+        return bool(self.order or self.tasks)
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    pieces: list[Buffer]
+    changed: bool
+    slices: list[SliceResult]
+    warnings: list[str]
+
+
+def rewrite_file(file: memoryview, job: Job) -> Rewritten:
+    with located(job.name):
+        slices = fat.read_slices(file)
+        chosen = choose_slices(slices, job.archs)
+    images = {}
+    for piece in chosen:
+        with located(f"{job.name} ({piece.arch})"):
+            if is_supported(piece):
+                images[piece.offset] = Image(piece.data)
+    if job.signing:
+        job = replace(job, signing=replace(job.signing, with_sha1=needs_sha1(list(images.values()))))
+    if job.edits_code and not any(image.form for image in images.values()):
+        raise RewriteError(f"{job.name}: it has only 32-bit code or classic relocations, which cannot be edited. "
+                           "Build it for arm64 or x86_64, and a newer OS.")  # fmt: skip
+
+    contents: list[Buffer] = []
+    results: list[SliceResult] = []
+    warnings: list[str] = []
+    for piece in slices:
+        place = f"{job.name} ({piece.arch})"
+        result: SliceResult = {"arch": piece.arch, "notes": []}
+        content = piece.data
+        if image := images.get(piece.offset):
+            with located(place):
+                content = _rewrite_image(image, job, [other.arch for other in images.values()], result)
+            warnings += [f"{place}: {warning}" for warning in image.warnings]
+        elif any(piece is other for other in chosen):
+            result["skipped"] = "only 64-bit arm64 and x86_64 slices are rewritten"
+            warnings.append(f"{place}: left as it is: {result['skipped']}.")
+        else:
+            result["skipped"] = "not chosen with --arch"
+        contents.append(content)
+        results.append(result)
+
+    changed = not all(np.array_equal(octets(new), octets(old.data)) for new, old in zip(contents, slices))
+    if not changed:
+        return Rewritten([file], False, results, warnings)
+    with located(job.name):
+        has_payload = octets(fat.trailing_bytes(file)).any() or (
+            len(slices) > 1 and any(find_payload(i.source) for i in images.values())
+        )
+        return Rewritten(fat.write_slices(file, contents, keep_offsets=bool(has_payload)), True, results, warnings)
+
+
+def choose_slices(slices: list[Slice], archs: tuple[str, ...]) -> list[Slice]:
+    if any(fat.is_archive(piece.data) for piece in slices):
+        raise RewriteError("this is a static library, an archive of object files. Rewrite the binary that links it.")
+    present = [piece.arch for piece in slices]
+    if missing := [arch for arch in archs if arch not in present]:
+        raise RewriteError(f"it has no {missing[0]} slice. Choose from: {', '.join(present)}.")
+    return [piece for piece in slices if not archs or piece.arch in archs]
+
+
+def is_supported(piece: Slice) -> bool:
+    return piece.data[:4] == MH_MAGIC_64 and piece.cputype in (CPU_TYPE_ARM64, CPU_TYPE_X86_64)
+
+
+def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResult) -> memoryview:
+    original = Original(Names(image), uuid_of(image), chosen)
+    cost_before = signing = None
+    if not image.form:
+        if job.to or job.edits_code:
+            result["skipped"] = "it has classic relocations"
+            image.warnings.append("it has classic relocations, so its fixups and code are left as they are.")
+    else:
+        if job.to:
+            cost_before = convert.convert(image, job.to, job.min_os, job.may_raise_min_os)
+        if job.tasks:
+            result["inject"] = inject(image, original, job.tasks, *job.section)
+        if job.order:
+            result["reorder"] = reorder(image, original, job.order, job.pins, job.min_match)
+    if job.signing:
+        signing, result["sign"] = prepare_signature(image, job.signing)
+    content = write_image(image, signing)
+    if cost_before:
+        result["convert"] = convert.describe(image, cost_before)
+    uuid = uuid_of(image)
+    result["uuid"], result["notes"] = str(uuid).upper() if uuid else None, image.notes
+    return content

@@ -1,0 +1,96 @@
+"""What each operation returns, and what `--json` prints. Fields are only ever added."""
+
+from typing import NotRequired, TypedDict
+
+JSON_VERSION = 1
+
+
+class FixupCost(TypedDict):
+    form: str
+    table_bytes: int
+    dirty_pages: int
+
+
+class SegmentLinking(TypedDict):
+    segment: str
+    page_in_linking: bool
+    reason: str
+
+
+class ConvertResult(TypedDict):
+    converted: int
+    rebases: int
+    binds: int
+    pointer_format: str | None
+    minimum_os: str | None
+    before: FixupCost
+    after: FixupCost
+    segments: list[SegmentLinking]
+
+
+class LineNote(TypedDict):
+    line: str
+    code: str
+    reason: str
+
+
+class ReorderResult(TypedDict):
+    already_applied: bool
+    lines: int
+    matched: int
+    unknown: list[LineNote]
+    pinned: list[LineNote]
+    not_honoured: list[LineNote]
+    functions: int
+    functions_moved: int
+    functions_pinned: int
+    pages_before: int
+    pages_after: int
+    pages_fewest: int
+    branches_left: int
+    branch_pages: int
+
+
+class TaskResult(TypedDict):
+    task: str
+    section: str
+    stage: str | None
+    added: bool
+
+
+class InjectResult(TypedDict):
+    tasks: list[TaskResult]
+
+
+class SignResult(TypedDict):
+    identifier: str
+    hashes: list[str]
+    entitlements: bool
+    hardened_runtime: bool
+
+
+class SliceResult(TypedDict):
+    arch: str
+    skipped: NotRequired[str]
+    uuid: NotRequired[str | None]
+    notes: list[str]
+    convert: NotRequired[ConvertResult]
+    inject: NotRequired[InjectResult]
+    reorder: NotRequired[ReorderResult]
+    sign: NotRequired[SignResult]
+
+
+class ImageResult(TypedDict):
+    path: str
+    changed: bool
+    slices: list[SliceResult]
+
+
+class RewriteResult(TypedDict):
+    version: int
+    input: str
+    output: str
+    changed: bool
+    dry_run: bool
+    images: list[ImageResult]
+    warnings: list[str]
