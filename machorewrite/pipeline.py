@@ -1,6 +1,6 @@
 """Runs the passes over every slice of one file: bytes in, bytes out."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,16 +9,16 @@ from .errors import RewriteError, located
 from .image.identity import uuid_of
 from .image.model import FixupForm, Image
 from .image.writer import find_payload, write_image
-from .inputs.order_file import Line, OrderFile
+from .inputs.order_file import OrderFile
 from .macho import fat
 from .macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
 from .macho.fat import Slice
 from .passes import convert
-from .passes.inject import inject
+from .passes.inject import Tasks, inject
 from .passes.minimum_os import MinimumOS
 from .passes.names import Names, Original
 from .passes.reorder import reorder
-from .passes.sign import SignOptions, needs_sha1, prepare_signature
+from .passes.sign import SignRequest, needs_sha1, prepare_signature
 from .results import SliceResult
 
 
@@ -34,9 +34,8 @@ class Job:
     order: OrderFile | None = None
     pins: OrderFile | None = None
     min_match: float = 0
-    tasks: list[Line] = field(default_factory=list)
-    section: tuple[str, str] = ("__DATA", "__startup")
-    signing: SignOptions | None = None
+    tasks: Tasks | None = None
+    signing: SignRequest | None = None
 
     @property
     def edits_code(self) -> bool:
@@ -119,7 +118,7 @@ def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResul
         if job.to:
             cost_before = convert.convert(image, job.to, job.min_os, job.may_raise_min_os)
         if job.tasks:
-            result["inject"] = inject(image, original, job.tasks, *job.section)
+            result["inject"] = inject(image, original, job.tasks)
         if job.order:
             result["reorder"] = reorder(image, original, job.order, job.pins, job.min_match)
     if job.signing:

@@ -29,7 +29,7 @@ _NO_REQUIREMENTS = signature.blob(signature.REQUIREMENTS, bytes(4))
 
 
 @dataclass(frozen=True)
-class SignOptions:
+class SignRequest:
     file_name: str
     identifier: str | None = None
     entitlements: dict[str, object] | None = None
@@ -40,7 +40,7 @@ class SignOptions:
     """Whether any slice of the file targets a system that lacks SHA-256."""
 
 
-def prepare_signature(image: Image, options: SignOptions) -> tuple[Signing, SignResult]:
+def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, SignResult]:
     if not image.command(LC.CODE_SIGNATURE):
         command = empty_command(LC.CODE_SIGNATURE)
         make_header_room(image, command_size(command))
@@ -106,7 +106,7 @@ def _old_signature(image: Image) -> tuple[dict[int, bytes], list[CodeDirectory]]
         return {}, []
 
 
-def _identifier(image: Image, options: SignOptions, old: CodeDirectory | None) -> bytes:
+def _identifier(image: Image, options: SignRequest, old: CodeDirectory | None) -> bytes:
     if options.identifier:
         return name_bytes(options.identifier)
     # A linker signs with the file's name, which is only a placeholder for a bundle's identifier.

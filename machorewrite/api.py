@@ -1,0 +1,50 @@
+"""The public operations. Each returns what `--json` prints, or raises RewriteError and changes no file.
+
+NumPy is imported on first use, so that `--help` stays quick.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Unpack
+
+from .options import ApplyOptions, ConvertOptions, InjectOptions, ReorderOptions, SignOptions, StrPath
+from .results import RewriteResult
+
+
+def apply(binary: StrPath, **options: Unpack[ApplyOptions]) -> RewriteResult:
+    """Runs any of the passes in one read and one write: convert, inject, reorder, then sign."""
+    from .rewrite import rewrite
+
+    _check_keywords(options, ApplyOptions)
+    return rewrite(binary, options)
+
+
+def convert(binary: StrPath, to: Literal["chained", "opcodes"], **options: Unpack[ConvertOptions]) -> RewriteResult:
+    """Converts between opcode dyld info and chained fixups."""
+    _check_keywords(options, ConvertOptions)
+    return apply(binary, to=to, **options)
+
+
+def reorder(binary: StrPath, order: StrPath, **options: Unpack[ReorderOptions]) -> RewriteResult:
+    """Moves the functions that an order file lists, so that they share as few pages as possible."""
+    _check_keywords(options, ReorderOptions)
+    return apply(binary, order=order, **options)
+
+
+def inject(binary: StrPath, tasks: Sequence[str] = (), **options: Unpack[InjectOptions]) -> RewriteResult:
+    """Registers functions as startup tasks in a data section."""
+    _check_keywords(options, InjectOptions)
+    return apply(binary, tasks=tasks, **options)
+
+
+def sign(binary: StrPath, **options: Unpack[SignOptions]) -> RewriteResult:
+    """Signs ad hoc."""
+    _check_keywords(options, SignOptions)
+    return apply(binary, **options)
+
+
+def _check_keywords(options: Mapping[str, object], accepted: type) -> None:
+    for name, value in options.items():
+        if name not in accepted.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if isinstance(value, str) and accepted.__annotations__[name] == Sequence[str]:
+            raise TypeError(f"{name} takes a list of strings, not one string")

@@ -1,0 +1,21 @@
+"""The command line: one module per command, and the only code that prints."""
+
+import click
+
+from .. import __version__
+from . import apply, convert, inject, reorder, sign
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="machorewrite")
+def main() -> None:
+    """Make a linked Mach-O binary launch faster, with no source, no relink and no Mac.
+
+    \b
+    Example:
+      machorewrite apply App --to chained --order app.order -o App.fast
+    """
+
+
+for _module in (apply, convert, inject, reorder, sign):
+    main.add_command(_module.command)

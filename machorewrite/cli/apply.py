@@ -1,0 +1,24 @@
+from typing import Any
+
+import click
+
+from .. import api
+from . import flags
+from .display import run_rewrite
+
+
+@click.command("apply")
+@flags.binary
+@flags.converting(required=False)
+@flags.reordering(required=False)
+@flags.injecting
+@flags.signing
+@flags.rewriting
+def command(**options: Any) -> None:
+    """Convert, inject, reorder and sign in one run.
+
+    \b
+    Example:
+      machorewrite apply App --to chained --order app.order --task _warm_caches
+    """
+    run_rewrite(api.apply, options)

@@ -1,0 +1,63 @@
+"""The options that commands share. Each is named after the API's keyword, so commands pass them straight on."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import click
+
+Command: TypeAlias = Callable[..., Any]
+Decorator: TypeAlias = Callable[[Command], Command]
+PATH = click.Path(readable=False)
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+binary = click.argument("binary", type=PATH)
+archs = click.option("--arch", "archs", multiple=True, metavar="ARCH", help="Work on this slice only. Repeatable.")
+display = together(
+    click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document."),
+    click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
+    click.option("-v", "--verbose", is_flag=True, help="List everything that the summary only counts."),
+)
+output = together(
+    click.option("-o", "--output", type=PATH, help="Write here, and leave BINARY as it is."),
+    archs,
+    click.option("--dry-run", is_flag=True, help="Do everything but write."),
+    click.option("--strict", is_flag=True, help="Treat warnings as errors."),
+    display,
+)
+rewriting = together(
+    click.option("--no-sign", "sign", flag_value=False, default=True, help="Leave the result unsigned."), output
+)
+signing = together(
+    click.option("--identifier", metavar="ID", help="The signature's identifier. By default the old one is kept."),
+    click.option("--entitlements", type=PATH, metavar="PLIST", help="Entitlements to use in place of the old ones."),
+)
+injecting = together(
+    click.option("--task", "tasks", multiple=True, metavar="SYMBOL", help="A function or 0x address. Repeatable."),
+    click.option("--section", metavar="SEG,SECT", help="Where the records go. [default: __DATA,__startup]"),
+    click.option("--uuid", metavar="UUID", help="The build that the addresses given to --task belong to."),
+)
+
+
+def converting(required: bool) -> Decorator:
+    return together(
+        click.option("--to", type=click.Choice(["chained", "opcodes"]), required=required, help="The fixup form."),
+        click.option("--min-os", metavar="VERSION|keep", help="The minimum OS to declare."),
+    )
+
+
+def reordering(required: bool) -> Decorator:
+    return together(
+        click.option("--order", type=PATH, metavar="FILE", required=required, help="An order file, as ld64 reads."),
+        click.option("--pin", type=PATH, metavar="FILE", help="Functions that must stay put, listed the same way."),
+        click.option("--min-match", type=click.FloatRange(0, 100), default=0, metavar="PERCENT",
+                     help="Fail if fewer of the order file's lines match."),
+    )  # fmt: skip

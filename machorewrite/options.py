@@ -1,0 +1,43 @@
+"""The keyword arguments of the API, in the groups that its functions share."""
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import Literal, TypeAlias, TypedDict
+
+StrPath: TypeAlias = str | PathLike[str]
+
+
+class OutputOptions(TypedDict, total=False):
+    output: StrPath | None
+    archs: Sequence[str]
+    dry_run: bool
+    strict: bool
+
+
+class RewriteOptions(OutputOptions, total=False):
+    sign: bool
+
+
+class SignOptions(OutputOptions, total=False):
+    identifier: str | None
+    entitlements: StrPath | None
+
+
+class ConvertOptions(RewriteOptions, total=False):
+    min_os: str | None
+
+
+class ReorderOptions(RewriteOptions, total=False):
+    pin: StrPath | None
+    min_match: float
+
+
+class InjectOptions(RewriteOptions, total=False):
+    section: str | None
+    uuid: str | None
+
+
+class ApplyOptions(ConvertOptions, ReorderOptions, InjectOptions, SignOptions, total=False):
+    to: Literal["chained", "opcodes"] | None
+    order: StrPath | None
+    tasks: Sequence[str]
