@@ -1,4 +1,4 @@
-"""The image's code, cut at every function start. Assembly labels are starts too, so a piece may be part of a function."""
+"""The code, cut at every function start. Assembly labels are starts too, so a piece may be part of a function."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -95,9 +95,8 @@ def signature_faults(code: memoryview, table: Buffer, offset: int, files: Mappin
                 if actual[at : at + size] != entry.page_hashes[at : at + size]
             ]
             others = f", nor do {len(wrong) - 1:,} later pages" if len(wrong) > 1 else ""
-            faults.append(
-                f"page {wrong[0]} (offset {wrong[0] << entry.page_shift:#x}) does not match its {algorithm} hash{others}"
-            )
+            offset_text = f"offset {wrong[0] << entry.page_shift:#x}"
+            faults.append(f"page {wrong[0]} ({offset_text}) does not match its {algorithm} hash{others}")
         sealed = {slot: data for slot, data in blobs.items() if Slot.CODE_DIRECTORY < slot < Slot.ALTERNATE_DIRECTORY}
         sealed |= {slot: data for slot, data in files.items() if slot in entry.special}
         for slot in sorted({*sealed, *entry.special}):

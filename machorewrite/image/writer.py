@@ -84,7 +84,7 @@ def _lay_out(image: Image, signing: Signing | None) -> None:
     if not signing:
         image.remove_commands(LC.CODE_SIGNATURE)
     located = linkedit.locators(image.commands)
-    tables = [table for table in located if table != Table.SIGNATURE]
+    tables: list[Table] = [table for table in located if table != Table.SIGNATURE]
     for table in tables:
         if located[table].entry_size == 1 and table != Table.STRINGS:
             image.tables[table] = padded(image.table(table))

@@ -51,7 +51,8 @@ class _Cie(NamedTuple):
 @reading("__eh_frame")
 def read_frames(data: bytes) -> Frames:
     cies: dict[int, _Cie] = {}
-    functions, lsdas, owners = [], [], []
+    functions: list[tuple[int, int]] = []
+    lsdas, owners = [], []
     personalities: list[tuple[int, int]] = []
     programs = set()
     position = 0
@@ -79,8 +80,8 @@ def read_frames(data: bytes) -> Frames:
     for program in programs:
         _check_relocatable(program)
     function = _pointers(data, functions)
-    size = _values(data, function.position + function.width, function.width)
-    return Frames(function, size, _pointers(data, lsdas), ints(owners), _pointers(data, personalities))
+    sizes = _values(data, function.position + function.width, function.width)
+    return Frames(function, sizes, _pointers(data, lsdas), ints(owners), _pointers(data, personalities))
 
 
 def _read_cie(data: bytes, position: int, personalities: list[tuple[int, int]]) -> _Cie:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..columns import Buffer, Ints, Octets, offsets_of
+from ..columns import Buffer, Column, Ints, Octets, offsets_of
 
 MORE = 0x80
 PAYLOAD = 0x7F
@@ -69,7 +69,7 @@ def uleb_widths(values: Ints) -> Ints:
 
 def write_ulebs(out: Octets, positions: Ints, values: Ints, widths: Ints) -> None:
     """Stores each value in exactly its width. A width of 0 stores nothing."""
-    rest = values.view(np.uint64)
+    rest: Column = values.view(np.uint64)
     for index in range(int(widths.max(initial=0))):
         wanted = widths > index
         if not wanted.all():

@@ -76,7 +76,7 @@ class Matches:
             missed = numbers & matches.elsewhere
             if len(missed) > max(len(numbers) // 2, 1):
                 raise RewriteError(f"{len(missed):,} of the {len(numbers):,} addresses in {file.source} start no "
-                                   "function, so they belong to another build. Take them from this binary.")  # fmt: skip
+                                   "function, so they are from another build. Take them from this one.")  # fmt: skip
         return matches
 
     @property

@@ -66,7 +66,7 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
         blobs[Slot.DER_ENTITLEMENTS] = signature.blob(signature.DER_ENTITLEMENTS, entitlements_der(entitlements))
 
     files = {**embedded_info_plist(image), **options.bundle_files}
-    inherited = {
+    inherited: dict[int, dict[int, bytes]] = {
         entry.hash_type: {
             slot: entry.special[slot] for slot in (Slot.INFO_PLIST, Slot.RESOURCES) if slot in entry.special
         }
@@ -75,7 +75,7 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
     if not options.bundle_files and any(Slot.RESOURCES in hashes for hashes in inherited.values()):
         # The bundle's own Info.plist is the one that was sealed, whatever is embedded.
         files = {}
-    hash_types = (signature.SHA1, signature.SHA256) if options.with_sha1 else (signature.SHA256,)
+    hash_types: tuple[int, ...] = (signature.SHA1, signature.SHA256) if options.with_sha1 else (signature.SHA256,)
     if old_directories and not files and any(inherited.values()):
         hash_types = tuple(kind for kind in hash_types if kind in inherited) or hash_types
     flags = signature.CS_ADHOC | (old.flags & ~signature.CS_LINKER_SIGNED if old else 0)

@@ -85,7 +85,8 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     is_empty = used_end == functions.start
     return Decoded(
         references=found,
-        ending=np.select([is_table, is_empty, stops, calls], [Ending.STOPS, Ending.FALLS_THROUGH, Ending.STOPS, Ending.CALLS], Ending.FALLS_THROUGH),
+        ending=np.select([is_table, is_empty, stops, calls],
+                         [Ending.STOPS, Ending.FALLS_THROUGH, Ending.STOPS, Ending.CALLS], Ending.FALLS_THROUGH),
         last_site=used_end - WORD,
         used_end=np.where(stops & ~is_table & ~is_empty, used_end, functions.end),
         returns=functions.mask(functions.index(indirect.site[~encoding.CALL_REGISTER(indirect.word)])),
@@ -232,14 +233,14 @@ def _resolve_pages(image: Image, found: References, functions: Functions, branch
 
     tracer, unproved = PageTracer(image), set()
     for row in rows[~closed & ~is_noise[found.source[rows]]].tolist():
-        source, page = found.source[row], int(found.target[row])
+        source = found.source[row]
         if traced := tracer.users(int(found.site[row]), has_jump_table[source], has_landing_pads[source]):
             sites = distinct(ints(traced.sites))
             owners.append(np.full(len(sites), row))
             users.append(sites)
             patchable.append(np.full(len(sites), traced.patchable))
         else:
-            unproved.add(page)
+            unproved.add(int(found.target[row]))
     pins.pin_ranges(ints(list(unproved)), ints(list(unproved)) + _PAGE, Reason.PAGE)
 
     owner, user = joined(owners), joined(users)
