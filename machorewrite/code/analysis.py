@@ -21,6 +21,7 @@ from .pins import Pins, Reason
 
 # Assembly shares code between neighbours. A branch into the middle of anything farther away is not believed.
 _FARTHEST_SHARED_CODE = 1 << 20
+_LONGEST_ASSEMBLY_FILE = 64 << 10
 _NEVER_RETURN = re.compile(
     rb"_(abort|_?exit|_?longjmp|siglongjmp|pthread_exit|errx?|__stack_chk_fail|__assert_rtn|_Unwind_Resume"
     rb"|__cxa_(throw|rethrow|bad_\w+|call_unexpected|throw_bad_array_new_length)|objc_exception_(re)?throw"
@@ -69,7 +70,7 @@ def analyse(image: Image) -> Analysis:
         frozen |= (functions.end > hashed[0]) & (functions.start < hashed[1])
     pins.pin(doubtful, Reason.DATA)
     pins.pin(np.roll(doubtful, 1) | np.roll(doubtful, -1), Reason.BESIDE_DATA)
-    cpu.pin_possible_targets(image, functions, frozen, decoded.references, pins)
+    cpu.pin_possible_targets(image, functions, frozen, decoded.references[~evidence.by_chance(doubtful)], pins)
     unwinding.constrain(image, functions, pins)
     evidence.glue(image, frozen, has_landing_pads, pins)
     evidence.pin_unseen_targets(pins)
@@ -114,8 +115,28 @@ class _Evidence:
 
     def doubtful(self, image: Image) -> Mask:
         """The functions that are not provably all code."""
-        functions, decoded, found = self.functions, self.decoded, self.found
         inward = np.flatnonzero(~self.hits_entry | ~self.is_branch)
+        doubtful = self._doubted_by(image, inward)
+        # What looks like a reference in likely data pins a compiled function, but does not make that data too.
+        likely_data = doubtful & (~self.is_unwound | self.decoded.undecodable)
+        by_chance = likely_data[self.found.source[inward]] & self.is_unwound[self.reached[inward]]
+        by_chance &= ~self.is_branch[inward]
+        return self._doubted_by(image, inward[~by_chance]) if by_chance.any() else doubtful
+
+    def by_chance(self, doubtful: Mask) -> Mask:
+        """The references that are only data: they reach from what nothing runs into a distant compiled function.
+
+        No relocation exists for a short reference, so a real one stays within its own source file.
+        """
+        found = self.found
+        is_data = doubtful & ~self.is_called & ~self.is_unwound & np.roll(self.decoded.ending == Ending.STOPS, 1)
+        is_short = (found.role != Role.BRANCH) & (found.partner < 0)
+        is_compiled = self.is_unwound & ~doubtful
+        is_far = np.abs(found.target - found.site) > _LONGEST_ASSEMBLY_FILE
+        return is_data[found.source] & is_short & is_far & is_compiled[self.reached] & ~self.hits_entry
+
+    def _doubted_by(self, image: Image, inward: Ints) -> Mask:
+        functions, decoded, found = self.functions, self.decoded, self.found
         found, reached = found[inward], self.reached[inward]
         is_branch, in_movable, hits_entry = self.is_branch[inward], self.in_movable[inward], self.hits_entry[inward]
         far = np.abs(found.target - found.site) > _FARTHEST_SHARED_CODE

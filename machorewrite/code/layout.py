@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Ints, ints, run_starts
+from ..columns import Ints, distinct, ints, run_starts
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE
 from .analysis import Analysis
@@ -41,19 +41,22 @@ class Planner:
         self._source, self._target, rows = source[crosses], target[crosses], rows[crosses]
         self._distance, self._reach = references.target[rows] - references.site[rows], reach[rows]
         self._lowest, self._highest = self._ranges()
+        self._stranded = ints()
+        """Where listed units are pinned. Their pages are touched wherever the others gather."""
 
         longest = int(reach[references.role == Role.BRANCH].min(initial=_FAR))
         lengths = ints([section.size for section in functions.sections])[units.section]
         self._zone = np.cumsum(run_starts(units.section, np.where(lengths > longest, units.start // _ZONE_SIZE, 0))) - 1
 
-    def plan(self, listed: Ints, growth: int) -> Layout:
+    def plan(self, wanted: Ints, growth: int) -> Layout:
         """`growth` is how far the first section may grow downward. Pins units that cannot stay in reach."""
         units = self._units
         # Only the first zone can grow, so only there is there room for the branches that units leave behind.
         elsewhere = (self._zone > 0) & (units.pinned == FREE)
         units.pinned[elsewhere] = units.entry_held[elsewhere]
         for _ in range(_MOST_ROUNDS):
-            listed = listed[units.pinned[listed] == FREE]
+            self._stranded = units.start[wanted[units.pinned[wanted] != FREE]]
+            listed = wanted[units.pinned[wanted] == FREE]
             start, shortfall = units.start.copy(), 0
             for zone in np.unique(self._zone[listed]).tolist():
                 rows = np.flatnonzero(self._zone == zone)
@@ -85,18 +88,14 @@ class Planner:
         return units.start - down[:-1], units.start + up[:-1]
 
     def _pack(self, rows: Ints, listed: Ints, growth: int) -> Packing:
-        units, step = self._units, self._analysis.cpu.INSTRUCTION_ALIGNMENT
+        units = self._units
         start, size, modulus, residue = units.start[rows], units.size[rows], units.modulus[rows], units.residue[rows]
         floor, ceiling = int(start[0]) - growth, int(start[-1] + size[-1])
         is_held = units.entry_held[rows] != FREE
         is_confined = (self._lowest[rows] > floor) | (self._highest[rows] < ceiling - size)
-        fixed = (units.pinned[rows] != FREE) | is_held | is_confined | (size % step != 0)
+        fixed = (units.pinned[rows] != FREE) | is_held | is_confined
         fixed[listed] = False
         left_behind = np.where(is_held & ~fixed, self._analysis.cpu.BRANCH_SIZE, 0)
-        if modulus.max() > step and not growth:
-            # With no byte to spare, the units that lead from an odd position to an even one are all needed for that.
-            is_odd = (modulus == step) & (start & size & step != 0)
-            modulus, residue = np.where(is_odd, 2 * step, modulus), np.where(is_odd, step, residue)
         window = self._window(rows, listed, np.where(fixed, size, left_behind), floor)
         return pack(
             Problem(
@@ -105,7 +104,7 @@ class Planner:
         )
 
     def _window(self, rows: Ints, listed: Ints, staying: Ints, floor: int) -> int:
-        """Where the listed units would cover the fewest pages. The start of the code wins a tie, as with a linker."""
+        """Where the listed units would cover the fewest pages, and of those places, where they evict the fewest."""
         start, size = self._units.start[rows], self._units.size[rows]
         needed = int(size[listed].sum())
         # Each obstacle also wastes some of the space before it.
@@ -121,7 +120,15 @@ class Planner:
         too_high = np.searchsorted(np.sort(self._highest[rows[listed]]), high)
         too_low = len(listed) - np.searchsorted(np.sort(self._lowest[rows[listed]]), low, "right")
         pages = (high - 1) // PAGE_SIZE - low // PAGE_SIZE + 1 + too_high + too_low
-        return int(low[(pages - (first == 0)).argmin()])
+        stranded = distinct(self._stranded // PAGE_SIZE)
+        pages -= np.searchsorted(stranded, (high - 1) // PAGE_SIZE, "right") - np.searchsorted(
+            stranded, low // PAGE_SIZE
+        )
+        residents = staying == 0
+        residents[listed] = False
+        evicted = np.append(0, np.cumsum(residents))
+        evicted = evicted[last + 1] - evicted[first]
+        return int(low[(pages + evicted / (evicted.max() + 1)).argmin()])
 
     def _out_of_reach(self, moved_by: Ints, listed: Ints) -> Ints:
         units, distance = self._units, np.append(moved_by, 0)

@@ -260,7 +260,9 @@ class Image:
             elif self.arch == "arm64e":
                 self.tables |= opcode_writer.encode_threaded(self.fixups, self.slots)
             elif self.form:
-                binds: dict[Table, Buffer] = {table: self.table(table) for table in OPCODE_TABLES if table != Table.REBASE}
+                binds: dict[Table, Buffer] = {
+                    table: self.table(table) for table in OPCODE_TABLES if table != Table.REBASE
+                }
                 self.tables |= opcode_writer.encode(self.fixups, self.slots, opcodes.decode(binds, self.slots), binds)
         except UnencodableError as error:
             raise RewriteError(

@@ -219,4 +219,6 @@ def _run_binds(program: Program, stream: bytes, kind: Kind, slots: Slots) -> Fix
         return pointers.decode(slots, pointers.walk(slots, firsts, pointers.ARM64E)[0], pointers.ARM64E, table)
     slots.file_offsets(address)
     strong = np.flatnonzero(sets_symbol & (program.immediate & NON_WEAK_DEFINITION != 0) & (kind == Kind.WEAK))
-    return replace(Fixups.rows(address, kind, addend, symbol, imports=imports), overrides=[name(int(at)) for at in strong])
+    return replace(
+        Fixups.rows(address, kind, addend, symbol, imports=imports), overrides=[name(int(at)) for at in strong]
+    )

@@ -19,4 +19,6 @@ FILLER = 0
 
 def pin_possible_targets(image: Image, functions: Functions, doubtful: Mask, found: References, pins: Pins) -> None:
     # Every aligned word was decoded already, whether or not it is an instruction.
-    pins.hold(found.target[doubtful[found.source] & (found.role != Role.PAGE)], Reason.FROM_DATA)
+    found = found[doubtful[found.source] & (found.role != Role.PAGE)]
+    pins.pin_at(found.target[found.role == Role.LOAD], Reason.FROM_DATA)
+    pins.hold(found.target, Reason.FROM_DATA)

@@ -1,0 +1,81 @@
+"""Fills the holes from the pool, smallest first: they have the fewest choices."""
+
+from random import Random
+
+from .board import Board
+from .bulky import is_bulky, place_bulky
+from .stock import Fill
+
+_MOST_WIDENINGS, _MOST_RETRIES = 16, 400
+_DONATED_TAIL = 256
+
+
+def close_holes(board: Board) -> None:
+    _pay_imbalance(board)
+    random, retries = Random(0), _MOST_RETRIES + len(board.hole_end) // 4
+    while board.pool and board.slack >= 0 and (hole := board.smallest_hole()):
+        start, end = hole
+        for widenings in range(_MOST_WIDENINGS + 1):
+            fill = board.pool.take_fill(start, end, _allowance(board))
+            neighbours = board.neighbours(start, end) if fill is None else []
+            neighbours = [unit for unit in neighbours if not is_bulky(board, unit)] or neighbours
+            if not neighbours or widenings == _MOST_WIDENINGS:
+                break
+            start, end = board.evict(_neighbour(board, neighbours, start, end, random if widenings > 2 else None))
+        board.take(start)
+        if fill is None and retries > 0:
+            retries -= 1
+            if neighbours:
+                # What is left over trades places with lighter units, which are easier to combine.
+                board.open(board.host(board.pool.take_most(start, end), start), end)
+                place_bulky(board, also=max(board.pool.units(), key=board.shapes.weight, default=None))
+                continue
+            fill = _with_donors(board, start, end)
+        if fill is None:
+            fill = _loosely(board, start, end)
+        board.waste(board.host(fill, start), end)
+
+
+def _pay_imbalance(board: Board) -> None:
+    """Wastes a grain at the edge of a hole for each step in parity that no unit is left to take."""
+    for start in sorted(board.hole_end, key=lambda start: board.hole_end[start] - start) if board.imbalance else ():
+        start, end = board.take(start)
+        if board.parity_step(start, start + board.grain) * board.imbalance > 0:
+            board.waste(start, start := start + board.grain)
+        elif board.parity_step(end - board.grain, end) * board.imbalance > 0:
+            board.waste(end - board.grain, end)
+            end -= board.grain
+        board.open(start, end)
+
+
+def _allowance(board: Board) -> int:
+    """A hole's share of the bytes that may be wasted. Each can add to the imbalance, and so count twice."""
+    return board.spare if len(board.hole_end) == 1 else board.slack // (2 * len(board.hole_end))
+
+
+def _neighbour(board: Board, neighbours: list[int], start: int, end: int, random: Random | None) -> int:
+    shapes = board.shapes
+    for unit in neighbours:
+        if board.pool.fitting(end - start + shapes.size[unit], min(start, board.placed[unit])) is not None:
+            return unit
+    return min(neighbours, key=lambda unit: shapes.weight(unit) * (random.random() if random else 1))
+
+
+def _with_donors(board: Board, start: int, end: int) -> Fill | None:
+    """For a hole that cannot widen: hands the problem to holes elsewhere, which can."""
+    fill = board.pool.take_most(start, end - _DONATED_TAIL)
+    donated = board.donors.take_fill(fill[-1][1] + board.shapes.size[fill[-1][0]] if fill else start, end)
+    if donated is None:
+        for unit, _ in fill:
+            board.pool.add(unit)
+        return None
+    for unit, _ in donated:
+        board.vacate(unit)
+    return fill + donated
+
+
+def _loosely(board: Board, start: int, end: int) -> Fill:
+    waste = 2 * board.grain
+    while (fill := board.pool.take_fill(start, end, waste)) is None and waste < end - start:
+        waste *= 4
+    return fill or board.pool.take_most(start, end, waste)

@@ -1,0 +1,74 @@
+"""What the packer is asked, and how the question is simplified."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ...columns import Ints, Mask
+
+_RAGGED_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One row per unit. The units tile a range of addresses."""
+
+    start: Ints
+    size: Ints
+    padding: Ints
+    modulus: Ints
+    residue: Ints
+    fixed: Mask
+    left_behind: Ints
+    """How many bytes stay at a listed unit's old address."""
+    listed: list[int]
+    floor: int
+    """The lowest usable address. It is below the first unit when the range may grow."""
+    window: int
+
+    @cached_property
+    def grain(self) -> int:
+        """The alignment that nearly all units have."""
+        return int(np.quantile(self.modulus, _RAGGED_SHARE, method="lower"))
+
+    def on_grid(self) -> "Grid":
+        grain, start, end = self.grain, self.start, self.start + self.size
+        is_ragged = ((start | end) % grain != 0) | (self.modulus < grain)
+        fixed = self.fixed | is_ragged
+        fixed[self.listed] = False
+        lead = self.residue % grain
+        size = np.where(is_ragged, _ceil(lead + self.size - self.padding, grain), self.size)
+        modulus, residue = np.maximum(self.modulus, grain), self.residue - lead
+        has_parity = bool((modulus > grain).any())
+        if has_parity:
+            # With no byte to spare, the units that lead from an odd multiple of the grain to an even one are all
+            # needed for that.
+            leads_on = (modulus == grain) & (start & size & grain != 0)
+            modulus, residue = np.where(leads_on, 2 * grain, modulus), np.where(leads_on, grain, residue)
+        problem = replace(self, size=size, modulus=modulus, residue=residue, fixed=fixed)
+        return Grid(problem, grain, has_parity, lead, end)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A problem in which every unit that may move has a size and an alignment that are multiples of one grain."""
+
+    problem: Problem
+    grain: int
+    has_parity: bool
+    """Whether some units need an even multiple of the grain."""
+    lead: Ints
+    """How far into its first grain each unit starts."""
+    home_end: Ints
+
+    def free_spans(self, staying: Ints) -> tuple[Ints, Ints]:
+        """The whole grains outside the first `staying` bytes of each unit."""
+        problem, rows = self.problem, np.flatnonzero(staying)
+        start = _ceil(np.append(problem.floor, problem.start[rows] + staying[rows]), self.grain)
+        end = np.append(problem.start[rows], self.home_end[-1]) // self.grain * self.grain
+        return start[end > start], end[end > start]
+
+
+def _ceil(values: Ints, grain: int) -> Ints:
+    return values + -values % grain

@@ -1,0 +1,155 @@
+"""Units that are available to fill a hole, by alignment and size, and the search for an exact fill.
+
+Linked code has exactly as many well-aligned addresses as it has functions that may need one. So the search spends
+strictly aligned units whenever it can, and even steers towards their addresses, or they would be left over at the end.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TypeAlias
+
+Fill: TypeAlias = list[tuple[int, int]]
+"""Units and their addresses, ascending."""
+
+_MOST_DEAD_ENDS = 100
+_STRICT_CHOICES, _BRIDGE_LENGTHS = 3, 12
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """Columns as lists, for code that visits one unit at a time."""
+
+    size: list[int]
+    modulus: list[int]
+    residue: list[int]
+    strict: int
+    """The modulus from which a unit is hard to place."""
+
+    def gap_before(self, unit: int, address: int) -> int:
+        return (self.residue[unit] - address) % self.modulus[unit]
+
+    def weight(self, unit: int) -> int:
+        """The size of a hole that is sure to take the unit."""
+        return self.size[unit] + self.modulus[unit]
+
+
+@dataclass
+class _Shelf:
+    """The units with one alignment."""
+
+    modulus: int
+    residue: int
+    sizes: list[int] = field(default_factory=list)
+    units: dict[int, dict[int, None]] = field(default_factory=dict)
+
+    def one(self, size: int) -> int:
+        return next(reversed(self.units[size]))
+
+    def up_to(self, size: int) -> Iterator[int]:
+        """One unit of each size, largest first."""
+        return (self.one(self.sizes[index]) for index in range(bisect_left(self.sizes, size + 1) - 1, -1, -1))
+
+
+class Stock:
+    def __init__(self, shapes: Shapes) -> None:
+        self._shapes = shapes
+        self._shelves: dict[tuple[int, int], _Shelf] = {}
+        """The strictest alignment comes first."""
+        self.bytes = 0
+
+    def __bool__(self) -> bool:
+        return self.bytes > 0
+
+    def units(self) -> list[int]:
+        return [unit for shelf in self._shelves.values() for group in shelf.units.values() for unit in group]
+
+    def add(self, unit: int) -> None:
+        shapes = self._shapes
+        size, key = shapes.size[unit], (shapes.modulus[unit], shapes.residue[unit])
+        if key not in self._shelves:
+            self._shelves = dict(sorted([*self._shelves.items(), (key, _Shelf(*key))], reverse=True))
+        shelf = self._shelves[key]
+        if size not in shelf.units:
+            shelf.units[size] = {}
+            insort(shelf.sizes, size)
+        shelf.units[size][unit] = None
+        self.bytes += size
+
+    def discard(self, unit: int) -> None:
+        shapes = self._shapes
+        size, shelf = shapes.size[unit], self._shelves.get((shapes.modulus[unit], shapes.residue[unit]))
+        if not shelf or unit not in (group := shelf.units.get(size, {})):
+            return
+        self.bytes -= size
+        del group[unit]
+        if not group:
+            del shelf.units[size], shelf.sizes[bisect_left(shelf.sizes, size)]
+
+    def fitting(self, size: int, address: int) -> int | None:
+        """Of the units with this size that may start here, the one that is hardest to place elsewhere."""
+        for shelf in self._shelves.values():
+            if size in shelf.units and address % shelf.modulus == shelf.residue:
+                return shelf.one(size)
+        return None
+
+    def take_fill(self, start: int, end: int, waste: int = 0) -> Fill | None:
+        """Removes and returns units that cover a range, but for at most `waste` bytes."""
+        size = self._shapes.size
+        if end - start < 4 * self._shapes.strict and (unit := self.fitting(end - start, start)) is not None:
+            self.discard(unit)
+            return [(unit, start)]
+        fill: Fill = []
+        trail, dead_ends = [(start, waste, self._choices(start, end, waste))], set()
+        while trail and len(dead_ends) < _MOST_DEAD_ENDS:
+            cursor, waste, choices = trail[-1]
+            for unit, address in choices:
+                if (reached := address + size[unit]) not in dead_ends:
+                    self.discard(unit)
+                    fill.append((unit, address))
+                    if reached == end:
+                        return fill
+                    waste -= address - cursor
+                    trail.append((reached, waste, self._choices(reached, end, waste)))
+                    break
+            else:
+                if end - cursor <= waste:
+                    return fill
+                dead_ends.add(trail.pop()[0])
+                if fill:
+                    self.add(fill.pop()[0])
+        for unit, _ in fill:
+            self.add(unit)
+        return None
+
+    def take_most(self, start: int, end: int, waste: int = 0) -> Fill:
+        """Removes and returns units from `start` on, for as long as one fits."""
+        fill: Fill = []
+        while choice := next(self._choices(start, end, waste), None):
+            self.discard(choice[0])
+            fill.append(choice)
+            start = choice[1] + self._shapes.size[choice[0]]
+        return fill
+
+    def _choices(self, cursor: int, end: int, waste: int) -> Iterator[tuple[int, int]]:
+        """What could go next, and where, best first. The stock must be as it was each time that this resumes."""
+        rest, usable = end - cursor, []
+        for shelf in self._shelves.values():
+            gap = (shelf.residue - cursor) % shelf.modulus
+            if not shelf.sizes or shelf.sizes[0] + gap > rest:
+                continue
+            if gap <= waste:
+                usable.append((gap, -shelf.sizes[bisect_left(shelf.sizes, rest + 1) - 1], len(usable), shelf))
+            if not gap and rest in shelf.units:
+                yield shelf.one(rest), cursor
+            if shelf.modulus >= self._shapes.strict:
+                units = self._bridges(cursor, gap, rest, shelf) if gap else shelf.up_to(rest)
+                yield from ((unit, cursor) for unit in islice(units, _STRICT_CHOICES))
+        # Large units go first, because small ones are useful for longer.
+        for gap, _, _, shelf in sorted(usable):
+            yield from ((unit, cursor + gap) for unit in shelf.up_to(rest - gap))
+
+    def _bridges(self, cursor: int, gap: int, rest: int, shelf: _Shelf) -> Iterator[int]:
+        lengths = islice(range(gap, rest - shelf.sizes[0] + 1, shelf.modulus), _BRIDGE_LENGTHS)
+        return (unit for length in lengths if (unit := self.fitting(length, cursor)) is not None)
