@@ -1,0 +1,74 @@
+"""Imports point down, only the command line prints, and the judges share no code with what they judge."""
+
+import ast
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+PACKAGE = ROOT / "machorewrite"
+# Highest first. A module may import from its own layer and from any later one.
+LAYERS = [
+    *("__main__", "cli"),
+    *("__init__", "api", "rewrite", "jobs"),
+    *("report", "verify", "bundle"),
+    "pipeline",
+    *("passes", "runtime", "code", "image", "macho"),
+    *("inputs", "storage", "options", "results", "columns", "text", "errors"),
+]
+
+
+def layer_of(module: str) -> str:
+    name = module.split(".")[1]
+    return name if (PACKAGE / name).is_dir() or (PACKAGE / f"{name}.py").exists() else "__init__"
+
+
+def imports_of(path: Path) -> Iterator[str]:
+    package = ".".join(path.relative_to(ROOT).parent.parts)
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def modules() -> list[tuple[str, Path]]:
+    return [(path.relative_to(PACKAGE).parts[0].removesuffix(".py"), path) for path in sorted(PACKAGE.rglob("*.py"))]
+
+
+def test_imports_point_down() -> None:
+    assert {layer for layer, _ in modules()} <= set(LAYERS), "give the new module a place in LAYERS"
+    upward = [
+        f"{path.relative_to(ROOT)} imports {name}"
+        for layer, path in modules()
+        for name in imports_of(path)
+        if name.startswith("machorewrite.") and LAYERS.index(layer_of(name)) < LAYERS.index(layer)
+    ]
+    assert upward == []
+
+
+def test_only_the_command_line_prints() -> None:
+    def prints(path: Path) -> bool:
+        names = {node.id for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Name)}
+        return "print" in names or any(name.split(".")[0] == "click" for name in imports_of(path))
+
+    assert {layer for layer, path in modules() if prints(path)} == {"cli"}
+
+
+@pytest.mark.parametrize("judge", ["loader", "support"])
+def test_judges_do_not_import_the_package(judge: str) -> None:
+    imported = {name.split(".")[0] for path in (ROOT / "tests" / judge).glob("*.py") for name in imports_of(path)}
+    assert "struct" in imported
+    assert "machorewrite" not in imported
+
+
+def test_starting_the_command_line_loads_nothing_heavy() -> None:
+    script = "import sys, machorewrite.cli; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "click" in loaded
+    assert not {"numpy", "capstone", "lief"} & set(loaded)
