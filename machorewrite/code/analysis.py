@@ -69,7 +69,10 @@ def analyse(image: Image) -> Analysis:
         pins.pin_ranges(ints(hashed[:1]), ints(hashed[1:]), Reason.RUNTIME)
         frozen |= (functions.end > hashed[0]) & (functions.start < hashed[1])
     pins.pin(doubtful, Reason.DATA)
-    pins.pin(np.roll(doubtful, 1) | np.roll(doubtful, -1), Reason.BESIDE_DATA)
+    # Code that follows data may be run into, or own it as a prefix. For both, its entry is all that must stay.
+    follows_data = np.roll(doubtful, 1)
+    pins.pin(np.roll(doubtful, -1) | (follows_data & ~evidence.is_called_from(~doubtful)), Reason.BESIDE_DATA)
+    pins.hold(functions.start[follows_data], Reason.BESIDE_DATA)
     cpu.pin_possible_targets(image, functions, frozen, decoded.references[~evidence.by_chance(doubtful)], pins)
     unwinding.constrain(image, functions, pins)
     evidence.glue(image, frozen, has_landing_pads, pins)
@@ -112,6 +115,9 @@ class _Evidence:
         self.in_movable = functions.movable[self.reached] & (self.reached >= 0)
         self.is_called = functions.mask(self.reached[self.is_branch & self.hits_entry])
         self.is_referenced = functions.mask(self.reached) | functions.mask(self.pointed)
+
+    def is_called_from(self, sources: Mask) -> Mask:
+        return self.functions.mask(self.reached[self.is_branch & self.hits_entry & sources[self.found.source]])
 
     def doubtful(self, image: Image) -> Mask:
         """The functions that are not provably all code."""

@@ -101,7 +101,7 @@ class Stock:
             self.discard(unit)
             return [(unit, start)]
         fill: Fill = []
-        trail, dead_ends = [(start, waste, self._choices(start, end, waste))], set()
+        trail, dead_ends = [(start, waste, self._choices(start, end, waste))], set[int]()
         while trail and len(dead_ends) < _MOST_DEAD_ENDS:
             cursor, waste, choices = trail[-1]
             for unit, address in choices:
@@ -134,7 +134,7 @@ class Stock:
 
     def _choices(self, cursor: int, end: int, waste: int) -> Iterator[tuple[int, int]]:
         """What could go next, and where, best first. The stock must be as it was each time that this resumes."""
-        rest, usable = end - cursor, []
+        rest, usable = end - cursor, list[tuple[int, int, int, _Shelf]]()
         for shelf in self._shelves.values():
             gap = (shelf.residue - cursor) % shelf.modulus
             if not shelf.sizes or shelf.sizes[0] + gap > rest:
