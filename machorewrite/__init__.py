@@ -1,8 +1,18 @@
 """Make a linked Mach-O binary launch faster. The names in `__all__` are the public API; every submodule is private."""
 
-from .api import apply, convert, inject, reorder, sign
+from .api import apply, check_signature, convert, inject, reorder, sign
 from .errors import RewriteError
-from .results import RewriteResult
+from .results import CheckResult, RewriteResult
 
 __version__ = "0.1.0"
-__all__ = ["RewriteError", "RewriteResult", "apply", "convert", "inject", "reorder", "sign"]
+__all__ = [
+    "CheckResult",
+    "RewriteError",
+    "RewriteResult",
+    "apply",
+    "check_signature",
+    "convert",
+    "inject",
+    "reorder",
+    "sign",
+]

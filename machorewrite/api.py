@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, Unpack
 
 from .options import ApplyOptions, ConvertOptions, InjectOptions, ReorderOptions, SignOptions, StrPath
-from .results import RewriteResult
+from .results import CheckResult, RewriteResult
 
 
 def apply(binary: StrPath, **options: Unpack[ApplyOptions]) -> RewriteResult:
@@ -40,6 +40,13 @@ def sign(binary: StrPath, **options: Unpack[SignOptions]) -> RewriteResult:
     """Signs ad hoc."""
     _check_keywords(options, SignOptions)
     return apply(binary, **options)
+
+
+def check_signature(binary: StrPath, *, archs: Sequence[str] = (), images: Sequence[str] = ()) -> CheckResult:
+    """Validates the hashes of any signature, and the seals of a bundle. A wrong hash is a result, not an exception."""
+    from .signature_check import check_signatures
+
+    return check_signatures(binary, archs, images)
 
 
 def _check_keywords(options: Mapping[str, object], accepted: type) -> None:

@@ -10,6 +10,7 @@ StrPath: TypeAlias = str | PathLike[str]
 class OutputOptions(TypedDict, total=False):
     output: StrPath | None
     archs: Sequence[str]
+    images: Sequence[str]
     dry_run: bool
     strict: bool
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from . import progress
 from .columns import Buffer, octets
 from .errors import RewriteError, located
 from .image.identity import uuid_of
@@ -20,6 +21,7 @@ from .passes.names import Names, Original
 from .passes.reorder import reorder
 from .passes.sign import SignRequest, needs_sha1, prepare_signature
 from .results import SliceResult
+from .text import shown
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,14 @@ def is_supported(piece: Slice) -> bool:
     return piece.data[:4] == MH_MAGIC_64 and piece.cputype in (CPU_TYPE_ARM64, CPU_TYPE_X86_64)
 
 
+def _refuse_debug_stub(image: Image) -> None:
+    for library in image.libraries if image.is_executable else ():
+        if library.endswith(b".debug.dylib"):
+            name = shown(library.rpartition(b"/")[2])
+            raise RewriteError(f"this is Xcode's debug stub, and the app's code is in {name}. Rewrite that file "
+                               f"(in a bundle, --image {name}), or build with ENABLE_DEBUG_DYLIB=NO.")  # fmt: skip
+
+
 def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResult) -> memoryview:
     original = Original(Names(image), uuid_of(image), chosen)
     cost_before = signing = None
@@ -115,14 +125,19 @@ def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResul
             result["skipped"] = "it has classic relocations"
             image.warnings.append("it has classic relocations, so its fixups and code are left as they are.")
     else:
+        if job.edits_code:
+            _refuse_debug_stub(image)
         if job.to:
+            progress.report(f"Converting {job.name}")
             cost_before = convert.convert(image, job.to, job.min_os, job.may_raise_min_os)
         if job.tasks:
             result["inject"] = inject(image, original, job.tasks)
         if job.order:
+            progress.report(f"Reordering {job.name}")
             result["reorder"] = reorder(image, original, job.order, job.pins, job.min_match)
     if job.signing:
         signing, result["sign"] = prepare_signature(image, job.signing)
+    progress.report(f"Writing and checking {job.name}")
     content = write_image(image, signing)
     if cost_before:
         result["convert"] = convert.describe(image, cost_before)

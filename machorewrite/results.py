@@ -94,3 +94,17 @@ class RewriteResult(TypedDict):
     dry_run: bool
     images: list[ImageResult]
     warnings: list[str]
+    codesign: list[str]
+
+
+class Checked(TypedDict):
+    path: str
+    part: str
+    faults: list[str]
+
+
+class CheckResult(TypedDict):
+    version: int
+    input: str
+    passed: bool
+    checked: list[Checked]

@@ -1,23 +1,92 @@
-"""Replaces files so that a kill or a full disk leaves the old one or the new one.
+"""Replaces files and folders together or not at all. A kill or a full disk leaves each one old or new, never mixed.
 
 Nothing is overwritten in place for a second reason too: Apple's kernel caches a signature by file, and would kill a
 program whose pages changed under it.
 """
 
+import ctypes
 import os
+import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .columns import Buffer
 from .errors import RewriteError
 from .text import shown
 
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+"""RENAME_SWAP on macOS has the same value."""
+
+
+class Staging:
+    """New contents wait beside their destinations until all of them are complete."""
+
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup
+        self._moves: list[tuple[Path, Path]] = []
+
+    @contextmanager
+    def path_for(self, destination: Path, is_folder: bool = False) -> Iterator[Path]:
+        """Where to build what will replace `destination`, or the target of that link."""
+        target = Path(os.path.realpath(destination))
+        with _writing(destination):
+            if any(target == other for _, other in self._moves):
+                raise RewriteError(f"two outputs are both {shown(str(destination))}. Give each a name of its own.")
+            if target.exists() and not (target.is_dir() if is_folder else target.is_file()):
+                kind = "a folder" if is_folder else "a regular file"
+                raise RewriteError(f"{shown(str(destination))} exists and is not {kind}. Choose another name.")
+            folder = self._cleanup.enter_context(
+                tempfile.TemporaryDirectory(prefix=".machorewrite-", dir=target.parent)
+            )
+            yield Path(folder, "new")
+        self._moves.append((Path(folder, "new"), target))
+
+    def write(self, destination: Path, pieces: Iterable[Buffer], mode: int | None = None) -> None:
+        with self.path_for(destination) as path:
+            write_new_file(path, pieces, mode)
+
+    def commit(self) -> None:
+        with ExitStack() as undo:
+            for number, (staged, target) in enumerate(self._moves, 1):
+                with _writing(target):
+                    if not target.exists():
+                        staged.rename(target)
+                        undo.callback(target.rename, staged)
+                    elif number == len(self._moves) and staged.is_file():
+                        staged.replace(target)
+                    else:
+                        _exchange(staged, target)
+                        undo.callback(_exchange, staged, target)
+            undo.pop_all()
+
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def staging() -> Iterator[Staging]:
+    with ExitStack() as cleanup:
+        yield (stage := Staging(cleanup))
+        stage.commit()
+
+
+def write_new_file(path: Path, pieces: Iterable[Buffer], mode: int | None) -> None:
+    with path.open("xb") as file:
+        file.writelines(pieces)
+    if mode is not None:
+        path.chmod(stat.S_IMODE(mode))
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    with suppress(OSError):
+        return destination.hardlink_to(source)
+    shutil.copy2(source, destination)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -25,17 +94,18 @@ def writing(path: Path) -> Iterator[None]:
                            "Check the folder, its permissions and its free space.") from error  # fmt: skip
 
 
-def replace_file(path: Path, pieces: Iterable[Buffer], mode: int) -> None:
-    target = Path(os.path.realpath(path))
-    with writing(path):
-        if target.exists() and not target.is_file():
-            raise RewriteError(f"{shown(str(path))} is not a regular file. Give -o the name of a file.")
-        descriptor, temporary = tempfile.mkstemp(prefix=".machorewrite-", dir=target.parent)
+def _exchange(staged: Path, target: Path) -> None:
+    """In one step where the file system can. Elsewhere the target is missing for an instant."""
+    libc, one, other = ctypes.CDLL(None), bytes(staged), bytes(target)
+    if sys.platform == "darwin":
+        failed = libc.renamex_np(one, other, _RENAME_EXCHANGE)
+    else:
+        failed = not hasattr(libc, "renameat2") or libc.renameat2(_AT_FDCWD, one, _AT_FDCWD, other, _RENAME_EXCHANGE)
+    if failed:
+        old = target.rename(staged.with_name("old"))
         try:
-            with open(descriptor, "wb") as file:
-                file.writelines(pieces)
-                os.fchmod(descriptor, stat.S_IMODE(mode))
-            os.replace(temporary, target)
+            staged.rename(target)
         except BaseException:
-            Path(temporary).unlink(missing_ok=True)
+            old.rename(target)
             raise
+        old.rename(staged)

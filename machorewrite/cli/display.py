@@ -10,8 +10,12 @@ from typing import Any, Self
 import click
 
 from ..errors import RewriteError
-from ..results import JSON_VERSION, RewriteResult
+from ..results import JSON_VERSION, CheckResult, RewriteResult
+from ..text import shown
+from .progress_bar import progress_bar
 from .summary import summary
+
+_FAULTS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class Display:
     @contextmanager
     def running(self) -> Iterator[None]:
         try:
-            yield
+            with progress_bar(wanted=not self.quiet):
+                yield
         except RewriteError as error:
             if self.as_json:
                 click.echo(json.dumps({"version": JSON_VERSION, "error": str(error)}, indent=2))
@@ -38,9 +43,20 @@ class Display:
         if self.as_json:
             click.echo(json.dumps(result, indent=2))
         elif not self.quiet:
-            click.echo("\n".join(lines))
+            for line in lines:
+                click.echo(line)
         for warning in result.get("warnings", ()):
             complain("warning", warning)
+
+    def show_check(self, result: CheckResult, verdict: str) -> None:
+        places = [(f"{shown(item['path'])} ({item['part']})", item["faults"]) for item in result["checked"]]
+        self.show(result, (f"{place}: {verdict}" for place, faults in places if not faults))
+        for place, faults in places:
+            for fault in faults if self.verbose else faults[:_FAULTS_SHOWN]:
+                complain("error", f"{place}: {fault}")
+            if len(faults) > _FAULTS_SHOWN and not self.verbose:
+                complain("error", f"{place}: and {len(faults) - _FAULTS_SHOWN:,} more. Give -v to list them.")
+        sys.exit(0 if result["passed"] else 1)
 
 
 def complain(kind: str, message: str) -> None:

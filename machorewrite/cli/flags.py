@@ -20,7 +20,12 @@ def together(*decorators: Decorator) -> Decorator:
 
 
 binary = click.argument("binary", type=PATH)
-archs = click.option("--arch", "archs", multiple=True, metavar="ARCH", help="Work on this slice only. Repeatable.")
+choosing = together(
+    click.option("--arch", "archs", multiple=True, metavar="ARCH", help="Work on this slice only. Repeatable."),
+    click.option(
+        "--image", "images", multiple=True, metavar="NAME", help="Work on this binary of a bundle. Repeatable."
+    ),
+)
 display = together(
     click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON document."),
     click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors."),
@@ -28,7 +33,7 @@ display = together(
 )
 output = together(
     click.option("-o", "--output", type=PATH, help="Write here, and leave BINARY as it is."),
-    archs,
+    choosing,
     click.option("--dry-run", is_flag=True, help="Do everything but write."),
     click.option("--strict", is_flag=True, help="Treat warnings as errors."),
     display,

@@ -4,18 +4,27 @@ import click
 
 from .. import api
 from . import flags
-from .display import run_rewrite
+from .display import Display, run_rewrite
 
 
 @click.command("sign")
 @flags.binary
 @flags.signing
+@click.option("--check", is_flag=True, help="Validate the hashes of the present signature, and change nothing.")
 @flags.output
-def command(**options: Any) -> None:
-    """Sign ad hoc.
+def command(check: bool, **options: Any) -> None:
+    """Sign ad hoc, or check a signature.
 
     \b
-    Example:
-      machorewrite sign App --entitlements app.entitlements
+    Examples:
+      machorewrite sign App.app --entitlements app.entitlements
+      machorewrite sign App.app --check
     """
-    run_rewrite(api.sign, options)
+    if not check:
+        return run_rewrite(api.sign, options)
+    if options["output"] or options["identifier"] or options["entitlements"]:
+        raise click.UsageError("--check writes nothing. Leave out -o, --identifier and --entitlements.")
+    display = Display.taken_from(options)
+    with display.running():
+        result = api.check_signature(options["binary"], archs=options["archs"], images=options["images"])
+    display.show_check(result, "hashes match")

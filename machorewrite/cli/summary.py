@@ -20,6 +20,9 @@ def summary(result: RewriteResult, verbose: bool) -> Iterator[str]:
         yield f"Wrote {output}."
     else:
         yield "Nothing to change." if result["output"] == result["input"] else f"Nothing to change: copied to {output}."
+    if result["codesign"]:
+        yield "To install or ship it, set IDENTITY to your signing identity and run on a Mac:"
+        yield from (f"  {command}" for command in result["codesign"])
 
 
 def _parts(piece: SliceResult, verbose: bool) -> Iterator[tuple[str, Iterator[str]]]:

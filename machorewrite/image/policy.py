@@ -26,9 +26,14 @@ class Version(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,2}){0,2}", text.strip()):
+        if (version := cls.try_parse(text)) is None:
             raise RewriteError(f"{text!r} is not an OS version. Write it like 15.0.")
-        return cls(*map(int, text.split(".")))
+        return version
+
+    @classmethod
+    def try_parse(cls, text: str) -> Self | None:
+        is_version = re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,2}){0,2}", text.strip())
+        return cls(*map(int, text.split("."))) if is_version else None
 
     @classmethod
     def unpack(cls, packed: int) -> Self:

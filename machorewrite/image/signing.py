@@ -1,15 +1,18 @@
 """Makes an ad-hoc signature for a laid-out slice, and checks the hashes of any signature."""
 
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..columns import Buffer, round_up
-from ..macho import signature
-from ..macho.linkedit import Table, locators
+from ..errors import reading
+from ..macho import fat, signature
+from ..macho.commands import LC
 from ..macho.signature import CodeDirectory, Slot
 from .model import Image
 
 _PAGE_SHIFT = 12
+_BIG_ENDIAN_MAGIC_START = 0xFE
 SIGNATURE_ALIGNMENT = 16
 _SLOT_NAMES = {
     Slot.INFO_PLIST: "Info.plist",
@@ -65,10 +68,31 @@ def embedded_info_plist(image: Image) -> dict[int, bytes]:
     return {Slot.INFO_PLIST: image.contents(section).tobytes()} if section else {}
 
 
-def signature_of(image: Image) -> tuple[Buffer, int]:
-    """The signature as it was read, and its file offset."""
-    locator = locators(image.commands).get(Table.SIGNATURE)
-    return image.table(Table.SIGNATURE), locator.offset if locator else 0
+@reading("load commands")
+def find_signature(code: memoryview) -> tuple[Buffer, int]:
+    """The signature of a slice for any CPU, and its file offset."""
+    order = ">" if code[0] == _BIG_ENDIAN_MAGIC_START else "<"
+    magic, count = struct.unpack_from(order + "I12xI", code)
+    position = 32 if magic & 1 else 28
+    for _ in range(min(count, len(code) // 8)):
+        cmd, size = struct.unpack_from(order + "2I", code, position)
+        if cmd == LC.CODE_SIGNATURE:
+            offset, length = struct.unpack_from(order + "2I", code, position + 8)
+            return code[offset : offset + length], offset
+        position += max(size, 8)
+    return b"", 0
+
+
+def directory_hashes(file: memoryview) -> list[bytes]:
+    """The cdhash of each CodeDirectory in each slice. Empty for a file that is not signed code."""
+    tables = [find_signature(piece.data)[0] for piece in fat.read_slices(file)] if fat.is_macho(bytes(file[:8])) else []
+    blobs = [
+        blob
+        for table in tables
+        if any(table[:4])
+        for blob in signature.directory_blobs(signature.read_superblob(table))
+    ]
+    return [signature.read_directory(blob).digest(blob)[: signature.CDHASH_SIZE] for blob in blobs]
 
 
 def signature_faults(code: memoryview, table: Buffer, offset: int, files: Mapping[int, bytes]) -> list[str]:

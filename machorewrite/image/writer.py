@@ -11,7 +11,7 @@ from ..macho.commands import LC, read_commands, write_commands
 from ..macho.linkedit import Table
 from . import policy
 from .model import PAGE_SIZE, Image
-from .signing import SIGNATURE_ALIGNMENT, Signing, signature_faults, signature_of
+from .signing import SIGNATURE_ALIGNMENT, Signing, find_signature, signature_faults
 
 # Stray bytes shorter than this are what a linker or strip leaves behind, and no program's data.
 _SMALLEST_PAYLOAD = 1024
@@ -130,5 +130,5 @@ def _check(image: Image, output: memoryview, signing: Signing | None) -> None:
             raise SelfCheckError(f"the {table.value} read back differently")
     if image.has_new_fixups and len(wrong := written.fixups.differences(image.fixups)):
         raise SelfCheckError(f"the fixup at {image.describe(int(wrong[0]))} reads back differently")
-    if signing and (faults := signature_faults(output, *signature_of(written), signing.files)):
+    if signing and (faults := signature_faults(output, *find_signature(output), signing.files)):
         raise SelfCheckError(faults[0])

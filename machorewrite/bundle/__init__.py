@@ -1,0 +1,1 @@
+"""Apps, frameworks and the archives that hold them: finding their binaries, and sealing their resources."""

@@ -1,0 +1,143 @@
+"""Finds the code in a tree: bundles, which have an executable and a seal, and loose binaries."""
+
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import RewriteError
+from ..inputs.plists import LARGEST_PLIST, parse_plist
+from ..macho import fat
+from ..macho.commands import MH_BUNDLE, MH_DYLIB, MH_EXECUTE
+from ..text import shown, some
+from .tree import TOP, Name, Tree
+
+# The App Store compares these with Apple's own copies.
+_APPLES_OWN = re.compile(
+    r"libswift.*\.dylib|SwiftSupport|WatchKitSupport2?|_WatchKitStub|MessagesApplication\w*Support"
+)
+_NOT_CODE = re.compile(r".*\.dSYM|__MACOSX")
+_DEEPEST_NESTING = 64
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Name
+    """What codesign is given."""
+    root: Name
+    """What the seal's paths count from."""
+    info_plist: Name
+    info: dict[str, Any]
+
+    @property
+    def is_flat(self) -> bool:
+        return self.info_plist == self.path / "Info.plist"
+
+    @property
+    def seal(self) -> Name:
+        return self.root / "_CodeSignature" / "CodeResources"
+
+
+@dataclass(eq=False)
+class Code:
+    """One Mach-O file."""
+
+    binary: Name
+    bundle: Bundle | None = None
+    """The bundle that it is the executable of."""
+    nested: list["Code"] = field(default_factory=list)
+
+    @property
+    def path(self) -> Name:
+        return self.bundle.path if self.bundle else self.binary
+
+    def inside_out(self) -> Iterator["Code"]:
+        for code in self.nested:
+            yield from code.inside_out()
+        yield self
+
+
+@dataclass(frozen=True)
+class Contents:
+    outermost: list[Code]
+
+    @classmethod
+    def of(cls, tree: Tree) -> "Contents":
+        if not (outermost := _code_in(tree, TOP)):
+            raise RewriteError("it holds no executable or dynamic library. For a static one, rewrite what links it.")
+        return cls(outermost)
+
+    @property
+    def inside_out(self) -> list[Code]:
+        return [code for outer in self.outermost for code in outer.inside_out()]
+
+    @property
+    def mains(self) -> list[Code]:
+        """One in an app or framework; one for each platform in an .xcframework."""
+        return [code for code in self.outermost if code.bundle] or self.outermost
+
+    def named(self, names: Sequence[str]) -> list[Code]:
+        everything = self.inside_out
+        for name in names:
+            if not any(is_called(code, name) for code in everything):
+                choices = some([shown(code.binary.name) for code in reversed(everything)], 12)
+                raise RewriteError(f"it has no image {shown(name)}. Choose from: {choices}.")
+        return [code for code in everything if any(is_called(code, name) for name in names)]
+
+
+def is_called(code: Code, name: str) -> bool:
+    wanted = Name(name).parts
+    return any(path.parts[-len(wanted) :] == wanted for path in (code.binary, code.path)) or name == code.binary.stem
+
+
+def _code_in(tree: Tree, folder: Name, owner: Code | None = None) -> list[Code]:
+    if len(folder.parts) > _DEEPEST_NESTING:
+        raise RewriteError(f"its folders nest over {_DEEPEST_NESTING} deep. Give the bundle itself.")
+    if not (owner and owner.bundle and folder == owner.bundle.root) and (bundles := _bundles_at(tree, folder)):
+        for code in bundles:
+            code.nested = _code_in(tree, code.bundle.root if code.bundle else folder, code)
+        return bundles
+    found = []
+    for name in tree.children(folder):
+        if _APPLES_OWN.fullmatch(name.name) or _NOT_CODE.fullmatch(name.name) or (owner and name == owner.binary):
+            continue
+        if tree.is_folder(name):
+            found += _code_in(tree, name, owner)
+        elif _is_linked_code(tree, name):
+            found.append(Code(name))
+    return found
+
+
+def _bundles_at(tree: Tree, folder: Name) -> list[Code]:
+    """One, or in a framework one for each version."""
+    contents, versions = folder / "Contents", folder / "Versions"
+    layouts = [[(contents, contents / "Info.plist", contents / "MacOS")]]
+    if tree.is_folder(versions):
+        layouts.append([(root, root / "Resources" / "Info.plist", root) for root in tree.children(versions)])
+    layouts += [[(folder, folder / "Info.plist", folder)], [(folder, folder / "Resources" / "Info.plist", folder)]]
+    for layout in layouts:
+        found = []
+        for root, info_plist, programs in layout:
+            if tree.is_file(info_plist):
+                info = parse_plist(tree.read(info_plist, LARGEST_PLIST), shown(str(info_plist)))
+                name = info.get("CFBundleExecutable") or (tree.path.resolve() / folder).stem
+                if isinstance(name, str) and "/" not in name and _is_linked_code(tree, programs / name):
+                    found.append(Code(programs / name, Bundle(folder, root, info_plist, info)))
+        if found:
+            return found
+    return []
+
+
+def _is_linked_code(tree: Tree, name: Name) -> bool:
+    if not tree.is_file(name):
+        return False
+    with tree.open(name) as file:
+        start = file.read(32).ljust(32, b"\0")
+        if not fat.is_macho(start):
+            return False
+        if start[:4] in (fat.FAT_MAGIC, fat.FAT_MAGIC_64):
+            file.seek(min(struct.unpack_from(">I" if start[:4] == fat.FAT_MAGIC else ">Q", start, 16)[0], 1 << 40))
+            start = file.read(16)
+    filetype = int.from_bytes(start[12:16], "big" if start[:2] == b"\xfe\xed" else "little")
+    return fat.is_macho(start) and filetype in (MH_EXECUTE, MH_DYLIB, MH_BUNDLE)

@@ -1,0 +1,26 @@
+"""The codesign commands that replace ad-hoc signatures with a real identity."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from .contents import Code
+
+_CODESIGN = 'codesign --force --sign "$IDENTITY" --preserve-metadata=identifier,entitlements,flags,runtime'
+
+
+def finishing_commands(output: Path, is_archive: bool, inside_out: Sequence[Code]) -> list[str]:
+    root = output.with_name(output.name + ".unzipped") if is_archive else output
+    paths = dict.fromkeys(_quoted(root / code.path) for code in inside_out)
+    commands = [f"{_CODESIGN} {path}" for path in paths]
+    if is_archive:
+        archive, folder = _quoted(output), _quoted(root)
+        return [f"ditto -x -k {archive} {folder}", *commands, f"ditto -c -k --norsrc {folder} {archive}"]
+    return commands
+
+
+def _quoted(path: Path) -> str:
+    text = f"./{path}" if str(path).startswith("-") else str(path)
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogateescape")) + "'"

@@ -1,0 +1,144 @@
+"""Rewrites the images of a bundle side by side, and then seals and signs it from the inside out."""
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from .. import progress
+from ..errors import RewriteError, located
+from ..image import policy
+from ..image.model import Image
+from ..image.policy import Target, Version
+from ..image.signing import directory_hashes
+from ..macho import fat
+from ..macho.signature import Slot
+from ..passes.sign import SignRequest, needs_sha1
+from ..pipeline import Job, is_supported, rewrite_file
+from ..results import ImageResult, SliceResult
+from ..text import shown
+from .contents import Bundle, Code, Contents
+from .minimum_os import update_info_plist
+from .seal import make_seal
+from .tree import Name, Tree
+
+
+@dataclass
+class Outcome:
+    images: list[ImageResult] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    needs_identity: list[Code] = field(default_factory=list)
+    """What must be signed again before a device or Gatekeeper accepts it, inside out."""
+
+
+def rewrite_tree(tree: Tree, contents: Contents, jobs: Mapping[Code, Job], sign: bool) -> Outcome:
+    return _Rewriter(tree, contents).run(jobs, sign)
+
+
+class _Rewriter:
+    def __init__(self, tree: Tree, contents: Contents) -> None:
+        self.tree, self.contents = tree, contents
+        self.slices: dict[Code, list[SliceResult]] = {}
+        self.warnings: dict[Code, list[str]] = {code: [] for code in contents.inside_out}
+        self.new_minimum: dict[Code, Target] = {}
+        self.main_target = self._target(contents.mains[0])
+
+    def run(self, jobs: Mapping[Code, Job], sign: bool) -> Outcome:
+        tree, everything = self.tree, self.contents.inside_out
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+            # Results are taken in order, so the same failure is reported on every run.
+            for done, _ in enumerate(pool.map(self._rewrite, jobs, jobs.values()), 1):
+                progress.report("Rewriting images", done, len(jobs))
+        if not self.slices:
+            raise RewriteError("no image in it has the slices that --arch names. Leave --arch out.")
+        for done, code in enumerate(everything):
+            progress.report(f"Sealing {shown(code.path.name)}", done, len(everything))
+            if code.bundle and any(inner in self.slices for inner in code.inside_out()):
+                note = update_info_plist(tree, code, code.bundle, self.new_minimum)
+                if sign:
+                    self._seal(code, code.bundle)
+                if note and code in self.slices:
+                    self.slices[code][0]["notes"].append(note)
+
+        outcome = Outcome(warnings=[warning for code in everything for warning in dict.fromkeys(self.warnings[code])])
+        touched = [code for code in everything if any(inner in self.slices for inner in code.inside_out())]
+        outcome.images = [
+            {"path": str(code.binary), "changed": code.binary in tree.edits, "slices": self.slices[code]}
+            for code in touched
+            if code in self.slices
+        ]
+        target = self.main_target
+        is_for_device = target and not target.is_simulator and target.platform not in (policy.MACOS, policy.CATALYST)
+        if is_for_device or not sign or any("certificate's signature" in warning for warning in outcome.warnings):
+            outcome.needs_identity = touched
+        if tree.edits and tree.path.resolve().suffix == ".xcframework" and tree.is_folder(Name("_CodeSignature")):
+            outcome.warnings.append("the .xcframework was signed, and Xcode rejects one that has changed since. "
+                                    "Sign it again, or rewrite the copy that is embedded in the app.")  # fmt: skip
+        return outcome
+
+    def _rewrite(self, code: Code, job: Job) -> None:
+        file = memoryview(self.tree.read(code.binary))
+        job = replace(job, name=shown(str(code.binary)))
+        with located(job.name):
+            archs = tuple(piece.arch for piece in fat.read_slices(file) if piece.arch in job.archs)
+        if job.archs and not archs:
+            return
+        before = self._target(code) if job.to else None
+        job = replace(self._with_minimum(job, before), archs=archs)
+        if job.signing:
+            job = replace(job, signing=self._request(code, job.signing))
+        rewritten = rewrite_file(file, job)
+        self.tree.edit(code.binary, b"".join(rewritten.pieces))
+        self.slices[code] = rewritten.slices
+        self.warnings[code] += rewritten.warnings
+        if before and (after := self._target(code)) and after.minimum != before.minimum:
+            self.new_minimum[code] = after
+
+    def _with_minimum(self, job: Job, target: Target | None) -> Job:
+        """A version belongs to the main executable's platform. Converting to chains never lowers an embedded image."""
+        if not isinstance(job.min_os, Version) or not target or not self.main_target:
+            return replace(job, may_raise_min_os=False)
+        if target.platform != self.main_target.platform or (job.to == "chained" and target.minimum > job.min_os):
+            return replace(job, min_os=None, may_raise_min_os=True)
+        return job
+
+    def _request(self, code: Code, request: SignRequest | None = None) -> SignRequest:
+        identifier = code.bundle.info.get("CFBundleIdentifier") if code.bundle else None
+        return replace(request or SignRequest(""), file_name=code.binary.name,
+                       bundle_identifier=identifier if isinstance(identifier, str) else None)  # fmt: skip
+
+    def _seal(self, code: Code, bundle: Bundle) -> None:
+        tree = self.tree
+        if not (images := self._images(code)):
+            if any(name.is_relative_to(bundle.root) for name in tree.edits):
+                self.warnings[code].append(f"{shown(str(code.binary))}: it has no 64-bit slice, so its seal is stale.")
+            return
+        # A macOS seal names nested code by its signature, so that code needs one.
+        for inner in [] if bundle.is_flat else code.nested:
+            if inner not in self.slices and not directory_hashes(memoryview(tree.read(inner.binary))):
+                self._rewrite(inner, Job("", signing=SignRequest("")))
+                if inner.bundle:
+                    self._seal(inner, inner.bundle)
+        with located(shown(str(bundle.seal))):
+            tree.edit(bundle.seal, make_seal(tree, code, bundle, needs_sha1(images)))
+        files: dict[int, bytes] = {
+            Slot.INFO_PLIST: tree.read(bundle.info_plist),
+            Slot.RESOURCES: tree.read(bundle.seal),
+        }
+        job = Job(shown(str(code.binary)), signing=replace(self._request(code), bundle_files=files))
+        signed = rewrite_file(memoryview(tree.read(code.binary)), job)
+        tree.edit(code.binary, b"".join(signed.pieces))
+        self.warnings[code] += signed.warnings
+        for earlier, later in zip(self.slices.setdefault(code, signed.slices), signed.slices):
+            if "sign" in later:
+                earlier["sign"] = later["sign"]
+
+    def _images(self, code: Code) -> list[Image]:
+        with located(shown(str(code.binary))):
+            slices = fat.read_slices(memoryview(self.tree.read(code.binary)))
+            return [Image(piece.data) for piece in slices if is_supported(piece)]
+
+    def _target(self, code: Code) -> Target | None:
+        """The oldest system that any slice runs on."""
+        targets = [target for image in self._images(code) for target in policy.targets(image)[:1]]
+        return min(targets, key=lambda target: target.minimum, default=None)

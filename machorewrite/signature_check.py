@@ -1,0 +1,75 @@
+"""Validates the hashes in any signature, whoever made it. Certificates and requirements are not judged."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from . import progress
+from .bundle.contents import Code, Contents
+from .bundle.seal import seal_faults
+from .bundle.tree import Tree, open_tree
+from .errors import MalformedError, RewriteError, located
+from .image.model import Image
+from .image.signing import embedded_info_plist, find_signature, signature_faults
+from .inputs.files import read_bytes
+from .macho import fat, signature
+from .macho.fat import Slice
+from .macho.signature import Slot
+from .options import StrPath
+from .pipeline import choose_slices, is_supported
+from .results import JSON_VERSION, Checked, CheckResult
+from .text import shown
+
+
+def check_signatures(binary: StrPath, archs: Sequence[str], images: Sequence[str]) -> CheckResult:
+    path = Path(binary)
+    with open_tree(path) as tree, located(shown(path.resolve().name)):
+        if tree:
+            contents = Contents.of(tree)
+            chosen, checked = contents.named(images) if images else contents.inside_out, []
+            for done, code in enumerate(chosen):
+                progress.report("Checking signatures", done, len(chosen))
+                checked += _check_code(tree, code, archs)
+        else:
+            slices = choose_slices(fat.read_slices(memoryview(read_bytes(path))), tuple(archs))
+            checked = [{"path": path.name, "part": piece.arch, "faults": _faults(piece, {})} for piece in slices]
+    passed = not any(item["faults"] for item in checked)
+    return {"version": JSON_VERSION, "input": str(path), "passed": passed, "checked": checked}
+
+
+def _check_code(tree: Tree, code: Code, archs: Sequence[str]) -> list[Checked]:
+    files: dict[int, bytes] = {}
+    checked: list[Checked] = []
+    if bundle := code.bundle:
+        has_seal = tree.is_file(bundle.seal)
+        files = {
+            Slot.INFO_PLIST: tree.read(bundle.info_plist),
+            Slot.RESOURCES: tree.read(bundle.seal) if has_seal else b"",
+        }
+        faults = seal_faults(tree, code, bundle) if has_seal else ["the bundle has no resource seal"]
+        checked.append({"path": str(code.binary), "part": "resources", "faults": faults})
+    for piece in fat.read_slices(memoryview(tree.read(code.binary))):
+        if not archs or piece.arch in archs:
+            checked.append({"path": str(code.binary), "part": piece.arch, "faults": _faults(piece, files)})
+    return checked
+
+
+def _faults(piece: Slice, files: Mapping[int, bytes]) -> list[str]:
+    try:
+        table, offset = find_signature(piece.data)
+        directories = signature.directory_blobs(signature.read_superblob(table)) if len(table) else []
+        special = signature.read_directory(directories[0]).special if directories else {}
+        if files and directories and Slot.RESOURCES not in special:
+            return ["its signature does not cover the bundle's resources"]
+        # Where there is a seal, the Info.plist that was hashed is the bundle's.
+        if not files and Slot.INFO_PLIST in special and Slot.RESOURCES not in special:
+            files = _embedded(piece)
+        return signature_faults(piece.data, table, offset, files)
+    except MalformedError as error:
+        return [str(error)]
+
+
+def _embedded(piece: Slice) -> dict[int, bytes]:
+    try:
+        return embedded_info_plist(Image(piece.data)) if is_supported(piece) else {}
+    except RewriteError:  # Encrypted or damaged. The page hashes still cover the section.
+        return {}
