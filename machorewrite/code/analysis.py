@@ -61,7 +61,7 @@ def analyse(image: Image) -> Analysis:
     decoded = cpu.decode(image, functions, has_landing_pads, pins)
     fields = [initializer_offsets(image), metadata_fields(image, functions)]
     pointers = joined([tables.targets(image), *(field.target for field in fields)])
-    evidence = _Evidence(functions, decoded, unwinding.covers(functions), pointers)
+    evidence = _Evidence(cpu, functions, decoded, unwinding.covers(functions), pointers)
 
     doubtful = evidence.doubtful(image)
     frozen = doubtful.copy()
@@ -105,8 +105,9 @@ def _scan_data(
 class _Evidence:
     """What the references say about each function."""
 
-    def __init__(self, functions: Functions, decoded: Decoded, is_unwound: Mask, pointers: Ints) -> None:
+    def __init__(self, cpu: Cpu, functions: Functions, decoded: Decoded, is_unwound: Mask, pointers: Ints) -> None:
         self.functions, self.decoded, self.is_unwound, self.pointers = functions, decoded, is_unwound, pointers
+        self.cpu = cpu
         self.found = found = decoded.references
         self.reached = np.where(found.role == Role.PAGE, -1, functions.index(found.target))
         self.pointed = functions.index(pointers)
@@ -158,13 +159,16 @@ class _Evidence:
         runs_on = decoded.ending != Ending.STOPS
         is_code = self.is_called | self.is_unwound
         entered = latest(is_code) >= np.maximum(latest(~np.roll(runs_on, 1)), 0)
-        is_known = entered | (decoded.ending != Ending.FALLS_THROUGH)
         is_pointed_into = functions.mask(self.pointed[functions.start[self.pointed] != self.pointers])
         has_references = functions.mask(self.found.source[~self.is_branch])
+        looks_whole = decoded.ending != Ending.FALLS_THROUGH
+        if self.cpu.DATA_OFTEN_DECODES:
+            is_inside = (found.target >= image.base) & (found.target < image.linkedit.vmaddr)
+            is_odd = ~is_inside | (in_movable & ~hits_entry & (found.role != Role.DISPATCH))
+            looks_whole &= ~functions.mask(found.source[is_odd])
+        is_known = entered | looks_whole
         is_taken = functions.mask(reached[is_address]) | (functions.mask(self.pointed) & has_references)
-        doubtful |= (~is_known & is_taken) | (
-            is_pointed_into & ~self.is_unwound & (decoded.ending == Ending.FALLS_THROUGH)
-        )
+        doubtful |= (~is_known & is_taken) | (is_pointed_into & (decoded.ending == Ending.FALLS_THROUGH))
         return (doubtful | (decoded.is_table & functions.mask(self.pointed))) & functions.movable
 
     def glue(self, image: Image, frozen: Mask, has_landing_pads: Mask, pins: Pins) -> None:

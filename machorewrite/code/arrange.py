@@ -90,19 +90,20 @@ class _Attempt:
         branches = np.count_nonzero((units.entry_held[listed] != FREE) & (units.pinned[listed] == FREE))
         growth = round_up(int(branches) * self.analysis.cpu.BRANCH_SIZE, _GROWTH_STEP)
         for _ in range(_MOST_GROWTH_ATTEMPTS):
-            self.wanted, self.purpose = 2 * growth, "code"
-            if growth > available:
-                return None
             layout = self.planner.plan(listed, growth)
             if not layout.shortfall:
                 break
             needed = round_up(growth + max(2 * layout.shortfall, growth, 256), _GROWTH_STEP)
-            growth = needed if growth == available else min(needed, available)
-        else:
-            return None
-        unwind_info = new_unwind_info(self.analysis, units, layout.move) if layout.move else b""
+            growth = needed if growth >= available else min(needed, available)
+        # Planned even where there is no room, so that one shift can make room for both.
+        self.wanted, self.purpose = 2 * growth, "code"
+        is_above_header = code.addr - growth > image.base
+        unwind_info = new_unwind_info(self.analysis, units, layout.move) if layout.move and is_above_header else b""
         if unwind_info and not find_unwind_space(image, len(unwind_info), code.addr - growth):
-            self.wanted, self.purpose = len(unwind_info) * 9 // 8 + 2 * growth, "__unwind_info"
+            self.wanted += len(unwind_info) * 9 // 8
+            self.purpose = "__unwind_info"
+            return None
+        if layout.shortfall or growth > available:
             return None
         return Arrangement(self.analysis, units, layout.move, unwind_info, self.listed[count:])
 

@@ -11,6 +11,8 @@ from ..image.model import Image
 from .functions import Functions
 from .pins import Pins
 
+NO_PARTNER = -1
+
 
 class Role(IntEnum):
     BRANCH = 0
@@ -43,7 +45,7 @@ class References:
     form: Column
     """How the site is encoded. Only the CPU's module knows what the values mean."""
     partner: Ints
-    """A second instruction that takes part in the reference, or -1."""
+    """A second instruction that takes part in the reference, or NO_PARTNER."""
     source: Ints
     """The function that holds the site."""
 
@@ -86,6 +88,8 @@ class Cpu(Protocol):
     INSTRUCTION_ALIGNMENT: int
     BRANCH_SIZE: int
     FILLER: int
+    DATA_OFTEN_DECODES: bool
+    """Whether data is likely to pass for a whole function, down to its last instruction."""
 
     def decode(self, image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded: ...
 

@@ -42,8 +42,8 @@ def shift(image: Image, at_least: int, purpose: str) -> None:
         runtimes.refuse_immovable(image)
     cpu, base = cpu_of(image), image.base
     first = len(image.command_bytes()) + image.header_room
-    # Pointers just outside an array, such as Fortran's, move with it. Only the header's own address stays.
-    move = AddressMap.sliding(base + 1, 1 << 56, distance)
+    # Pointers just outside an array, such as Fortran's, move with it. Only those into the header stay.
+    move = AddressMap.sliding(base + len(image.command_bytes()), 1 << 56, distance)
     tables, unwinding, functions = Tables.of(image), Unwinding.of(image), Functions.of(image)
     initializers, to_header = initializer_offsets(image), cpu.header_references(image)
     sites, _ = scans.relative_hits(image, scans.data_sections(image), base, base + 1, step=4)
@@ -68,7 +68,7 @@ def shift(image: Image, at_least: int, purpose: str) -> None:
         positions = offset_positions(image.contents(section).data)
         words[positions] = move(base + ints(words[positions])) - base
         unwinding.check(image, move, functions)
-    if (cpu.read_targets(image, to_header) != base).any() or not initializers.holds(image, move):
+    if (cpu.read_targets(image, to_header) != to_header.target).any() or not initializers.holds(image, move):
         raise SelfCheckError("a reference to or from the Mach header was lost in the shift")
     image.notes.append(f"shifted every address up by {distance:#x} to make room for {purpose}")
 

@@ -68,15 +68,17 @@ def pin_offset_tables(
     """From each address that the program forms, reads entries for as long as the address plus the entry is code."""
     bases = distinct(bases)
     bases = bases[~overlaps(bases, image.fixups.address, POINTER_SIZE) & ~overlaps(bases, explained, 4)]
-    pins.hold(_table_targets(image, functions, bases, "<i4", 1, alignment), Reason.TABLE)
+    pins.hold(_table_targets(image, functions, bases, "<i4", 1, alignment, explained), Reason.TABLE)
 
 
 def pin_tables_in_code(image: Image, functions: Functions, bases: Ints, alignment: int, pins: Pins) -> None:
     """Assembly also keeps 16-bit distances back from a table that follows the code."""
-    pins.hold(_table_targets(image, functions, distinct(bases), "<u2", -1, alignment), Reason.TABLE)
+    pins.hold(_table_targets(image, functions, distinct(bases), "<u2", -1, alignment, ints()), Reason.TABLE)
 
 
-def _table_targets(image: Image, functions: Functions, base: Ints, dtype: str, sign: int, alignment: int) -> Ints:
+def _table_targets(
+    image: Image, functions: Functions, base: Ints, dtype: str, sign: int, alignment: int, explained: Ints
+) -> Ints:
     targets, empty, width = [], np.zeros_like(base), np.dtype(dtype).itemsize
     for offset in range(0, _LONGEST_TABLE * width, width):
         if not len(base):
@@ -84,6 +86,7 @@ def _table_targets(image: Image, functions: Functions, base: Ints, dtype: str, s
         entry = image.read(base + offset, dtype)
         target = base + sign * entry
         lands = (entry != 0) & (target % alignment == 0) & (target >= functions.start[0]) & (target < functions.end[-1])
+        lands &= ~among(base + offset, explained)
         targets.append(target[lands])
         empty = np.where(entry == 0, empty + 1, 0)
         going = lands | ((entry == 0) & (empty <= _MOST_EMPTY_ENTRIES))

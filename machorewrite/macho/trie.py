@@ -16,6 +16,7 @@ from .leb import read_uleb, read_ulebs, uleb_widths, write_ulebs
 
 KIND_MASK, KIND_ABSOLUTE = 0x03, 0x02
 WEAK_DEFINITION, REEXPORT, STUB_AND_RESOLVER = 0x04, 0x08, 0x10
+_LONGEST_NAME = 1 << 16
 
 
 class Export(NamedTuple):
@@ -129,3 +130,21 @@ def find_export(table: bytes, name: bytes) -> Export | None:
         else:
             break
     return None
+
+
+@reading("export trie")
+def export_names(table: bytes) -> dict[int, bytes]:
+    """A name for each exported image offset. Slow, and only for a trie that `read_trie` has accepted."""
+    names, pending = {}, [(0, b"")] if table else []
+    while pending:
+        node, name = pending.pop()
+        size, position = read_uleb(table, node)
+        flags, after_flags = read_uleb(table, position) if size else (REEXPORT, 0)
+        if not flags & REEXPORT and flags & KIND_MASK != KIND_ABSOLUTE:
+            names[read_uleb(table, after_flags)[0]] = name
+        position += size + 1
+        for _ in range(table[position - 1]):
+            label = table[position : table.index(0, position)]
+            child, position = read_uleb(table, position + len(label) + 1)
+            pending.append((child, (name + label)[-_LONGEST_NAME:]))
+    return names

@@ -10,11 +10,13 @@ from .encoding import WORD
 from .header import header_references
 from .patching import patch, reach, read_targets, write_branches
 
-__all__ = ["decode", "header_references", "patch", "pin_possible_targets", "reach", "read_targets", "write_branches"]
+__all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "decode", "header_references",
+           "patch", "pin_possible_targets", "reach", "read_targets", "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = WORD
 BRANCH_SIZE = WORD
 FILLER = 0
+DATA_OFTEN_DECODES = False
 
 
 def pin_possible_targets(image: Image, functions: Functions, doubtful: Mask, found: References, pins: Pins) -> None:

@@ -9,13 +9,12 @@ from ...errors import MalformedError
 from ...image.model import Image
 from ...text import shown
 from ..functions import Functions, is_movable
-from ..instructions import Decoded, Ending, References, Role
+from ..instructions import NO_PARTNER, Decoded, Ending, References, Role
 from ..pins import Pins, Reason
 from . import encoding
 from .encoding import NOP, PAGE_SHIFT, WORD, Form, rd, rm, rn
 from .pages import PageTracer
 
-NO_PARTNER = -1
 _ROLES = np.array([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE], np.uint8)
 _PAGE = 1 << PAGE_SHIFT
 # How far compilers' schedulers part the instructions of one idiom.
@@ -144,7 +143,19 @@ def _sums_before(image: Image, jumps: Marked, functions: Functions) -> Ints:
         loads = encoding.LOAD_STORE(word) & (word & encoding.SIMD_BIT == 0) & (rd(word) == register)
         going = ~is_sum & ~loads & (site > floor) & (form != Form.BRANCH) & (form != Form.REGISTER_BRANCH)
         site, register, floor = site[going], register[going], floor[going]
-    return distinct(joined(sums))
+    found = distinct(joined(sums))
+    return found[~_resolves_relative_pointer(image, found)]
+
+
+def _resolves_relative_pointer(image: Image, sums: Ints) -> Mask:
+    """Adds a word to the address that it was loaded from, as Swift does. The scan for relative pointers covers that."""
+    word = words_at(image, sums)
+    one, other, resolves = rn(word), rm(word), np.zeros(len(sums), bool)
+    for back in range(1, _SCHEDULING_WINDOW // 4):
+        load = words_at(image, sums - WORD * back)
+        pairs = ((rn(load) == one) & (rd(load) == other)) | ((rn(load) == other) & (rd(load) == one))
+        resolves |= pairs & (encoding.LOAD_FIRST_WORD(load) | encoding.LOAD_FIRST_PAIR(load))
+    return resolves & encoding.ADD_UNSCALED(word)
 
 
 def _dispatches(image: Image, found: References, sums: Ints, functions: Functions) -> tuple[Ints, Ints]:

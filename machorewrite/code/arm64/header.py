@@ -6,9 +6,9 @@ from ...columns import Ints, ints
 from ...errors import RewriteError
 from ...image.model import Image
 from ..functions import Functions
-from ..instructions import References
+from ..instructions import NO_PARTNER, References
 from . import encoding
-from .decoding import NO_PARTNER, find_hint_nops, is_closed, marked_words, relative_references, words_at
+from .decoding import find_hint_nops, is_closed, marked_words, relative_references, words_at
 from .encoding import PAGE_SHIFT, WORD, Form
 from .pages import PageTracer
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from ...columns import Ints
 from ...image.model import Image
-from ..instructions import References
+from ..instructions import NO_PARTNER, References
 from . import encoding
-from .decoding import NO_PARTNER, words_at
+from .decoding import words_at
 from .encoding import Form, rd
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...columns import Ints, Mask, distinct, expand, find, joined
+from ...columns import Ints, Mask, distinct, expand, find, ints, joined
 from ...errors import MalformedError
 from ...image.model import Image
 from ...macho.fixups import POINTER_SIZE
@@ -19,7 +19,7 @@ CLASS_SUPERCLASS, _CLASS_DATA, _SWIFT_FLAGS = 8, 32, 7
 _DATA_NAME, _DATA_METHODS = 24, 32
 CATEGORY_CLASS, CATEGORY_INSTANCE_METHODS, CATEGORY_CLASS_METHODS = 8, 16, 24
 _RELATIVE, _ENTRY_SIZE_MASK = 0x80000000, 0xFFFC
-_LIST_HEADER = 8
+_LIST_HEADER, _ENTRY_SIZE = 8, 12
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,18 @@ class Metadata:
         categories = self.listed(CATEGORY_LISTS + LOAD_CATEGORY_LIST)
         lists = [self.method_lists(classes), self.method_lists(self.follow(classes))]
         lists += [self.follow(categories + field) for field in (CATEGORY_INSTANCE_METHODS, CATEGORY_CLASS_METHODS)]
-        return distinct(joined(lists))
+        return distinct(joined([*lists, self._packed_lists()]))
+
+    def _packed_lists(self) -> Ints:
+        """Classes that Swift completes at run time are in no list. Their relative methods lie with all the others."""
+        found: list[int] = []
+        for section in (section for section in self._image.sections if section.sectname == "__objc_methlist"):
+            words, at = self._image.contents(section)[: section.size // 4 * 4].view("<u4").tolist(), 0
+            while at + 1 < len(words) and words[at] & (_RELATIVE | _ENTRY_SIZE_MASK) in (0, _RELATIVE | _ENTRY_SIZE):
+                end = at + 2 + _ENTRY_SIZE // 4 * words[at + 1] if words[at] else at + 1
+                found += [section.addr + 4 * at] if words[at] and end <= len(words) else []
+                at = end
+        return ints(found)
 
     def methods(self, lists: Ints) -> Methods:
         flags = self._image.read(lists, "<u4")

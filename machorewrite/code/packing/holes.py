@@ -6,7 +6,7 @@ from .board import Board
 from .bulky import is_bulky, place_bulky
 from .stock import Fill
 
-_MOST_WIDENINGS, _MOST_RETRIES = 16, 400
+_MOST_WIDENINGS, _MOST_RETRIES = 16, 120
 _DONATED_TAIL = 256
 
 

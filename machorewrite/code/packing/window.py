@@ -9,7 +9,7 @@ from ...image.model import PAGE_SIZE
 from .board import Board
 
 # Order is kept strictly until unlisted fillers have diluted the window by this much. Then pages matter more.
-_DILUTION_SHARE, _LEAST_DILUTION = 0.04, PAGE_SIZE // 4
+_DILUTION_SHARE, _LEAST_DILUTION = 0.06, PAGE_SIZE // 4
 _LONGEST_FILLER = 512
 _LOOKAHEAD = 256
 SMALLEST_USEFUL_HOLE = 48
