@@ -130,7 +130,7 @@ def _bind_stream(binds: Fixups, kind: Kind, slots: Slots) -> Buffer:
     segment, offset = _segment_offsets(binds.address, slots)
     gap = offset - np.roll(offset + POINTER_SIZE, 1)
     is_new = run_starts(binds.symbol, binds.value)
-    jumps = is_new | run_starts(segment) | (gap < 0)
+    jumps = run_starts(segment) | (gap < 0)
     skip = np.where(np.roll(jumps, -1), 0, np.roll(gap, -1))
     acts = [skip == 0, (skip % POINTER_SIZE == 0) & (skip <= IMMEDIATE_MASK * POINTER_SIZE)]
     act = np.select(
