@@ -20,11 +20,14 @@ _ANY_FORM = (*_COMMANDS["chained"], *_COMMANDS["opcodes"], LC.DYLD_INFO)
 def convert(image: Image, to: FixupForm, min_os: MinimumOS, may_raise: bool) -> FixupCost:
     """Returns the cost beforehand, for `describe`."""
     before = fixup_cost(image)
-    converts = image.form != to
+    converts, had_offset_chains = image.form != to, policy.always_has(image, policy.OFFSET_CHAINS)
     if to == "chained" and (converts or isinstance(min_os, Version)):
         minimum_os.raise_for_chains(image, min_os, may_raise)
     if converts:
         _change_form(image, to)
+    elif to == "chained" and had_offset_chains and not policy.always_has(image, policy.OFFSET_CHAINS):
+        # The older system may have no decoder for the present format.
+        image.fixups, image.pointer_format = image.fixups, policy.pointer_format(image)
     if to == "opcodes" and isinstance(min_os, Version):
         minimum_os.set_for_opcodes(image, min_os)
     if (

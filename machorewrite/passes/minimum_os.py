@@ -17,7 +17,8 @@ from ..macho.fixups import ORDINAL_WEAK, POINTER_SIZE, Fixups, Kind
 from ..text import shown, some
 
 MinimumOS = Version | Literal["keep"] | None
-_FIRST_ARM64_MACOS = Version(11)
+_FIRST_ARM64 = {policy.MACOS: Version(11), policy.CATALYST: Version(14), policy.IOS_SIMULATOR: Version(14),
+                policy.TVOS_SIMULATOR: Version(14), policy.WATCHOS_SIMULATOR: Version(7)}  # fmt: skip
 _FIRST_CATALYST = Version(13, 1)
 
 
@@ -61,9 +62,11 @@ def set_for_opcodes(image: Image, wanted: Version) -> None:
         if image.arch == "arm64e":
             needs |= _initializer_requirement(image)
         _refuse_blockers(image, target, wanted, needs)
-        if wanted < target.first_with(policy.INIT_OFFSETS):
-            _replace_initializer_offsets(image)
         _warn_lowered(image, target, wanted)
+    if wanted < target.first_with(policy.INIT_OFFSETS) and image.arch != "arm64e":
+        _replace_initializer_offsets(image)
+    if wanted < target.first_with(policy.EXPORTS_COMMAND) and image.command(LC.DYLD_EXPORTS_TRIE):
+        image.remove_commands(LC.DYLD_EXPORTS_TRIE)  # The dyld info locates the trie from now on.
     target.set_minimum(wanted)
 
 
@@ -102,8 +105,8 @@ def _requirements(image: Image) -> dict[str, Since]:
 
 def _refuse_blockers(image: Image, target: Target, wanted: Version, needs: dict[str, Since]) -> None:
     floors = {what: target.first_with(since) for what, since in needs.items()}
-    if target.platform == policy.MACOS and not image.is_x86_64:
-        floors["arm64 code"] = _FIRST_ARM64_MACOS
+    if target.platform in _FIRST_ARM64 and not image.is_x86_64:
+        floors["arm64 code (--arch chooses other slices)"] = _FIRST_ARM64[target.platform]
     if target.platform == policy.CATALYST:
         floors["Mac Catalyst"] = _FIRST_CATALYST
     if blockers := {what: floor for what, floor in floors.items() if wanted < floor}:
