@@ -19,6 +19,8 @@ from .pipeline import choose_slices, is_supported
 from .results import JSON_VERSION, Checked, CheckResult
 from .text import shown
 
+_RESOURCES = "resources"
+
 
 def check_signatures(binary: StrPath, archs: Sequence[str], images: Sequence[str]) -> CheckResult:
     path = Path(binary)
@@ -29,6 +31,10 @@ def check_signatures(binary: StrPath, archs: Sequence[str], images: Sequence[str
             for done, code in enumerate(chosen):
                 progress.report("Checking signatures", done, len(chosen))
                 checked += _check_code(tree, code, archs)
+            if all(item["part"] == _RESOURCES for item in checked):
+                raise RewriteError("no image in it has the slices that --arch names. Leave --arch out.")
+        elif images:
+            raise RewriteError("it is one binary, and --image chooses among those of a bundle. Leave it out.")
         else:
             slices = choose_slices(fat.read_slices(memoryview(read_bytes(path))), tuple(archs))
             checked = [{"path": path.name, "part": piece.arch, "faults": _faults(piece, {})} for piece in slices]
@@ -46,7 +52,7 @@ def _check_code(tree: Tree, code: Code, archs: Sequence[str]) -> list[Checked]:
             Slot.RESOURCES: tree.read(bundle.seal) if has_seal else b"",
         }
         faults = seal_faults(tree, code, bundle) if has_seal else ["the bundle has no resource seal"]
-        checked.append({"path": str(code.binary), "part": "resources", "faults": faults})
+        checked.append({"path": str(code.binary), "part": _RESOURCES, "faults": faults})
     for piece in fat.read_slices(memoryview(tree.read(code.binary))):
         if not archs or piece.arch in archs:
             checked.append({"path": str(code.binary), "part": piece.arch, "faults": _faults(piece, files)})
@@ -56,7 +62,7 @@ def _check_code(tree: Tree, code: Code, archs: Sequence[str]) -> list[Checked]:
 def _faults(piece: Slice, files: Mapping[int, bytes]) -> list[str]:
     try:
         table, offset = find_signature(piece.data)
-        directories = signature.directory_blobs(signature.read_superblob(table)) if len(table) else []
+        directories = signature.directory_blobs(signature.read_superblob(table)) if any(table[:4]) else []
         special = signature.read_directory(directories[0]).special if directories else {}
         if files and directories and Slot.RESOURCES not in special:
             return ["its signature does not cover the bundle's resources"]

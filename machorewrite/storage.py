@@ -40,9 +40,8 @@ class Staging:
             if target.exists() and not (target.is_dir() if is_folder else target.is_file()):
                 kind = "a folder" if is_folder else "a regular file"
                 raise RewriteError(f"{shown(str(destination))} exists and is not {kind}. Choose another name.")
-            folder = self._cleanup.enter_context(
-                tempfile.TemporaryDirectory(prefix=".machorewrite-", dir=target.parent)
-            )
+            folder = tempfile.mkdtemp(prefix=".machorewrite-", dir=target.parent)
+            self._cleanup.callback(_discard, folder)
             yield Path(folder, "new")
         self._moves.append((Path(folder, "new"), target))
 
@@ -83,6 +82,16 @@ def link_or_copy(source: Path, destination: Path) -> None:
     with suppress(OSError):
         return destination.hardlink_to(source)
     shutil.copy2(source, destination)
+
+
+def _discard(folder: str) -> None:
+    """Unlocks read-only folders, and no file: a file here may be a hard link to one that lives on."""
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

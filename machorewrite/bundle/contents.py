@@ -11,7 +11,7 @@ from ..inputs.plists import LARGEST_PLIST, parse_plist
 from ..macho import fat
 from ..macho.commands import MH_BUNDLE, MH_DYLIB, MH_EXECUTE
 from ..text import shown, some
-from .tree import TOP, Name, Tree
+from .tree import TOP, Name, Tree, composed
 
 # The App Store compares these with Apple's own copies.
 _APPLES_OWN = re.compile(
@@ -24,7 +24,6 @@ _DEEPEST_NESTING = 64
 @dataclass(frozen=True)
 class Bundle:
     path: Name
-    """What codesign is given."""
     root: Name
     """What the seal's paths count from."""
     info_plist: Name
@@ -33,6 +32,11 @@ class Bundle:
     @property
     def is_flat(self) -> bool:
         return self.info_plist == self.path / "Info.plist"
+
+    @property
+    def is_version(self) -> bool:
+        """Whether it is one of a framework's versions, each of which is signed on its own."""
+        return self.root.parent == self.path / "Versions"
 
     @property
     def seal(self) -> Name:
@@ -47,10 +51,17 @@ class Code:
     bundle: Bundle | None = None
     """The bundle that it is the executable of."""
     nested: list["Code"] = field(default_factory=list)
+    has_constraints: bool = False
+    """Whether its signature holds launch constraints. Known once it has been through a rewrite."""
 
     @property
     def path(self) -> Name:
         return self.bundle.path if self.bundle else self.binary
+
+    @property
+    def signed_path(self) -> Name:
+        """What codesign is given."""
+        return self.bundle.root if self.bundle and self.bundle.is_version else self.path
 
     def inside_out(self) -> Iterator["Code"]:
         for code in self.nested:
@@ -87,8 +98,9 @@ class Contents:
 
 
 def is_called(code: Code, name: str) -> bool:
-    wanted = Name(name).parts
-    return any(path.parts[-len(wanted) :] == wanted for path in (code.binary, code.path)) or name == code.binary.stem
+    wanted, binary, path = (Name(composed(str(text))) for text in (name, code.binary, code.path))
+    endings = [known.parts[-len(wanted.parts) :] for known in (binary, path)]
+    return wanted.parts in endings or str(wanted) == binary.stem
 
 
 def _code_in(tree: Tree, folder: Name, owner: Code | None = None) -> list[Code]:
@@ -117,16 +129,26 @@ def _bundles_at(tree: Tree, folder: Name) -> list[Code]:
         layouts.append([(root, root / "Resources" / "Info.plist", root) for root in tree.children(versions)])
     layouts += [[(folder, folder / "Info.plist", folder)], [(folder, folder / "Resources" / "Info.plist", folder)]]
     for layout in layouts:
-        found = []
-        for root, info_plist, programs in layout:
-            if tree.is_file(info_plist):
-                info = parse_plist(tree.read(info_plist, LARGEST_PLIST), shown(str(info_plist)))
-                name = info.get("CFBundleExecutable") or (tree.path.resolve() / folder).stem
-                if isinstance(name, str) and "/" not in name and _is_linked_code(tree, programs / name):
-                    found.append(Code(programs / name, Bundle(folder, root, info_plist, info)))
-        if found:
+        if found := [code for places in layout if (code := _executable(tree, folder, *places))]:
             return found
     return []
+
+
+def _executable(tree: Tree, folder: Name, root: Name, info_plist: Name, programs: Name) -> Code | None:
+    if not tree.is_file(info_plist):
+        return None
+    try:
+        info = parse_plist(tree.read(info_plist, LARGEST_PLIST), shown(str(info_plist)))
+    except RewriteError:
+        if any(_is_linked_code(tree, name) for name in tree.children(programs)):
+            raise
+        return None  # A resource that has the name, such as a template.
+    wanted = composed(str(info.get("CFBundleExecutable") or (tree.path.resolve() / folder).stem))
+    names = [name for name in tree.children(programs) if composed(name.name).casefold() == wanted.casefold()]
+    names.sort(key=lambda name: composed(name.name) != wanted)
+    if names and _is_linked_code(tree, names[0]):
+        return Code(names[0], Bundle(folder, root, info_plist, info))
+    return None
 
 
 def _is_linked_code(tree: Tree, name: Name) -> bool:

@@ -7,12 +7,16 @@ from pathlib import Path
 from .contents import Code
 
 _CODESIGN = 'codesign --force --sign "$IDENTITY" --preserve-metadata=identifier,entitlements,flags,runtime'
+# Older releases of codesign reject these words, so only code that has constraints gets them.
+_CONSTRAINTS = ",launch-constraints,library-constraints"
 
 
 def finishing_commands(output: Path, is_archive: bool, inside_out: Sequence[Code]) -> list[str]:
     root = output.with_name(output.name + ".unzipped") if is_archive else output
-    paths = dict.fromkeys(_quoted(root / code.path) for code in inside_out)
-    commands = [f"{_CODESIGN} {path}" for path in paths]
+    commands = [
+        f"{_CODESIGN}{_CONSTRAINTS if code.has_constraints else ''} {_quoted(root / code.signed_path)}"
+        for code in inside_out
+    ]
     if is_archive:
         archive, folder = _quoted(output), _quoted(root)
         return [f"ditto -x -k {archive} {folder}", *commands, f"ditto -c -k --norsrc {folder} {archive}"]

@@ -10,7 +10,7 @@ from ..errors import RewriteError, located
 from ..image import policy
 from ..image.model import Image
 from ..image.policy import Target, Version
-from ..image.signing import directory_hashes
+from ..image.signing import directory_hashes, has_constraints
 from ..macho import fat
 from ..macho.signature import Slot
 from ..passes.sign import SignRequest, needs_sha1
@@ -40,7 +40,7 @@ class _Rewriter:
         self.tree, self.contents = tree, contents
         self.slices: dict[Code, list[SliceResult]] = {}
         self.warnings: dict[Code, list[str]] = {code: [] for code in contents.inside_out}
-        self.new_minimum: dict[Code, Target] = {}
+        self.old_minimum: dict[Code, Target] = {}
         self.main_target = self._target(contents.mains[0])
 
     def run(self, jobs: Mapping[Code, Job], sign: bool) -> Outcome:
@@ -53,28 +53,46 @@ class _Rewriter:
             raise RewriteError("no image in it has the slices that --arch names. Leave --arch out.")
         for done, code in enumerate(everything):
             progress.report(f"Sealing {shown(code.path.name)}", done, len(everything))
-            if code.bundle and any(inner in self.slices for inner in code.inside_out()):
-                note = update_info_plist(tree, code, code.bundle, self.new_minimum)
+            if code.bundle and any(map(self._is_touched, code.inside_out())):
+                note = update_info_plist(tree, code, code.bundle, self.old_minimum, self._target)
                 if sign:
                     self._seal(code, code.bundle)
                 if note and code in self.slices:
                     self.slices[code][0]["notes"].append(note)
 
-        outcome = Outcome(warnings=[warning for code in everything for warning in dict.fromkeys(self.warnings[code])])
-        touched = [code for code in everything if any(inner in self.slices for inner in code.inside_out())]
+        warnings = [warning for code in everything for warning in dict.fromkeys(self.warnings[code])]
+        outcome = Outcome(warnings=warnings + self._stale_seals())
         outcome.images = [
             {"path": str(code.binary), "changed": code.binary in tree.edits, "slices": self.slices[code]}
-            for code in touched
+            for code in everything
             if code in self.slices
         ]
         target = self.main_target
         is_for_device = target and not target.is_simulator and target.platform not in (policy.MACOS, policy.CATALYST)
-        if is_for_device or not sign or any("certificate's signature" in warning for warning in outcome.warnings):
-            outcome.needs_identity = touched
-        if tree.edits and tree.path.resolve().suffix == ".xcframework" and tree.is_folder(Name("_CodeSignature")):
-            outcome.warnings.append("the .xcframework was signed, and Xcode rejects one that has changed since. "
-                                    "Sign it again, or rewrite the copy that is embedded in the app.")  # fmt: skip
+        lost_certificate = any("certificate's signature" in warning for warning in warnings)
+        if (is_for_device or not sign or lost_certificate) and any(map(self._is_touched, everything)):
+            # Code that this run left alone may be unsigned, or ad hoc from an earlier run.
+            outcome.needs_identity = everything
+            for code in everything:
+                code.has_constraints = has_constraints(memoryview(tree.read(code.binary)))
         return outcome
+
+    def _is_touched(self, code: Code) -> bool:
+        return code.binary in self.tree.edits or any("sign" in piece for piece in self.slices.get(code, ()))
+
+    def _stale_seals(self) -> list[str]:
+        """Some sealed folders have no Mach-O executable to sign: an .xcframework, or an app that a script starts."""
+        tree, known = self.tree, {code.bundle.root for code in self.contents.inside_out if code.bundle}
+        warnings = []
+        for folder in sorted({parent for name in tree.edits for parent in name.parents} - known):
+            if tree.is_folder(folder / "_CodeSignature"):
+                name = shown(str(Name(tree.path.resolve().name) / folder))
+                if name.endswith(".xcframework"):
+                    advice = "Xcode rejects that: sign it again, or rewrite the copy that is embedded in the app."
+                else:
+                    advice = "Sign it again with codesign."
+                warnings.append(f"{name} was signed, has changed, and has no Mach-O executable to sign. {advice}")
+        return warnings
 
     def _rewrite(self, code: Code, job: Job) -> None:
         file = memoryview(self.tree.read(code.binary))
@@ -92,10 +110,10 @@ class _Rewriter:
         self.slices[code] = rewritten.slices
         self.warnings[code] += rewritten.warnings
         if before and (after := self._target(code)) and after.minimum != before.minimum:
-            self.new_minimum[code] = after
+            self.old_minimum[code] = before
 
     def _with_minimum(self, job: Job, target: Target | None) -> Job:
-        """A version belongs to the main executable's platform. Converting to chains never lowers an embedded image."""
+        """A version belongs to the main executable's platform. Converting to chains never lowers an image."""
         if not isinstance(job.min_os, Version) or not target or not self.main_target:
             return replace(job, may_raise_min_os=False)
         if target.platform != self.main_target.platform or (job.to == "chained" and target.minimum > job.min_os):
@@ -115,10 +133,12 @@ class _Rewriter:
             return
         # A macOS seal names nested code by its signature, so that code needs one.
         for inner in [] if bundle.is_flat else code.nested:
-            if inner not in self.slices and not directory_hashes(memoryview(tree.read(inner.binary))):
-                self._rewrite(inner, Job("", signing=SignRequest("")))
+            is_unsealed = inner.bundle and not tree.is_file(inner.bundle.seal)
+            if is_unsealed or not directory_hashes(memoryview(tree.read(inner.binary))):
                 if inner.bundle:
                     self._seal(inner, inner.bundle)
+                else:
+                    self._rewrite(inner, Job("", signing=SignRequest("")))
         with located(shown(str(bundle.seal))):
             tree.edit(bundle.seal, make_seal(tree, code, bundle, needs_sha1(images)))
         files: dict[int, bytes] = {
@@ -129,6 +149,11 @@ class _Rewriter:
         signed = rewrite_file(memoryview(tree.read(code.binary)), job)
         tree.edit(code.binary, b"".join(signed.pieces))
         self.warnings[code] += signed.warnings
+        if tree.edits.keys() & {bundle.seal, bundle.info_plist}:
+            for piece in fat.read_slices(memoryview(tree.read(code.binary))):
+                if not is_supported(piece) and directory_hashes(piece.data):
+                    self.warnings[code].append(f"{job.name} ({piece.arch}): its signature covers the old seal. "
+                                               "Sign the bundle with codesign, or remove the slice.")  # fmt: skip
         for earlier, later in zip(self.slices.setdefault(code, signed.slices), signed.slices):
             if "sign" in later:
                 earlier["sign"] = later["sign"]

@@ -15,10 +15,11 @@ from ..image.signing import directory_hashes
 from ..inputs.plists import LARGEST_PLIST, parse_plist
 from ..text import shown
 from .contents import Bundle, Code
-from .tree import Name, Tree
+from .tree import Name, Tree, composed
 
 Rules: TypeAlias = dict[str, Any]
 _EXCLUDED = ("_CodeSignature", "CodeResources", "_MASReceipt")
+_CDHASH = re.compile(r'cdhash H"([0-9a-f]+)"')
 _NESTED_FOLDERS = "^(Frameworks|SharedFrameworks|PlugIns|Plug-ins|XPCServices|Helpers|MacOS|Library/(Automator|Spotlight|LoginItems))/"  # noqa: E501
 
 
@@ -62,7 +63,11 @@ def make_seal(tree: Tree, code: Code, bundle: Bundle, with_sha1: bool) -> bytes:
 
 def seal_faults(tree: Tree, code: Code, bundle: Bundle) -> list[str]:
     sealed = _old_entries(read_seal(tree, bundle))
-    actual = seal_contents(tree, code, bundle, True, sealed)["files2"]
+    try:
+        actual = seal_contents(tree, code, bundle, True, sealed)["files2"]
+    except RewriteError as error:
+        return [str(error)]
+    sealed, actual = ({composed(name): entry for name, entry in side.items()} for side in (sealed, actual))
     faults = [f"{shown(name)} is not in the seal" for name in actual.keys() - sealed.keys()]
     for name, entry in sealed.items():
         if name not in actual:
@@ -74,7 +79,7 @@ def seal_faults(tree: Tree, code: Code, bundle: Bundle) -> list[str]:
 
 def seal_contents(tree: Tree, code: Code, bundle: Bundle, with_sha1: bool, old: dict[str, Any]) -> dict[str, Any]:
     rules, rules2 = default_rules(bundle.is_flat)
-    nested = {inner.path: inner for inner in code.nested}
+    nested = {inner.path: inner for inner in sorted(code.nested, key=lambda inner: _is_current(tree, inner))}
     files: dict[str, Any] = {}
     files2: dict[str, Any] = {}
     for name in _entries(tree, bundle, bundle.root, rules2):
@@ -97,6 +102,12 @@ def seal_contents(tree: Tree, code: Code, bundle: Bundle, with_sha1: bool, old: 
             raise RewriteError(f"{shown(str(name))} lies where macOS expects signed code, and is not. "
                                "Sign it with codesign, or move it to Resources.")  # fmt: skip
     return {"files": files, "files2": files2, "rules": rules, "rules2": rules2}
+
+
+def _is_current(tree: Tree, code: Code) -> bool:
+    """A framework is named by the signature of its current version."""
+    link = code.path / "Versions" / "Current"
+    return tree.is_link(link) and Name(tree.link_target(link)).name == code.signed_path.name
 
 
 def _old_entries(seal: dict[str, Any]) -> dict[str, Any]:
@@ -137,7 +148,9 @@ def _nested_entry(tree: Tree, name: Name, code: Code | None, old: dict[str, Any]
     """Code that is still what the old seal named keeps its requirement, which may name a certificate."""
     binary = code.binary if code else name
     hashes = directory_hashes(memoryview(tree.read(binary))) if tree.is_file(binary) else []
-    if "cdhash" in old and (old["cdhash"] in hashes or not hashes):
+    named = set(_CDHASH.findall(str(old.get("requirement"))))
+    is_same = old.get("cdhash") in hashes and binary not in tree.edits and named <= {h.hex() for h in hashes}
+    if is_same or ("cdhash" in old and not hashes):
         return old
     requirement = " or ".join(f'cdhash H"{cdhash.hex()}"' for cdhash in hashes)
     return {"cdhash": hashes[-1], "requirement": requirement} if hashes else {}

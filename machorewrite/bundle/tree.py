@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import unicodedata
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
@@ -126,8 +127,12 @@ class Folder(Tree):
         if in_place and Path.cwd().is_relative_to(source):
             # Swapping the folder would leave the user's shell in a deleted one.
             for name, content in self.edits.items():
-                (source / name).parent.mkdir(exist_ok=True)
-                stage.write(source / name, [content], self.modes.get(name, _NEW_FILE_MODE))
+                if self.is_folder(name.parent):
+                    stage.write(source / name, [content], self.modes.get(name, _NEW_FILE_MODE))
+                    continue
+                with stage.path_for(source / name.parent, is_folder=True) as new:
+                    new.mkdir()
+                    write_new_file(new / name.name, [content], _NEW_FILE_MODE)
             return
         with stage.path_for(output, is_folder=True) as new:
             self._copy_to(new, in_place)
@@ -170,6 +175,9 @@ class Archive(Tree):
             if name != TOP:
                 self._entries[name] = entry
                 self._record(name, stat.S_IFDIR if entry.is_dir() else stat.S_IFLNK if is_link else stat.S_IFREG)
+        if behind := [name for name in self.modes if not self.is_folder(name.parent)]:
+            raise RewriteError(f"the entry {shown(str(behind[0]))} lies behind a link or a file, and may lead out of "
+                               "the archive. Export the archive again.")  # fmt: skip
 
     def link_target(self, name: Name) -> str:
         return os.fsdecode(self.read(name, _LONGEST_LINK))
@@ -179,6 +187,9 @@ class Archive(Tree):
 
     def save(self, stage: Staging, output: Path) -> None:
         with stage.path_for(output) as new:
+            if not self.edits:
+                shutil.copy(self.path, new)
+                return
             with zipfile.ZipFile(new, "x") as archive:
                 archive.comment = self._zip.comment
                 for name in [*self._entries, *sorted(self.edits.keys() - self._entries.keys())]:
@@ -203,6 +214,11 @@ def open_tree(path: Path) -> Iterator[Tree | None]:
         file = path.open("rb")
     with file:
         yield Archive(path, file) if path.is_file() and file.read(4) == b"PK\3\4" else None
+
+
+def composed(name: str) -> str:
+    """Apple's file systems take both Unicode spellings of "é" for one name, and Apple's tools write either."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _blocks(file: IO[bytes], limit: int) -> Iterator[bytes]:

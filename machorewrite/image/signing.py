@@ -5,21 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..columns import Buffer, round_up
-from ..errors import reading
+from ..errors import MalformedError, reading
 from ..macho import fat, signature
 from ..macho.commands import LC
+from ..macho.linkedit import Table
 from ..macho.signature import CodeDirectory, Slot
 from .model import Image
 
 _PAGE_SHIFT = 12
 _BIG_ENDIAN_MAGIC_START = 0xFE
 SIGNATURE_ALIGNMENT = 16
-_SLOT_NAMES = {
+_SLOT_NAMES: dict[int, str] = {
     Slot.INFO_PLIST: "Info.plist",
     Slot.REQUIREMENTS: "the requirements",
     Slot.RESOURCES: "the resource seal",
     Slot.ENTITLEMENTS: "the entitlements",
     Slot.DER_ENTITLEMENTS: "the DER entitlements",
+    **dict.fromkeys(signature.CONSTRAINT_SLOTS, "a launch constraint"),
 }
 _FILE_SLOTS = (Slot.INFO_PLIST, Slot.RESOURCES)
 
@@ -68,6 +70,33 @@ def embedded_info_plist(image: Image) -> dict[int, bytes]:
     return {Slot.INFO_PLIST: image.contents(section).tobytes()} if section else {}
 
 
+def read_signature(image: Image) -> tuple[dict[int, bytes], list[CodeDirectory]]:
+    """The blobs and directories of the signature that the image came with."""
+    table = image.table(Table.SIGNATURE)
+    # codesign_allocate reserves room for a signature and leaves it blank.
+    if not any(table[:4]):
+        return {}, []
+    try:
+        blobs = signature.read_superblob(table)
+        return blobs, [signature.read_directory(blob) for blob in signature.directory_blobs(blobs)]
+    except MalformedError:
+        image.warnings.append("its old signature is unreadable, so any entitlements in it are lost.")
+        return {}, []
+
+
+def has_certificate(blobs: Mapping[int, bytes]) -> bool:
+    return len(blobs.get(Slot.CMS, b"")) > signature.BLOB_HEADER_SIZE
+
+
+def remove_signature(image: Image) -> None:
+    blobs, _ = read_signature(image)
+    if has_certificate(blobs):
+        image.warnings.append("removed a certificate's signature. Sign it again before you ship it.")
+    if blobs.keys() & {Slot.ENTITLEMENTS, Slot.DER_ENTITLEMENTS}:
+        image.warnings.append("its entitlements went with its signature. Give them again when you sign it.")
+    image.remove_commands(LC.CODE_SIGNATURE)
+
+
 @reading("load commands")
 def find_signature(code: memoryview) -> tuple[Buffer, int]:
     """The signature of a slice for any CPU, and its file offset."""
@@ -85,19 +114,22 @@ def find_signature(code: memoryview) -> tuple[Buffer, int]:
 
 def directory_hashes(file: memoryview) -> list[bytes]:
     """The cdhash of each CodeDirectory in each slice. Empty for a file that is not signed code."""
-    tables = [find_signature(piece.data)[0] for piece in fat.read_slices(file)] if fat.is_macho(bytes(file[:8])) else []
-    blobs = [
-        blob
-        for table in tables
-        if any(table[:4])
-        for blob in signature.directory_blobs(signature.read_superblob(table))
-    ]
+    blobs = [blob for found in _signatures(file) for blob in signature.directory_blobs(found)]
     return [signature.read_directory(blob).digest(blob)[: signature.CDHASH_SIZE] for blob in blobs]
+
+
+def has_constraints(file: memoryview) -> bool:
+    return any(slot in found for found in _signatures(file) for slot in signature.CONSTRAINT_SLOTS)
+
+
+def _signatures(file: memoryview) -> list[dict[int, bytes]]:
+    tables = [find_signature(piece.data)[0] for piece in fat.read_slices(file)] if fat.is_macho(bytes(file[:8])) else []
+    return [signature.read_superblob(table) for table in tables if any(table[:4])]
 
 
 def signature_faults(code: memoryview, table: Buffer, offset: int, files: Mapping[int, bytes]) -> list[str]:
     """Each hash that is wrong. A slot for a bundle's file is checked only if `files` has it."""
-    if not len(table):
+    if not any(table[:4]):
         return ["it is not signed"]
     blobs = signature.read_superblob(table)
     faults = []
@@ -127,6 +159,6 @@ def signature_faults(code: memoryview, table: Buffer, offset: int, files: Mappin
             if slot not in sealed and slot in _FILE_SLOTS:
                 continue
             if slot not in sealed or entry.digest(sealed[slot]) != entry.special.get(slot):
-                name = _SLOT_NAMES.get(slot, "a launch constraint")  # type: ignore[call-overload]
+                name = _SLOT_NAMES.get(slot, "of unknown use")
                 faults.append(f"slot {slot} ({name}) does not match its {algorithm} hash")
     return faults

@@ -11,7 +11,7 @@ from ..macho.commands import LC, read_commands, write_commands
 from ..macho.linkedit import Table
 from . import policy
 from .model import PAGE_SIZE, Image
-from .signing import SIGNATURE_ALIGNMENT, Signing, find_signature, signature_faults
+from .signing import SIGNATURE_ALIGNMENT, Signing, find_signature, remove_signature, signature_faults
 
 # Stray bytes shorter than this are what a linker or strip leaves behind, and no program's data.
 _SMALLEST_PAYLOAD = 1024
@@ -82,7 +82,7 @@ def _lay_out(image: Image, signing: Signing | None) -> None:
         raise RewriteError(f"load command {unknown[0]:#x} is unknown, and may hold positions that a rewrite changes. "
                            "Check for a newer machorewrite.")  # fmt: skip
     if not signing:
-        image.remove_commands(LC.CODE_SIGNATURE)
+        remove_signature(image)
     located = linkedit.locators(image.commands)
     tables: list[Table] = [table for table in located if table != Table.SIGNATURE]
     for table in tables:

@@ -52,6 +52,9 @@ class Slot(IntEnum):
     CMS = 0x10000
 
 
+CONSTRAINT_SLOTS = (Slot.SELF_CONSTRAINT, Slot.PARENT_CONSTRAINT, Slot.RESPONSIBLE_CONSTRAINT, Slot.LIBRARY_CONSTRAINT)
+
+
 @dataclass(frozen=True)
 class CodeDirectory:
     identifier: bytes

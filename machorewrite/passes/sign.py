@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from ..code.room import make_header_room
-from ..errors import MalformedError
 from ..image import policy
 from ..image.identity import uuid_of
 from ..image.model import Image
-from ..image.signing import Signing, embedded_info_plist
+from ..image.signing import Signing, embedded_info_plist, has_certificate, read_signature
 from ..inputs.files import name_bytes
 from ..inputs.plists import parse_plist
 from ..macho import signature
@@ -21,8 +20,7 @@ from ..macho.signature import BLOB_HEADER_SIZE, CodeDirectory, Slot
 from ..results import SignResult
 from ..text import shown
 
-_KEPT_SLOTS = (Slot.ENTITLEMENTS, Slot.DER_ENTITLEMENTS, Slot.SELF_CONSTRAINT, Slot.PARENT_CONSTRAINT,
-               Slot.RESPONSIBLE_CONSTRAINT, Slot.LIBRARY_CONSTRAINT)  # fmt: skip
+_KEPT_SLOTS = (Slot.ENTITLEMENTS, Slot.DER_ENTITLEMENTS, *signature.CONSTRAINT_SLOTS)
 _EXECSEG_FLAGS = {"get-task-allow": 0x10, "run-unsigned-code": 0x10, "com.apple.private.cs.debugger": 0x20,
                   "dynamic-codesigning": 0x40, "com.apple.private.skip-library-validation": 0x80}  # fmt: skip
 _NO_REQUIREMENTS = signature.blob(signature.REQUIREMENTS, bytes(4))
@@ -46,9 +44,9 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
         make_header_room(image, command_size(command))
         image.commands.append(command)
         image.tables[Table.SIGNATURE] = b""
-    old_blobs, old_directories = _old_signature(image)
+    old_blobs, old_directories = read_signature(image)
     old = old_directories[0] if old_directories else None
-    if len(old_blobs.get(Slot.CMS, b"")) > BLOB_HEADER_SIZE:
+    if has_certificate(old_blobs):
         image.warnings.append(
             "replaced a certificate's signature with an ad-hoc one. Sign it again before you ship it."
         )
@@ -61,7 +59,7 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
         blobs[Slot.ENTITLEMENTS] = signature.blob(signature.ENTITLEMENTS, plistlib.dumps(entitlements))
         blobs.pop(Slot.DER_ENTITLEMENTS, None)
     elif xml := blobs.get(Slot.ENTITLEMENTS, b"")[BLOB_HEADER_SIZE:]:
-        entitlements = parse_plist(xml, "the entitlements in its signature")
+        entitlements = parse_plist(xml.rstrip(b"\0"), "the entitlements in its signature")
     if entitlements is not None and Slot.DER_ENTITLEMENTS not in blobs:
         blobs[Slot.DER_ENTITLEMENTS] = signature.blob(signature.DER_ENTITLEMENTS, entitlements_der(entitlements))
 
@@ -79,7 +77,10 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
     if old_directories and not files and any(inherited.values()):
         hash_types = tuple(kind for kind in hash_types if kind in inherited) or hash_types
     flags = signature.CS_ADHOC | (old.flags & ~signature.CS_LINKER_SIGNED if old else 0)
-    signing = Signing(_identifier(image, options, old), flags, _exec_flags(image, entitlements or {}),
+    exec_flags = _exec_flags(image, entitlements or {})
+    if old and entitlements is None and Slot.DER_ENTITLEMENTS in blobs:
+        exec_flags |= old.exec_flags
+    signing = Signing(_identifier(image, options, old), flags, exec_flags,
                       old.runtime if old else 0, hash_types, blobs, files, inherited)  # fmt: skip
     return signing, {
         "identifier": shown(signing.identifier),
@@ -91,19 +92,6 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
 
 def needs_sha1(images: list[Image]) -> bool:
     return not all(policy.always_has(image, policy.SHA256_ALONE) for image in images)
-
-
-def _old_signature(image: Image) -> tuple[dict[int, bytes], list[CodeDirectory]]:
-    table = image.table(Table.SIGNATURE)
-    # codesign_allocate reserves room for a signature and leaves it blank.
-    if not any(table[:4]):
-        return {}, []
-    try:
-        blobs = signature.read_superblob(table)
-        return blobs, [signature.read_directory(blob) for blob in signature.directory_blobs(blobs)]
-    except MalformedError:
-        image.warnings.append("its old signature is unreadable, so any entitlements in it are lost.")
-        return {}, []
 
 
 def _identifier(image: Image, options: SignRequest, old: CodeDirectory | None) -> bytes:
