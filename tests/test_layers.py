@@ -14,11 +14,11 @@ PACKAGE = ROOT / "machorewrite"
 # Highest first. A module may import from its own layer and from any later one.
 LAYERS = [
     *("__main__", "cli"),
-    *("__init__", "api", "rewrite", "jobs"),
+    *("__init__", "api", "rewrite", "signature_check", "jobs"),
     *("report", "verify", "bundle"),
     "pipeline",
     *("passes", "runtime", "code", "image", "macho"),
-    *("inputs", "storage", "options", "results", "columns", "text", "errors"),
+    *("inputs", "storage", "options", "results", "progress", "columns", "text", "errors"),
 ]
 
 
