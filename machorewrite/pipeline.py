@@ -61,6 +61,8 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
         with located(f"{job.name} ({piece.arch})"):
             if is_supported(piece):
                 images[piece.offset] = Image(piece.data)
+    if _is_converted_already(list(images.values()), job):
+        job = replace(job, signing=None)
     if job.signing:
         job = replace(job, signing=replace(job.signing, with_sha1=needs_sha1(list(images.values()))))
     if job.edits_code and not any(image.form for image in images.values()):
@@ -107,6 +109,14 @@ def choose_slices(slices: list[Slice], archs: tuple[str, ...]) -> list[Slice]:
 
 def is_supported(piece: Slice) -> bool:
     return piece.data[:4] == MH_MAGIC_64 and piece.cputype in (CPU_TYPE_ARM64, CPU_TYPE_X86_64)
+
+
+def _is_converted_already(images: list[Image], job: Job) -> bool:
+    """A conversion with nothing to do keeps the signature too, which may be a certificate's."""
+    asks_to_sign = job.signing and (job.signing.identifier or job.signing.entitlements is not None)
+    if not job.to or job.edits_code or asks_to_sign or job.min_os not in (None, "keep"):
+        return False
+    return all(image.form in (job.to, None) for image in images)
 
 
 def _refuse_debug_stub(image: Image) -> None:

@@ -303,3 +303,11 @@ def test_macos_needs_an_identity_only_where_it_had_one(tmp_path: Path) -> None:
     commands = machorewrite.sign(app)["codesign"]
     assert signed_paths(commands)[0] == app / "Contents/Frameworks/Kit.framework/Versions/A"
     assert ["launch-constraints" in command for command in commands] == [False, False, True]
+
+
+def test_converting_to_the_present_form_changes_nothing(app: Path) -> None:
+    before = snapshot(app)
+    for path in (app, app / "App"):
+        result = machorewrite.convert(path, "opcodes")
+        assert (result["changed"], result["codesign"]) == (False, [])
+    assert snapshot(app) == before

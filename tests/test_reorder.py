@@ -13,7 +13,7 @@ from corpus.build import Variant
 from machorewrite.results import ReorderResult
 from support import LAUNCH, LAUNCH_ORDER, copy_of, each, image_of, make_fat, relink, run, uuid_of, write_order
 
-CPUS = ("arm64",)
+CPUS = ("arm64", "x86_64")
 LAUNCH_NAMES = [line for line in LAUNCH_ORDER.read_text().splitlines() if not line.startswith("#")]
 EVERY_FEATURE_OUTPUT = (build.EXPECTED / "launch-all.txt").read_text()
 

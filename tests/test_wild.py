@@ -21,13 +21,11 @@ from support import Slot, checked_signature, complaints, image_of, read_slots, s
 
 pytestmark = pytest.mark.wild
 
-REORDER_CPUS = ("arm64", "arm64e")
 CPUS = ("arm64", "arm64e", "x86_64")
 LISTED_FUNCTIONS = 2000
 
 # By job and binary, words of the reason given. A refusal that is not here fails, and so does one that stops happening.
 REFUSALS: dict[tuple[str, str], str] = {
-    ("convert back", "pnpm-arm64"): "may find by that offset",
     ("reorder", "dart-snapshot-arm64"): "classic relocations",
     ("reorder", "dockerfile-cgo-arm64"): "Go code",
     ("reorder", "esbuild-arm64"): "Go code",
@@ -133,9 +131,9 @@ def test_converted_and_back(entry: wild.Entry, original: Path, out: Path) -> Non
         assert differences(read_slots(original, arch, coalesce=False), read_slots(out, arch, coalesce=False)) == []
 
 
-@each_binary(*REORDER_CPUS, without=("dsym", "codex-arm64"))  # Packing its 280 MB takes over a minute.
+@each_binary(*CPUS)
 def test_reordered(entry: wild.Entry, original: Path, out: Path) -> None:
-    archs, lines = archs_of(original, REORDER_CPUS), []
+    archs, lines = archs_of(original), []
     for arch in archs:
         image = image_of(original, arch)
         names = [*map(hex, image.function_starts)] or sorted(image.symbols) or [hex(first_function(original, arch))]

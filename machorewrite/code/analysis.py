@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Ints, Mask, among, distinct, ints, joined, latest
+from ..columns import Ints, Mask, among, distinct, ints, joined, latest, spans
 from ..errors import RewriteError
 from ..image.model import Image
 from ..macho.commands import S_SYMBOL_STUBS
@@ -46,13 +46,17 @@ class Analysis:
     is_table: Mask
 
 
-def analyse(image: Image) -> Analysis:
+def refuse_undividable(image: Image) -> None:
     runtimes.refuse_private_offsets(image)
     runtimes.refuse_immovable(image)
     if not len(image.function_starts) or not image.code_sections:
         raise RewriteError(
             "it has no function starts, so its code cannot be divided. Link without -no_function_starts."
         )
+
+
+def analyse(image: Image) -> Analysis:
+    refuse_undividable(image)
     cpu, functions = cpu_of(image), Functions.of(image)
     pins, tables, unwinding = Pins(functions), Tables.of(image), Unwinding.of(image)
     pins.pin(~functions.movable, Reason.SECTION)
@@ -215,7 +219,9 @@ class _Evidence:
         if (by_hand & functions.movable).any():
             pins.pin(functions.mask(self.reached[takes_address & by_hand[found.source]]), Reason.COMPUTED)
             is_entered = self.is_referenced | np.roll(pins.glued, 1)
-            pins.pin(~is_entered & ~self.is_unwound, Reason.COMPUTED)
+            labels = joined([functions.start[by_hand], found.target[takes_address & by_hand[found.source]]])
+            nearby = functions.overlapping(labels - _LONGEST_ASSEMBLY_FILE, labels + _LONGEST_ASSEMBLY_FILE)
+            pins.pin(~is_entered & ~self.is_unwound & spans(len(functions), *nearby), Reason.COMPUTED)
         # `section$start$` and the first function are one address. Code that takes both bounds may mean the former.
         taken = distinct(joined([self.decoded.addresses, self.pointers]))
         for section in functions.sections:

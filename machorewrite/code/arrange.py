@@ -8,22 +8,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Ints, round_up
-from ..errors import RewriteError, SelfCheckError
+from ..columns import Ints, ints, joined, octets, round_up
+from ..errors import RewriteError
 from ..image.addresses import AddressMap
 from ..image.model import Image
+from ..macho.commands import Section
+from ..macho.unwind import write_unwind_info
 from .analysis import Analysis, analyse
+from .holders.unwinding import move_unwind_offsets, unwind_section
 from .instructions import Role
 from .layout import Planner
-from .permute import new_unwind_info, permute
+from .permute import permute
 from .pins import FREE, Reason
-from .room import shift
+from .room import plan_shift, shift
 from .units import Units
-from .unwind_space import find_unwind_space, space_below
+from .unwind_space import find_unwind_space, lift_unwind_info, space_below, store_unwind_info
 
 _GROWTH_STEP = 16
 _MOST_SHIFTS = 2
-_MOST_GROWTH_ATTEMPTS = 4
+_RESERVE = 512
+_MOST_GROWTH_ATTEMPTS, _FIRST_GROWTH = 8, 256
 
 
 @dataclass(frozen=True)
@@ -33,13 +37,33 @@ class Arrangement:
     analysis: Analysis
     units: Units
     move: AddressMap
-    unwind_info: bytes
+    unwind_info: "NewUnwindInfo | None"
     left_out: Ints
     """The listed units for which there was no room."""
 
     def apply(self, image: Image) -> None:
+        if self.unwind_info:
+            lift_unwind_info(image, self.unwind_info.section)
         if self.move:
-            permute(image, self.analysis, self.units, self.move, self.unwind_info)
+            permute(image, self.analysis, self.units, self.move)
+        if self.unwind_info:
+            self.unwind_info.store(image, self.analysis, self.move)
+
+
+@dataclass(frozen=True)
+class NewUnwindInfo:
+    section: Section
+    content: bytes
+    needs_shift: bool
+    """That shift comes after the move, so that the analysis need not be repeated."""
+
+    def store(self, image: Image, analysis: Analysis, move: AddressMap) -> None:
+        content, later = octets(self.content).copy(), AddressMap()
+        if self.needs_shift:
+            later = shift(image, len(content) + _RESERVE - image.header_room, "__unwind_info")
+            move_unwind_offsets(content, image.base, later)
+        store_unwind_info(image, self.section, content.tobytes())
+        analysis.unwinding.check(image, lambda addresses: later(move(addresses)), analysis.functions)
 
 
 def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]) -> Arrangement:
@@ -50,16 +74,10 @@ def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]
         attempt = _Attempt(image, analysis, listed())
         if arrangement := attempt.fit(len(attempt.listed)):
             return arrangement
-        if shifts == _MOST_SHIFTS or not attempt.shift_would_help:
+        if shifts == _MOST_SHIFTS or not attempt.shift_would_help or not attempt.can_shift(attempt.wanted, "code"):
             break
-        try:
-            shift(image, attempt.wanted, attempt.purpose)
-        except SelfCheckError:
-            raise
-        except RewriteError as refusal:
-            image.warnings.append(str(refusal))
-            break
-    attempt.pin_held_units()
+        shift(image, attempt.wanted, "code")
+    attempt.give_up_growth()
     count = len(attempt.listed)
     while not (arrangement := attempt.fit(count)):
         count = count * 3 // 4
@@ -72,14 +90,18 @@ class _Attempt:
         self.planner = Planner(analysis, self.units)
         functions = analysis.functions.index(addresses)
         self.listed = self._with_their_tables(self.units.of_function[functions[functions >= 0]])
-        self.wanted, self.purpose = 0, ""
-        """After a failure: the bytes that were missing, and what for."""
+        self.wanted = 0
+        """After a failure: the bytes that the code lacked."""
+        self._is_refused = self._is_last_resort = False
 
     @property
     def shift_would_help(self) -> bool:
-        return self.purpose != "code" or self.analysis.functions.sections[0] is self.image.sections[0]
+        code, unwind_info = self.analysis.functions.sections[0], unwind_section(self.image)
+        is_first = code is next(section for section in self.image.sections if section is not unwind_info)
+        return self.wanted > 0 and is_first and code in self.image.first_segment.sections
 
-    def pin_held_units(self) -> None:
+    def give_up_growth(self) -> None:
+        self._is_last_resort = True
         self.units.pinned[:] = np.where(self.units.pinned == FREE, self.units.entry_held, self.units.pinned)
 
     def fit(self, count: int) -> Arrangement | None:
@@ -89,23 +111,44 @@ class _Attempt:
         available = space_below(image, code) // _GROWTH_STEP * _GROWTH_STEP
         branches = np.count_nonzero((units.entry_held[listed] != FREE) & (units.pinned[listed] == FREE))
         growth = round_up(int(branches) * self.analysis.cpu.BRANCH_SIZE, _GROWTH_STEP)
+        guests = self.planner.room_for_guests(listed)
+        if growth + guests <= available or not self._is_last_resort:
+            growth += guests
         for _ in range(_MOST_GROWTH_ATTEMPTS):
+            if growth > available and guests:
+                self.wanted = growth - available + _RESERVE
+                return None
             layout = self.planner.plan(listed, growth)
             if not layout.shortfall:
                 break
-            needed = round_up(growth + max(2 * layout.shortfall, growth, 256), _GROWTH_STEP)
+            needed = round_up(max(growth + 2 * layout.shortfall, 3 * growth, _FIRST_GROWTH), _GROWTH_STEP)
             growth = needed if growth >= available else min(needed, available)
-        # Planned even where there is no room, so that one shift can make room for both.
-        self.wanted, self.purpose = 2 * growth, "code"
-        is_above_header = code.addr - growth > image.base
-        unwind_info = new_unwind_info(self.analysis, units, layout.move) if layout.move and is_above_header else b""
-        if unwind_info and not find_unwind_space(image, len(unwind_info), code.addr - growth):
-            self.wanted += len(unwind_info) * 9 // 8
-            self.purpose = "__unwind_info"
-            return None
         if layout.shortfall or growth > available:
+            self.wanted = growth - available + _RESERVE
             return None
-        return Arrangement(self.analysis, units, layout.move, unwind_info, self.listed[count:])
+        unwind_info = None
+        if layout.move and len(self.analysis.unwinding.compact.start) and (section := unwind_section(image)):
+            cuts = joined([units.start, ints([section.end for section in self.analysis.functions.sections])])
+            content = write_unwind_info(self.analysis.unwinding.moved(layout.move, cuts), image.is_x86_64)
+            needs_shift = not find_unwind_space(image, section, len(content), code.addr - growth)
+            if needs_shift and not (
+                section in image.first_segment.sections and self.can_shift(len(content), "__unwind_info")
+            ):
+                self.wanted = 0
+                return None
+            unwind_info = NewUnwindInfo(section, content, needs_shift)
+        return Arrangement(
+            self.analysis, units, layout.move, unwind_info, joined([self.listed[count:], layout.left_out])
+        )
+
+    def can_shift(self, size: int, purpose: str) -> bool:
+        if not self._is_refused:
+            try:
+                plan_shift(self.image, size + _RESERVE, purpose)
+            except RewriteError as refusal:
+                self.image.warnings.append(str(refusal))
+                self._is_refused = True
+        return not self._is_refused
 
     def _with_their_tables(self, listed: Ints) -> Ints:
         """Each listed unit once, followed by any jump table of its that lies apart from it."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Ints, distinct, ints, run_starts
+from ..columns import Ints, Mask, among, distinct, ints, joined, latest, offsets_of, run_starts
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE
 from .analysis import Analysis
@@ -14,7 +14,8 @@ from .pins import FREE, REASONS, Reason
 from .units import Units
 
 # Where a section is longer than a branch can reach, units move only within zones of this size.
-_ZONE_SIZE = 16 << 20
+_ZONE_SIZE = 4 << 20
+_ROOM_IN_A_ZONE, _GUEST_ALIGNMENT = 8 << 10, 16
 _FAR = 1 << 40
 _WINDOW_CANDIDATES = 4096
 _MOST_ROUNDS = 8
@@ -25,6 +26,8 @@ class Layout:
     move: AddressMap
     shortfall: int
     """How many more bytes the code would need. The map is empty unless this is 0."""
+    left_out: Ints
+    """The listed units for which there was no room."""
 
 
 class Planner:
@@ -47,29 +50,67 @@ class Planner:
         longest = int(reach[references.role == Role.BRANCH].min(initial=_FAR))
         lengths = ints([section.size for section in functions.sections])[units.section]
         self._zone = np.cumsum(run_starts(units.section, np.where(lengths > longest, units.start // _ZONE_SIZE, 0))) - 1
+        self._packed: dict[object, tuple[Packing, int]] = {}
+        # Only the first zone can grow, so only there is there room for the branches that units leave behind.
+        elsewhere = (self._zone > 0) & (units.pinned == FREE)
+        units.pinned[elsewhere] = units.entry_held[elsewhere]
+
+    def room_for_guests(self, listed: Ints) -> int:
+        """The growth that would let every zone give up a few units."""
+        return int(self._guest_sizes(self._guests(listed)).sum())
 
     def plan(self, wanted: Ints, growth: int) -> Layout:
         """`growth` is how far the first section may grow downward. Pins units that cannot stay in reach."""
         units = self._units
-        # Only the first zone can grow, so only there is there room for the branches that units leave behind.
-        elsewhere = (self._zone > 0) & (units.pinned == FREE)
-        units.pinned[elsewhere] = units.entry_held[elsewhere]
+        guests = self._guests(wanted) if growth >= self.room_for_guests(wanted) else ints()
+        sizes = self._guest_sizes(guests)
+        guest_start = units.start[0] - growth + offsets_of(sizes)
+        guest_start += (units.residue[guests] - guest_start) % units.modulus[guests]
+        growth -= int(sizes.sum())
         for _ in range(_MOST_ROUNDS):
             self._stranded = units.start[wanted[units.pinned[wanted] != FREE]]
             listed = wanted[units.pinned[wanted] == FREE]
-            start, shortfall = units.start.copy(), 0
+            start, left_out = units.start.copy(), []
             for zone in np.unique(self._zone[listed]).tolist():
-                rows = np.flatnonzero(self._zone == zone)
-                packing = self._pack(rows, listed[self._zone[listed] == zone] - rows[0], 0 if zone else growth)
+                rows, members = np.flatnonzero(self._zone == zone), listed[self._zone[listed] == zone]
+                packing, count = self._pack_zone(zone, rows, members, among(rows, guests), 0 if zone else growth)
+                if packing.shortfall:
+                    return Layout(AddressMap(), packing.shortfall, ints())
                 start[rows] = packing.start
-                shortfall += packing.shortfall
-            if shortfall:
-                return Layout(AddressMap(), shortfall)
+                left_out.append(members[count:])
+            start[guests] = guest_start
             strays = self._out_of_reach(start - units.start, listed)
             if not len(strays):
-                return Layout(self._map(start), 0)
+                return Layout(self._map(start), 0, joined(left_out))
             units.pinned[strays] = REASONS.index(Reason.REACH)
-        return Layout(AddressMap(), 1)
+        return Layout(AddressMap(), 1, ints())
+
+    def _guests(self, listed: Ints) -> Ints:
+        """Only the first zone can grow. The others get their free bytes by sending it units that can live anywhere."""
+        units = self._units
+        is_free = (units.pinned == FREE) & (units.entry_held == FREE) & (units.section == 0) & (self._zone > 0)
+        is_free &= among(self._zone, distinct(self._zone[listed])) & (self._lowest < units.start[0] - _ZONE_SIZE)
+        is_free[listed] = False
+        rows = np.flatnonzero(is_free & (units.size <= _ROOM_IN_A_ZONE) & (units.modulus <= _GUEST_ALIGNMENT))
+        before = offsets_of(units.size[rows])
+        return rows[before - before[latest(run_starts(self._zone[rows]))] < _ROOM_IN_A_ZONE]
+
+    def _guest_sizes(self, guests: Ints) -> Ints:
+        return (self._units.size[guests] + 2 * _GUEST_ALIGNMENT - 1) // _GUEST_ALIGNMENT * _GUEST_ALIGNMENT
+
+    def _pack_zone(self, zone: int, rows: Ints, members: Ints, departed: Mask, growth: int) -> tuple[Packing, int]:
+        """Also returns how many of the members it took. Few zones change from one round to the next."""
+        key = zone, growth, members.tobytes(), departed.tobytes(), self._units.pinned[rows].tobytes()
+        if key not in self._packed:
+            count = len(members)
+            while (packing := self._pack(rows, members[:count] - rows[0], departed, growth)).shortfall and zone:
+                # This zone cannot grow, but a slightly shorter list is a new chance.
+                count = max(count - max(3 * (len(members) - count), len(members) // 64, 1), 0)
+                if not count:
+                    packing = Packing(self._units.start[rows], 0)
+                    break
+            self._packed[key] = packing, count
+        return self._packed[key]
 
     def _ranges(self) -> tuple[Ints, Ints]:
         """Where each unit may start. Two units that can both move share the slack of a reference between them."""
@@ -87,21 +128,18 @@ class Planner:
             np.minimum.at(limit, unit, slack)
         return units.start - down[:-1], units.start + up[:-1]
 
-    def _pack(self, rows: Ints, listed: Ints, growth: int) -> Packing:
+    def _pack(self, rows: Ints, listed: Ints, departed: Mask, growth: int) -> Packing:
         units = self._units
         start, size, modulus, residue = units.start[rows], units.size[rows], units.modulus[rows], units.residue[rows]
         floor, ceiling = int(start[0]) - growth, int(start[-1] + size[-1])
         is_held = units.entry_held[rows] != FREE
         is_confined = (self._lowest[rows] > floor) | (self._highest[rows] < ceiling - size)
         fixed = (units.pinned[rows] != FREE) | is_held | is_confined
-        fixed[listed] = False
+        fixed[listed] = fixed[departed] = False
         left_behind = np.where(is_held & ~fixed, self._analysis.cpu.BRANCH_SIZE, 0)
         window = self._window(rows, listed, np.where(fixed, size, left_behind), floor)
-        return pack(
-            Problem(
-                start, size, units.padding[rows], modulus, residue, fixed, left_behind, listed.tolist(), floor, window
-            )
-        )
+        return pack(Problem(start, size, units.padding[rows], modulus, residue, fixed, left_behind, listed.tolist(),
+                            departed, floor, window))  # fmt: skip
 
     def _window(self, rows: Ints, listed: Ints, staying: Ints, floor: int) -> int:
         """Where the listed units would cover the fewest pages, and of those places, where they evict the fewest."""

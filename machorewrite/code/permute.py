@@ -4,27 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..columns import Ints, among, ints, joined
+from ..columns import Ints, among, joined
 from ..errors import SelfCheckError
 from ..image import identity
 from ..image.addresses import AddressMap
 from ..image.model import Image
-from ..macho.unwind import write_unwind_info
 from .analysis import Analysis
 from .instructions import References, Role
 from .units import Units
-from .unwind_space import grow_code_downward, store_unwind_info
+from .unwind_space import grow_code_downward
 
 
-def new_unwind_info(analysis: Analysis, units: Units, move: AddressMap) -> bytes:
-    """Empty if the image has none."""
-    if not len(analysis.unwinding.compact.start):
-        return b""
-    cuts = joined([units.start, ints([section.end for section in analysis.functions.sections])])
-    return write_unwind_info(analysis.unwinding.moved(move, cuts), analysis.unwinding.is_x86_64)
-
-
-def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap, unwind_info: bytes) -> None:
+def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) -> None:
+    """Everything but `__unwind_info`, whose size changes."""
     cpu = analysis.cpu
     distance = move(units.start) - units.start
     length = _lengths(units, distance, move.kept_entries, cpu.BRANCH_SIZE)
@@ -45,9 +37,6 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap, un
         raise SelfCheckError(f"the instruction now at {image.describe(int(new.site[wrong][0]))} has lost its target")
     if not all(fields.holds(image, move) for fields in analysis.fields):
         raise SelfCheckError("a relative pointer has lost its target")
-    if unwind_info:
-        store_unwind_info(image, unwind_info)
-        analysis.unwinding.check(image, move, analysis.functions)
 
 
 def _lengths(units: Units, distance: Ints, kept_entries: Ints, branch_size: int) -> Ints:

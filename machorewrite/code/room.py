@@ -4,19 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..columns import at_every_byte, ints, round_up
+from ..columns import round_up
 from ..errors import RewriteError, SelfCheckError, located
 from ..image import identity
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE, Image
 from ..macho.commands import LC, command_size
 from ..macho.linkedit import Table
-from ..macho.unwind import offset_positions
 from . import runtimes, scans
 from .functions import Functions
 from .holders.tables import Tables, initializer_offsets
-from .holders.unwinding import Unwinding, unwind_section
-from .instructions import cpu_of
+from .holders.unwinding import Unwinding, move_unwind_offsets, unwind_section
+from .instructions import References, cpu_of
 
 
 def make_header_room(image: Image, size: int) -> None:
@@ -32,28 +31,37 @@ def make_header_room(image: Image, size: int) -> None:
         image.notes.append(f"removed LC_{name.name}, which nothing needs, to make room for load commands")
 
 
-def shift(image: Image, at_least: int, purpose: str) -> None:
+def plan_shift(image: Image, at_least: int, purpose: str) -> tuple[int, References]:
+    """The distance, and the instructions that refer to the Mach header. Refuses a shift that cannot be proved right."""
+    distance = round_up(at_least, max(PAGE_SIZE, *(1 << section.align for section in image.sections), 0))
+    with located(f"no room for {purpose}, and the image cannot shift"):
+        runtimes.refuse_immovable(image)
+        cpu = cpu_of(image)
+        to_header = cpu.header_references(image)
+        sites, _ = scans.relative_hits(image, scans.data_sections(image), image.base, image.base + 1, step=4)
+        if len(sites):
+            raise RewriteError(f"{image.describe(int(sites[0]))} may be a relative pointer to the Mach header. "
+                               "Link it with -headerpad 0x4000.")  # fmt: skip
+        if (to_header.site + distance - image.base > cpu.reach(to_header)).any():
+            raise RewriteError(
+                "the Mach header would be out of an instruction's reach. Link it with -headerpad 0x4000."
+            )
+    return distance, to_header
+
+
+def shift(image: Image, at_least: int, purpose: str) -> AddressMap:
     """Moves everything but the Mach header and load commands up by whole pages.
 
     Distances between sections stay the same, so only what counts from the header, or refers to it, changes.
     """
-    distance = round_up(at_least, max(PAGE_SIZE, *(1 << section.align for section in image.sections), 0))
-    with located(f"no room for {purpose}, and the image cannot shift"):
-        runtimes.refuse_immovable(image)
+    distance, to_header = plan_shift(image, at_least, purpose)
     cpu, base = cpu_of(image), image.base
     first = len(image.command_bytes()) + image.header_room
     # Pointers just outside an array, such as Fortran's, move with it. Only those into the header stay.
     move = AddressMap.sliding(base + len(image.command_bytes()), 1 << 56, distance)
     tables, unwinding, functions = Tables.of(image), Unwinding.of(image), Functions.of(image)
-    initializers, to_header = initializer_offsets(image), cpu.header_references(image)
-    sites, _ = scans.relative_hits(image, scans.data_sections(image), base, base + 1, step=4)
-    if len(sites):
-        raise RewriteError(f"no room for {purpose}, and the image cannot shift: {image.describe(int(sites[0]))} may be "
-                           "a relative pointer to the Mach header. Link it with -headerpad 0x4000.")  # fmt: skip
+    initializers = initializer_offsets(image)
     to_header = replace(to_header, site=move(to_header.site), partner=move(to_header.partner))
-    if (to_header.site - base > cpu.reach(to_header)).any():
-        raise RewriteError(f"no room for {purpose}, and a shift would put the Mach header out of an instruction's "
-                           "reach. Link it with -headerpad 0x4000.")  # fmt: skip
     _ = image.fixups  # Decoded now, while the slots are where the tables say.
 
     data = image.edit()
@@ -64,13 +72,12 @@ def shift(image: Image, at_least: int, purpose: str) -> None:
     tables.apply(image, move)
     identity.record_move(image, move)
     if section := unwind_section(image):
-        words = at_every_byte(image.contents(section), "<u4")
-        positions = offset_positions(image.contents(section).data)
-        words[positions] = move(base + ints(words[positions])) - base
+        move_unwind_offsets(image.contents(section), base, move)
         unwinding.check(image, move, functions)
     if (cpu.read_targets(image, to_header) != to_header.target).any() or not initializers.holds(image, move):
         raise SelfCheckError("a reference to or from the Mach header was lost in the shift")
     image.notes.append(f"shifted every address up by {distance:#x} to make room for {purpose}")
+    return move
 
 
 def _shift_commands(image: Image, distance: int) -> None:

@@ -16,67 +16,75 @@ _CRYPTOFF, _CRYPTSIZE = 0, 4
 
 
 def space_below(image: Image, section: Section) -> int:
-    """The free bytes just before a section."""
+    """The bytes just before a section that are free, or hold only `__unwind_info`, which can go elsewhere."""
     segment = next(segment for segment in image.segments if section in segment.sections)
     floor = segment.vmaddr
     if segment is image.first_segment:
         floor += len(image.command_bytes()) + _HEADER_RESERVE
-    ends = [other.end for other in segment.sections if other is not section and other.addr <= section.addr]
+    ignored = (section, unwind_section(image) if segment is image.first_segment else None)
+    ends = [other.end for other in segment.sections if other not in ignored and other.addr <= section.addr]
     return max(section.addr - max([floor, *ends]), 0)
 
 
 def grow_code_downward(image: Image, section: Section, start: int) -> None:
     growth = max(section.addr - start, 0)
     section.addr, section.offset, section.size = section.addr - growth, section.offset - growth, section.size + growth
-    # The App Store encrypts this range, which starts on a page of its own after the load commands.
+    if growth:
+        _cover_with_encryption(image, section)
+
+
+def _cover_with_encryption(image: Image, section: Section) -> None:
+    """The App Store encrypts this range, which starts on a page of its own after the load commands."""
     for command in image.find_commands(LC.ENCRYPTION_INFO_64):
         first = max(section.offset // PAGE_SIZE * PAGE_SIZE, round_up(len(image.command_bytes()), PAGE_SIZE))
-        if growth and first < (old := command.get(_CRYPTOFF)):
+        if first < (old := command.get(_CRYPTOFF)):
             command.set(_CRYPTOFF, first)
             command.set(_CRYPTSIZE, command.get(_CRYPTSIZE) + old - first)
 
 
-def find_unwind_space(image: Image, size: int, code_start: int) -> tuple[int, int] | None:
+def find_unwind_space(image: Image, section: Section, size: int, code_start: int) -> tuple[int, int] | None:
     """An address for `__unwind_info`, and how far `__eh_frame` must slide to clear it.
 
     `code_start` is where the lowest code will be.
     """
-    section, segment = unwind_section(image), image.first_segment
-    if not section:
-        return None
+    segment = image.first_segment
     if section not in segment.sections:
         return (section.addr, 0) if size <= section.size else None
     others = [other for other in segment.sections if other is not section]
     segment_end = segment.vmaddr + segment.filesize
+    lowest = min([code_start, segment_end, *(other.addr for other in others)])
     later = [other for other in others if other.addr > section.addr]
-    limit = min([segment_end, *(other.addr for other in later), *([code_start] if code_start > section.addr else [])])
-    if section.addr + size <= limit:
+    is_above_code = any(other.end <= section.addr for other in others) or not others
+    if is_above_code and section.addr + size <= min([segment_end, *(other.addr for other in later)]):
         return section.addr, 0
-    if [other.sectname for other in later] == ["__eh_frame"] and _is_unreferenced(image, later[0]):
+    if is_above_code and [other.sectname for other in later] == ["__eh_frame"] and _is_unreferenced(image, later[0]):
         slide = round_up(section.addr + size - later[0].addr, 8)
         if later[0].end + slide <= segment_end:
             return section.addr, slide
-    tail = round_up(max(other.end for other in others), 4)
-    if tail + size <= segment_end and tail > image.base:
+    tail = round_up(max((other.end for other in others), default=segment_end), 4)
+    if tail + size <= segment_end:
         return tail, 0
-    below = (min(code_start, *(other.addr for other in others)) - size) // 8 * 8
+    below = (lowest - size) // 8 * 8
     return (below, 0) if below >= image.base + len(image.command_bytes()) + _HEADER_RESERVE else None
 
 
-def store_unwind_info(image: Image, content: bytes) -> None:
-    section = unwind_section(image)
-    space = find_unwind_space(image, len(content), min(code.addr for code in image.code_sections))
-    if not section or not space:
+def lift_unwind_info(image: Image, section: Section) -> None:
+    """Empties the section, so that code may grow over its place."""
+    image.edit()
+    image.contents(section)[:] = 0
+    if section in image.first_segment.sections:
+        section.size = 0
+
+
+def store_unwind_info(image: Image, section: Section, content: bytes) -> None:
+    space = find_unwind_space(image, section, len(content), min(code.addr for code in image.code_sections))
+    if not space:
         raise SelfCheckError("the room that was planned for __unwind_info is gone")
     address, slide = space
-    data = image.edit()
     if frames := image.section("__eh_frame") if slide else None:
         _slide_frames(image, frames, slide)
-    # Code may have grown over the old table.
-    if not any(code.addr < section.end and section.addr < code.end for code in image.code_sections):
-        data[section.offset : section.offset + section.size] = 0
     section.offset, section.addr, section.size = section.offset + address - section.addr, address, len(content)
-    data[section.offset : section.offset + section.size] = octets(content)
+    image.contents(section)[:] = octets(content)
     sort_sections(image, image.first_segment)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..code.analysis import refuse_undividable
 from ..code.arrange import Arrangement, arrange
 from ..code.functions import Functions
 from ..code.pins import FREE, REASONS
@@ -30,6 +31,7 @@ def reorder(
             image, Matches.of(image, original.names, [line for line in lines if line.address is None]), None
         )
 
+    refuse_undividable(image)
     matches = Matches.checked(image, original, order, lines)
     if not matches.count or matches.count < min_match / 100 * len(lines):
         raise RewriteError(_mismatch(image, order, lines, matches, min_match))
@@ -166,7 +168,7 @@ def _line_notes(matches: Matches, function: Ints, arrangement: Arrangement) -> t
         elif shares_unit[unit[row]]:
             code, reason_text = "glued", "it must stay attached to another listed function"
         else:
-            code, reason_text = "out-of-order", "alignment, reach or a pinned function put it out of order"
+            code, reason_text = "out-of-order", "alignment, branch reach or a pinned function put it out of order"
         line = int(matches.line[row])
         notes[line] = {"line": str(matches.lines[line]), "code": code, "reason": reason_text}
     return list(pinned.values()), list(notes.values())

@@ -245,12 +245,16 @@ def _resolve_pages(image: Image, found: References, functions: Functions, branch
     tracer, unproved = PageTracer(image), set()
     for row in rows[~closed & ~is_noise[found.source[rows]]].tolist():
         source = found.source[row]
-        if traced := tracer.users(int(found.site[row]), has_jump_table[source], has_landing_pads[source]):
-            sites = distinct(ints(traced.sites))
+        traced = tracer.users(int(found.site[row]), has_jump_table[source], has_landing_pads[source])
+        sites = distinct(ints(traced.sites))
+        if traced.is_complete:
             owners.append(np.full(len(sites), row))
             users.append(sites)
             patchable.append(np.full(len(sites), traced.patchable))
-        else:
+        elif not (
+            tracer.serves_one_section(traced, int(functions.start[source]), int(functions.end[source]))
+            and (functions.index(found.target[row] + encoding.page_offsets(words_at(image, sites))) < 0).all()
+        ):
             unproved.add(int(found.target[row]))
     pins.pin_ranges(ints(list(unproved)), ints(list(unproved)) + _PAGE, Reason.PAGE)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...columns import Ints, ints
+from ...columns import Ints, distinct, ints, spans
 from ...errors import RewriteError
 from ...image.model import Image
 from ..functions import Functions
@@ -10,12 +10,18 @@ from ..instructions import NO_PARTNER, References
 from . import encoding
 from .decoding import find_hint_nops, is_closed, marked_words, relative_references, words_at
 from .encoding import PAGE_SHIFT, WORD, Form
-from .pages import PageTracer
+from .pages import PageTracer, Users
 
 
 def header_references(image: Image) -> References:
     functions = Functions.of(image)
     marked = marked_words(image)
+    data = marked[(marked.form >= Form.LITERAL) & (marked.form <= Form.ADRP)]
+    users_of_header = functions.index(data.site[encoding.targets_of(data.word, data.form, data.site) == image.base])
+    low, high = (
+        np.searchsorted(marked.site, bound[distinct(users_of_header)]) for bound in (functions.start, functions.end)
+    )
+    marked = marked[spans(len(marked.site), low, high)]
     found, branch_targets = relative_references(marked[marked.form <= Form.ADRP], functions)
     first_content = min(section.addr for section in image.sections)
     # Only the header's own address has a name, so any other hit is data that looks like an instruction.
@@ -31,12 +37,16 @@ def header_references(image: Image) -> References:
     tracer = PageTracer(image)
     for row in np.flatnonzero(~closed & (found.partner == NO_PARTNER)).tolist():
         site, is_page = int(found.site[row]), found.form[row] == Form.ADRP
-        users = tracer.users(site, has_jump_table[found.source[row]], has_landing_pads=False) if is_page else None
-        in_header = _offsets(image, ints(users.sites if users else [])) < header_size
-        if users and in_header.any() == in_header.all():
+        source = found.source[row]
+        users = (
+            tracer.users(site, has_jump_table[source], has_landing_pads=False) if is_page else Users([], False, False)
+        )
+        in_header = _offsets(image, ints(users.sites)) < header_size
+        is_known = tracer.serves_one_section(users, int(functions.start[source]), int(functions.end[source]))
+        if is_known and in_header.any() == in_header.all():
             keep[row] = in_header.all()
         elif (is_page and shares_page) or not _is_among_code(image, site):
-            raise RewriteError(f"the image must shift, and {image.describe(site)} may or may not refer to the Mach "
+            raise RewriteError(f"{image.describe(site)} may or may not refer to the Mach "
                                "header. Link it with -headerpad 0x4000.")  # fmt: skip
     return found[keep]
 

@@ -5,6 +5,8 @@ A page address means nothing until an ADD, load or store supplies the low 12 bit
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ...image.model import Image
 from . import encoding
 from .encoding import FORM_BY_TOP_BYTE, WORD, Form, rd, rn
@@ -22,17 +24,20 @@ class Users:
     sites: list[int] = field(default_factory=list)
     patchable: bool = True
     """False once the page has crossed a call or a return: a user found there may be a false one."""
+    is_complete: bool = True
+    """False if the page may also be used in a way, or at a place, that cannot be seen."""
 
 
 class PageTracer:
     def __init__(self, image: Image) -> None:
+        self._image = image
+        self._nops: dict[int, bool] = {}
         self._sections = [
             (section.addr, section.addr + section.size // WORD * WORD, image.contents(section).data)
             for section in image.code_sections
         ]
 
-    def users(self, site: int, has_jump_table: bool, has_landing_pads: bool) -> Users | None:
-        """None if the page may be used in a way, or at a place, that cannot be seen."""
+    def users(self, site: int, has_jump_table: bool, has_landing_pads: bool) -> Users:
         register, found = rd(self._word(site)), Users()
         pending, seen = [(site + WORD, False)], set()
         while pending:
@@ -43,11 +48,13 @@ class PageTracer:
             word = self._word(at)
             form = FORM_BY_TOP_BYTE[word >> 24]
             if form >= Form.UNUSUAL or len(seen) > _MOST_STEPS:
-                return None
+                found.is_complete = False
+                continue
             read, written = effects(word)
             if register in read:
                 if not _supplies_offset(word, register):
-                    return None
+                    found.is_complete = False
+                    continue
                 found.sites.append(at)
                 found.patchable &= not after_call
             if register in written or encoding.BREAK(word):
@@ -55,19 +62,35 @@ class PageTracer:
             if encoding.CALL(word) or encoding.CALL_REGISTER(word):
                 survives = encoding.CALL(word) and self._enter(encoding.branch_target(word, form, at), register, found)
                 if register >= _FIRST_CALLEE_SAVED and has_landing_pads:
-                    return None
+                    found.is_complete = False
                 if survives or register >= _FIRST_CALLEE_SAVED:
                     pending.append((at + WORD, True))
             elif form == Form.REGISTER_BRANCH:
                 if has_jump_table and encoding.JUMP_REGISTER(word):
-                    return None
+                    found.is_complete = False
                 found.patchable = False
             else:
                 if form == Form.BRANCH or form in _CONDITIONALS:
                     pending.append((encoding.branch_target(word, form, at), after_call))
                 if form != Form.BRANCH:
                     pending.append((at + WORD, after_call))
-        return found if found.sites else None
+        found.is_complete &= bool(found.sites)
+        return found
+
+    def serves_one_section(self, users: Users, start: int, end: int) -> bool:
+        """Whether the users that were seen speak for any others, in the function between these addresses.
+
+        An ADRP is for one symbol. Only a linker can know that another section shares the page, and when it makes use of
+        that it leaves a NOP.
+        """
+        return users.is_complete or (bool(users.sites) and not self._has_nop(start, end))
+
+    def _has_nop(self, start: int, end: int) -> bool:
+        if start not in self._nops:
+            words = self._image.read(np.arange(start, end, WORD), "<u4")
+            is_code = ~np.isin(words, (0, encoding.NOP))
+            self._nops[start] = bool((words[: np.flatnonzero(is_code).max(initial=0)] == encoding.NOP).any())
+        return self._nops[start]
 
     def _enter(self, callee: int, register: int, found: Users) -> bool:
         """Outlined code is a straight line that shares its caller's registers. Returns whether the page comes back."""

@@ -1,11 +1,12 @@
 """Compact unwind records, `__eh_frame` and exception tables, as holders of addresses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from ...columns import Ints, Mask, among, distinct, ints, joined, run_starts, spans
+from ...columns import Ints, Mask, Octets, among, at_every_byte, distinct, ints, joined, run_starts, spans
 from ...errors import SelfCheckError
 from ...image.addresses import AddressMap
 from ...image.model import Image
@@ -27,6 +28,12 @@ def unwind_section(image: Image) -> Section | None:
 def read_compact(image: Image) -> UnwindInfo:
     section = unwind_section(image)
     return unwind.read_unwind_info(image.contents(section).data) if section else _NO_RECORDS
+
+
+def move_unwind_offsets(table: Octets, base: int, shift: AddressMap) -> None:
+    """Edits `__unwind_info` in place, for a move that keeps the order and spacing of functions."""
+    words, positions = at_every_byte(table, "<u4"), unwind.offset_positions(table.data)
+    words[positions] = shift(base + ints(words[positions])) - base
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ class Unwinding:
         personalities = move(self.base + old.personalities) - self.base
         return UnwindInfo(start[:count], encoding[:count], lsda[:count], int(start[count]), personalities)
 
-    def check(self, image: Image, move: AddressMap, functions: Functions) -> None:
+    def check(self, image: Image, move: Callable[[Ints], Ints], functions: Functions) -> None:
         old, new = self.compact, read_compact(image)
         points = joined([old.start, functions.start[functions.movable] - self.base])
         encoding, lsda = old.at(points)

@@ -21,7 +21,7 @@ __all__ = ["Packing", "Problem", "pack"]
 class Packing:
     start: Ints
     shortfall: int
-    """About how many more free bytes it needs. The packing is usable only if this is 0."""
+    """It needs at least this many more free bytes. The packing is usable only if this is 0."""
 
 
 def pack(problem: Problem) -> Packing:
@@ -31,4 +31,4 @@ def pack(problem: Problem) -> Packing:
         return Packing(problem.start, -board.slack)
     place_bulky(board)
     close_holes(board)
-    return Packing(ints(board.placed), board.pool.bytes)
+    return Packing(ints(board.placed), max(-board.slack, 1) if board.pool else 0)

@@ -19,7 +19,7 @@ class Board:
         self.shapes = Shapes(problem.size.tolist(), problem.modulus.tolist(), problem.residue.tolist(), 4 * grid.grain)
         self.home: list[int] = problem.start.tolist()
         self.placed = self.home.copy()
-        self.at_home = ~problem.fixed
+        self.at_home = ~problem.fixed & ~problem.departed
         """Where it started, and free to leave."""
         self.at_home[problem.listed] = False
         self.pool = Stock(self.shapes)
@@ -33,7 +33,7 @@ class Board:
         start, end = grid.free_spans(np.where(problem.fixed, grid.home_end - problem.start, problem.left_behind))
         self.spans = list(zip(start.tolist(), end.tolist()))
         """The ranges between whatever stays."""
-        mobile = ~problem.fixed
+        mobile = ~problem.fixed & ~problem.departed
         self.spare = int((end - start).sum() - problem.size[mobile].sum())
         """Free bytes, less the bytes that need a place."""
         flips = np.where(problem.residue & self.grain, -1, 1) * (problem.size & self.grain)

@@ -6,13 +6,13 @@ from .board import Board
 from .bulky import is_bulky, place_bulky
 from .stock import Fill
 
-_MOST_WIDENINGS, _MOST_RETRIES = 16, 120
-_DONATED_TAIL = 256
+_MOST_WIDENINGS, _MOST_TRIES_FOR_A_HOLE, _MOST_RETRIES = 10, 8, 60
+_DONATED_TAIL, _LONGEST_DONATION = 64, 512
 
 
 def close_holes(board: Board) -> None:
     _pay_imbalance(board)
-    random, retries = Random(0), _MOST_RETRIES + len(board.hole_end) // 4
+    random, stuck, retries = Random(0), 0, _MOST_RETRIES + len(board.hole_end) // 2
     while board.pool and board.slack >= 0 and (hole := board.smallest_hole()):
         start, end = hole
         for widenings in range(_MOST_WIDENINGS + 1):
@@ -25,12 +25,13 @@ def close_holes(board: Board) -> None:
         board.take(start)
         if fill is None and retries > 0:
             retries -= 1
-            if neighbours:
+            fill = _with_donors(board, start, end, _LONGEST_DONATION if neighbours else end - start)
+            if fill is None and neighbours and (stuck := stuck + 1) < _MOST_TRIES_FOR_A_HOLE:
                 # What is left over trades places with lighter units, which are easier to combine.
                 board.open(board.host(board.pool.take_most(start, end), start), end)
                 place_bulky(board, also=max(board.pool.units(), key=board.shapes.weight, default=None))
                 continue
-            fill = _with_donors(board, start, end)
+        stuck = 0
         if fill is None:
             fill = _loosely(board, start, end)
         board.waste(board.host(fill, start), end)
@@ -61,10 +62,11 @@ def _neighbour(board: Board, neighbours: list[int], start: int, end: int, random
     return min(neighbours, key=lambda unit: shapes.weight(unit) * (random.random() if random else 1))
 
 
-def _with_donors(board: Board, start: int, end: int) -> Fill | None:
-    """For a hole that cannot widen: hands the problem to holes elsewhere, which can."""
+def _with_donors(board: Board, start: int, end: int, limit: int) -> Fill | None:
+    """Hands the end of the problem to small holes elsewhere, which have other neighbours to widen into."""
     fill = board.pool.take_most(start, end - _DONATED_TAIL)
-    donated = board.donors.take_fill(fill[-1][1] + board.shapes.size[fill[-1][0]] if fill else start, end)
+    tail = fill[-1][1] + board.shapes.size[fill[-1][0]] if fill else start
+    donated = board.donors.take_fill(tail, end) if end - tail <= limit else None
     if donated is None:
         for unit, _ in fill:
             board.pool.add(unit)

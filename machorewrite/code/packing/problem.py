@@ -23,6 +23,8 @@ class Problem:
     left_behind: Ints
     """How many bytes stay at a listed unit's old address."""
     listed: list[int]
+    departed: Mask
+    """Has found a place outside the range."""
     floor: int
     """The lowest usable address. It is below the first unit when the range may grow."""
     window: int
@@ -36,7 +38,7 @@ class Problem:
         grain, start, end = self.grain, self.start, self.start + self.size
         is_ragged = ((start | end) % grain != 0) | (self.modulus < grain)
         fixed = self.fixed | is_ragged
-        fixed[self.listed] = False
+        fixed[self.listed] = fixed[self.departed] = False
         lead = self.residue % grain
         size = np.where(is_ragged, _ceil(lead + self.size - self.padding, grain), self.size)
         modulus, residue = np.maximum(self.modulus, grain), self.residue - lead

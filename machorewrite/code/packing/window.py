@@ -101,7 +101,7 @@ class _Window:
         return first
 
     def _leaves_usable(self, rest: int) -> bool:
-        if rest == 0 or rest >= SMALLEST_USEFUL_HOLE:
+        if rest == 0 or rest >= SMALLEST_USEFUL_HOLE or (rest > 0 and len(self.board.spans) == 1):
             return True
         return rest > 0 and (len(self.pending) == 1 or rest <= (self.board.slack - self.reserve) // 2)
 

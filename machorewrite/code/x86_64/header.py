@@ -20,8 +20,10 @@ def header_references(image: Image) -> References:
     is_candidate = image.read(sites - 1, "u1") & MODRM_BASE_MASK == MODRM_RIP
     sites, targets = sites[is_candidate], targets[is_candidate]
 
-    known = [image.function_starts, image.symbols.address[image.symbols.defined], base + read_compact(image).start]
-    pieces = Functions.of(image, distinct(joined(known)))
+    known = image.function_starts
+    if not len(known):
+        known = joined([image.symbols.address[image.symbols.defined], base + read_compact(image).start])
+    pieces = Functions.of(image, distinct(known))
     rows = distinct(pieces.index(sites))
     start, end = pieces.start[rows], pieces.end[rows]
     code = disassemble(image.data, image.file_offsets(start), start, end)
@@ -30,6 +32,6 @@ def header_references(image: Image) -> References:
     # A hit on the header's own address is too exact to be chance, so the decoder must have lost its way.
     unexplained = (targets + REL32 == base) & ~among(sites, np.sort(found.site))
     if unexplained.any():
-        raise RewriteError(f"the image must shift, and {image.describe(int(sites[unexplained][0]))} may or may not "
+        raise RewriteError(f"{image.describe(int(sites[unexplained][0]))} may or may not "
                            "refer to the Mach header. Link it with -headerpad 0x4000.")  # fmt: skip
     return found[among(found.site, ints(sites))]
