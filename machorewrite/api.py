@@ -4,6 +4,7 @@ NumPy is imported on first use, so that `--help` stays quick.
 """
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Literal, Unpack
 
 from .options import ApplyOptions, ConvertOptions, InjectOptions, ReorderOptions, SignOptions, StrPath
@@ -53,5 +54,8 @@ def _check_keywords(options: Mapping[str, object], accepted: type) -> None:
     for name, value in options.items():
         if name not in accepted.__annotations__:
             raise TypeError(f"unexpected keyword argument {name!r}")
-        if isinstance(value, str) and accepted.__annotations__[name] == Sequence[str]:
-            raise TypeError(f"{name} takes a list of strings, not one string")
+        if (
+            isinstance(value, str | PathLike)
+            and getattr(accepted.__annotations__[name], "__origin__", None) is Sequence
+        ):
+            raise TypeError(f"{name} takes a list, not a single value")

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from .errors import RewriteError
 from .image.policy import Version
+from .inputs.link_map import LinkMap
 from .inputs.order_file import OrderFile, parse_line
 from .inputs.plists import read_plist
 from .options import ApplyOptions
@@ -33,6 +34,7 @@ def job_for(binary: Path, options: ApplyOptions) -> Job:
         pins=OrderFile.read(Path(pin)) if pin is not None else None,
         min_match=options.get("min_match", 0),
         tasks=_tasks(options),
+        maps=tuple(LinkMap.read(Path(path)) for path in options.get("maps", ())),
         signing=_signing(binary, options),
     )
 

@@ -11,6 +11,7 @@ class OutputOptions(TypedDict, total=False):
     output: StrPath | None
     archs: Sequence[str]
     images: Sequence[str]
+    dsym: StrPath | None
     dry_run: bool
     strict: bool
 
@@ -28,12 +29,16 @@ class ConvertOptions(RewriteOptions, total=False):
     min_os: str | None
 
 
-class ReorderOptions(RewriteOptions, total=False):
+class NamingOptions(RewriteOptions, total=False):
+    maps: Sequence[StrPath]
+
+
+class ReorderOptions(NamingOptions, total=False):
     pin: StrPath | None
     min_match: float
 
 
-class InjectOptions(RewriteOptions, total=False):
+class InjectOptions(NamingOptions, total=False):
     section: str | None
     uuid: str | None
 

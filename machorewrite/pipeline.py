@@ -7,9 +7,11 @@ import numpy as np
 from . import progress
 from .columns import Buffer, octets
 from .errors import RewriteError, located
+from .image.debug_file import DebugFiles
 from .image.identity import uuid_of
 from .image.model import FixupForm, Image
 from .image.writer import find_payload, write_image
+from .inputs.link_map import LinkMap
 from .inputs.order_file import OrderFile
 from .macho import fat
 from .macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
@@ -37,6 +39,8 @@ class Job:
     pins: OrderFile | None = None
     min_match: float = 0
     tasks: Tasks | None = None
+    maps: tuple[LinkMap, ...] = ()
+    debug_files: DebugFiles | None = None
     signing: SignRequest | None = None
 
     @property
@@ -61,6 +65,9 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
         with located(f"{job.name} ({piece.arch})"):
             if is_supported(piece):
                 images[piece.offset] = Image(piece.data)
+    if unused := [m for m in job.maps if m.arch and m.arch not in [piece.arch for piece in slices]]:
+        raise RewriteError(f"{job.name}: it has no {shown(unused[0].arch)} slice, which {unused[0].source} describes. "
+                           "Give the map that was made with it.")  # fmt: skip
     if _is_converted_already(list(images.values()), job):
         job = replace(job, signing=None)
     if job.signing:
@@ -128,7 +135,7 @@ def _refuse_debug_stub(image: Image) -> None:
 
 
 def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResult) -> memoryview:
-    original = Original(Names(image), uuid_of(image), chosen)
+    original = Original(Names(image, job.maps, job.debug_files), uuid_of(image), chosen)
     cost_before = signing = None
     if not image.form:
         if job.to or job.edits_code:

@@ -1,5 +1,6 @@
 """Rewrites what a path names, and writes the outcome whole or not at all."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from .bundle.contents import Code, Contents
 from .bundle.finishing import finishing_commands
 from .bundle.rewriting import rewrite_tree
 from .bundle.tree import Archive, Tree, open_tree
+from .dsym.collection import open_collection
 from .errors import RewriteError, located
 from .inputs.files import read_bytes
 from .jobs import job_for
@@ -24,7 +26,9 @@ def rewrite(binary: StrPath, options: ApplyOptions) -> RewriteResult:
         "changed": False, "dry_run": options.get("dry_run", False), "images": [], "warnings": [], "codesign": [],
     }  # fmt: skip
     job = job_for(source, options)
-    with open_tree(source) as tree, staging() as stage:
+    dsym = open_collection(Path(path)) if (path := options.get("dsym")) else nullcontext()
+    with open_tree(source) as tree, dsym as collection, staging() as stage:
+        job = replace(job, debug_files=collection.slices if collection else None)
         if tree:
             _rewrite_bundle(tree, job, options, result, stage)
         elif options.get("images"):

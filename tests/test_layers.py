@@ -15,7 +15,7 @@ PACKAGE = ROOT / "machorewrite"
 LAYERS = [
     *("__main__", "cli"),
     *("__init__", "api", "rewrite", "signature_check", "jobs"),
-    *("report", "verify", "bundle"),
+    *("report", "verify", "dsym", "bundle"),
     "pipeline",
     *("passes", "runtime", "code", "image", "macho"),
     *("inputs", "storage", "options", "results", "progress", "columns", "text", "errors"),

@@ -70,7 +70,9 @@ def test_code_moves_within_its_section(variant: Variant, out: Path) -> None:
     reorder(variant.path, LAUNCH_ORDER, out)
     before, after = image_of(variant.path), image_of(out)
     old, new = before.section("__text"), after.section("__text")
-    assert (new.address, new.size) == (old.address, old.size)
+    assert new.address + new.size == old.address + old.size
+    # The last x86_64 function has no padding, and needs some once it is no longer last.
+    assert new.size - old.size <= (32 if variant.arch == "x86_64" else 0)
     assert [(s.address, s.offset) for s in after.segments] == [(s.address, s.offset) for s in before.segments]
 
 

@@ -13,6 +13,7 @@ from .display import run_rewrite
 @flags.reordering(required=False)
 @flags.injecting
 @flags.signing
+@flags.maps
 @flags.rewriting
 def command(**options: Any) -> None:
     """Convert, inject, reorder and sign in one run.

@@ -10,6 +10,7 @@ from .display import run_rewrite
 @click.command("inject")
 @flags.binary
 @flags.injecting
+@flags.maps
 @flags.rewriting
 def command(**options: Any) -> None:
     """Register startup tasks in a data section.

@@ -10,6 +10,7 @@ from .display import run_rewrite
 @click.command("reorder")
 @flags.binary
 @flags.reordering(required=True)
+@flags.maps
 @flags.rewriting
 def command(**options: Any) -> None:
     """Move the functions that an order file lists onto as few pages as possible.

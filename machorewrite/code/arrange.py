@@ -121,7 +121,8 @@ class _Attempt:
             layout = self.planner.plan(listed, growth)
             if not layout.shortfall:
                 break
-            needed = round_up(max(growth + 2 * layout.shortfall, 3 * growth, _FIRST_GROWTH), _GROWTH_STEP)
+            least = _FIRST_GROWTH if growth or layout.shortfall == 1 else 0
+            needed = round_up(max(growth + 2 * layout.shortfall, 3 * growth, least), _GROWTH_STEP)
             growth = needed if growth >= available else min(needed, available)
         if layout.shortfall or growth > available:
             self.wanted = growth - available + _RESERVE

@@ -1,4 +1,4 @@
-"""Finds the addresses that a user's lines mean."""
+"""Finds the addresses that a user's lines mean: in the symbol table, the exports, a link map or a dSYM."""
 
 import re
 from collections.abc import Sequence
@@ -9,30 +9,37 @@ from uuid import UUID
 
 import numpy as np
 
-from ..columns import ints, latest
+from ..columns import among, ints, latest
+from ..errors import RewriteError
+from ..image.debug_file import DebugFiles
+from ..image.identity import history_of, uuid_of
 from ..image.model import Image
+from ..inputs.link_map import LinkMap
 from ..inputs.order_file import Line
 from ..macho.linkedit import Table
 from ..macho.symbols import N_FUN, N_OSO, Symbols
-from ..macho.trie import find_export
+from ..macho.trie import export_names, find_export, read_trie
 from ..text import shown
 
 # Link-time optimization appends these, and they differ from one build to the next.
 _SUFFIX_MARKS = (b".llvm.", b".__uniq.", b".Tgm")
 _SUFFIX = re.compile(b"(?:" + b"|".join(map(re.escape, _SUFFIX_MARKS)) + b").*", re.DOTALL)
+_MOST_SUGGESTED_FROM = 20_000
 
 
 class Names:
-    """Names as they were when the image was read, with their addresses at that time."""
+    """Names as they were when the image was read, with their addresses at that time.
 
-    def __init__(self, image: Image) -> None:
-        self._symbols = image.symbols
-        self._exports, self._base = image.table(Table.EXPORTS), image.base
+    A link map or dSYM is checked only once a name is looked up, so that a run with nothing left to do needs neither.
+    """
+
+    def __init__(self, image: Image, maps: Sequence[LinkMap] = (), debug_files: DebugFiles | None = None) -> None:
+        self._image, self._maps, self._debug_files = Image(image.source), maps, debug_files
 
     def resolve(self, lines: Sequence[Line]) -> list[list[int]]:
         """The addresses for each line: none if it is unknown, several if static symbols share its name."""
         named = [line.name for line in lines if line.address is None]
-        found = self._find(named)
+        found = self._find(named) if named else {}
         if missing := [name for name in named if name not in found]:
             found |= self._find_loosely(missing)
         return [
@@ -41,24 +48,51 @@ class Names:
         ]
 
     def suggest(self, name: bytes) -> list[str]:
-        wanted = shown(name)
-        similar = [other for other in self._symbols.names(self._symbols.defined) if abs(len(other) - len(name)) <= 3]
-        return get_close_matches(wanted, list(dict.fromkeys(map(shown, similar[:200_000]))))
+        letters = set(name)
+        similar = [other for other in dict.fromkeys(self._table[0]) if abs(len(other) - len(name)) <= 3]
+        similar.sort(key=lambda other: len(letters.symmetric_difference(other)))
+        return get_close_matches(shown(name), list(map(shown, similar[:_MOST_SUGGESTED_FROM])))
+
+    def everything(self) -> list[tuple[bytes, int]]:
+        exports = self._image.table(Table.EXPORTS)
+        exported = self._image.base + read_trie(exports).offsets
+        is_covered = among(exported, np.sort(ints(self._table[1]))).all()
+        only_exported = {} if is_covered else export_names(bytes(exports))
+        return [*zip(*self._table), *((name, self._image.base + offset) for offset, name in only_exported.items())]
+
+    @cached_property
+    def _table(self) -> tuple[list[bytes], list[int]]:
+        names, addresses = [], []
+        debug_file = self._debug_files and self._debug_files.of(uuid_of(self._image), self._image.arch)
+        for symbols in [self._image.symbols, *([debug_file.symbols] if debug_file else [])]:
+            names += symbols.names(symbols.defined)
+            addresses += symbols.address[symbols.defined].tolist()
+        return (names + self._map.names, addresses + self._map.addresses) if self._map else (names, addresses)
+
+    @cached_property
+    def _map(self) -> LinkMap | None:
+        maps = [link_map for link_map in self._maps if link_map.arch in ("", self._image.arch)]
+        if maps:
+            _refuse_stale(self._image, maps[0])
+        return maps[0] if maps else None
 
     def _find(self, names: list[bytes]) -> dict[bytes, list[int]]:
-        found = self._symbols.addresses_of(names)
+        wanted, found = set(names), dict[bytes, list[int]]()
+        for name, address in zip(*self._table):
+            if name in wanted and address not in found.setdefault(name, []):
+                found[name].append(address)
         if missing := [name for name in names if name not in found]:
-            exports = bytes(self._exports)
+            exports = bytes(self._image.table(Table.EXPORTS))
             for name in missing:
                 if (export := find_export(exports, name)) and export.offset is not None:
-                    found[name] = [self._base + export.offset]
+                    found[name] = [self._image.base + export.offset]
         return found
 
     def _find_loosely(self, names: list[bytes]) -> dict[bytes, list[int]]:
         """Tries each name with the underscore that C names get, and without a link-time suffix."""
         stems = {name: _SUFFIX.sub(b"", name) for name in names}
         spellings = {name: [b"_" + name, stem, b"_" + stem] for name, stem in stems.items()}
-        found = self._find(list({spelling for options in spellings.values() for spelling in options} - set(names)))
+        found = self._find(list({spelling for options in spellings.values() for spelling in options}))
         result = {}
         for name, options in spellings.items():
             candidates = [found.get(option) for option in options] + [self._by_stem.get(option) for option in options]
@@ -68,22 +102,26 @@ class Names:
 
     @cached_property
     def _by_stem(self) -> dict[bytes, list[int]]:
-        symbols, stems = self._symbols, dict[bytes, list[int]]()
-        if any(mark in symbols.strings for mark in _SUFFIX_MARKS):
-            for name, address in zip(symbols.names(symbols.defined), symbols.address[symbols.defined].tolist()):
-                if b"." in name and (stem := _SUFFIX.sub(b"", name)) != name:
-                    stems.setdefault(stem, []).append(address)
+        stems: dict[bytes, list[int]] = {}
+        for name, address in zip(*self._table):
+            if b"." in name and (stem := _SUFFIX.sub(b"", name)) != name and address not in stems.setdefault(stem, []):
+                stems[stem].append(address)
         return stems
 
     def _within(self, object_file: bytes, addresses: list[int]) -> list[int]:
         """Where nothing records a function's object file, the prefix cannot rule it out."""
         if not object_file:
             return addresses
-        return [address for address in addresses if self._objects.get(address, object_file) == object_file]
+        return [address for address in addresses if object_file in self._objects.get(address, [object_file])]
 
     @cached_property
-    def _objects(self) -> dict[int, bytes]:
-        return _debug_map_objects(self._symbols)
+    def _objects(self) -> dict[int, list[bytes]]:
+        """Identical functions of several objects can be folded into one."""
+        pairs = zip(self._map.addresses, self._map.objects) if self._map else _debug_map_objects(self._image.symbols)
+        objects: dict[int, list[bytes]] = {}
+        for address, name in pairs:
+            objects.setdefault(address, []).append(name)
+        return objects
 
 
 @dataclass(frozen=True)
@@ -96,10 +134,27 @@ class Original:
     """The slices of the file that this run works on."""
 
 
-def _debug_map_objects(symbols: Symbols) -> dict[int, bytes]:
+def _refuse_stale(image: Image, link_map: LinkMap) -> None:
+    """A map has no UUID, so it must agree with the binary's sections, function starts and remaining symbols."""
+    addresses, starts = ints(link_map.addresses), image.function_starts
+    agrees = all(link_map.sections.get(s.label, (s.addr, s.size)) == (s.addr, s.size) for s in image.code_sections)
+    if text := image.section("__text"):
+        starts = starts[(starts >= text.addr) & (starts < text.end)]
+        # Maps leave out some assembler-local labels, which can be function starts too.
+        in_text = addresses[(addresses >= text.addr) & (addresses < text.end)]
+        agrees &= not len(starts) or among(in_text, starts).sum() >= 0.98 * len(in_text)
+    symbols, pairs, names = image.symbols, set(zip(link_map.names, link_map.addresses)), set(link_map.names)
+    own = dict.fromkeys(zip(symbols.names(symbols.defined), symbols.address[symbols.defined].tolist()))
+    agreeing = {name for name, address in own if (name, address) in pairs}
+    if not agrees or any(name in names and name not in agreeing for name, _ in own) or history_of(uuid_of(image)):
+        raise RewriteError(f"{link_map.source} does not describe this binary: it is from another build, or the code "
+                           "has moved since. Start from the linker's output and the map made with it.")  # fmt: skip
+
+
+def _debug_map_objects(symbols: Symbols) -> list[tuple[int, bytes]]:
     kind = symbols.records["n_type"]
     functions = np.flatnonzero((kind == N_FUN) & (symbols.records["n_sect"] != 0))
     owners = latest(kind == N_OSO)[functions].tolist()
     objects = sorted(set(owners) - {-1})
     names = {row: path.rpartition(b"/")[2] for row, path in zip(objects, symbols.names(ints(objects)))}
-    return {address: names[row] for address, row in zip(symbols.address[functions].tolist(), owners) if row >= 0}
+    return [(address, names[row]) for address, row in zip(symbols.address[functions].tolist(), owners) if row >= 0]

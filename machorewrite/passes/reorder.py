@@ -27,9 +27,7 @@ def reorder(
     digest = identity.order_digest(line.object + b":" + line.name for line in [*lines, Line(b""), *pin_lines])
     history = identity.history_of(original.uuid)
     if history and history.order == digest:
-        return _describe(
-            image, Matches.of(image, original.names, [line for line in lines if line.address is None]), None
-        )
+        return _describe(image, Matches.of(image, Names(image), [line for line in lines if line.address is None]), None)
 
     refuse_undividable(image)
     matches = Matches.checked(image, original, order, lines)

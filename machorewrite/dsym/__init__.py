@@ -1,0 +1,1 @@
+"""dSYMs: finding the one for each slice, and making it follow the code."""

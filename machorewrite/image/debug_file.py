@@ -1,0 +1,53 @@
+"""One slice of a dSYM: a Mach-O file with the binary's segments but not their contents, its symbols, and DWARF."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from ..errors import MalformedError, RewriteError
+from ..macho import commands, linkedit
+from ..macho.commands import LC, Command, Segment
+from ..macho.linkedit import Table
+from ..macho.symbols import Symbols
+
+
+class DebugFile:
+    def __init__(self, source: memoryview) -> None:
+        self.source = source
+        self.header, self.commands = commands.read_commands(source)
+        self.arch = commands.arch_name(self.header.cputype, self.header.cpusubtype)
+        self.segments = [command for command in self.commands if isinstance(command, Segment)]
+        if any(segment.fileoff + segment.filesize > len(source) for segment in self.segments):
+            raise MalformedError("a segment runs past the end of the file")
+
+    @property
+    def uuid(self) -> UUID | None:
+        bodies = [c.body for c in self.commands if isinstance(c, Command) and c.cmd == LC.UUID and len(c.body) >= 16]
+        return UUID(bytes=bytes(bodies[0][:16])) if bodies else None
+
+    @property
+    def symbols(self) -> Symbols:
+        located = linkedit.locators(self.commands)
+        spans = [located[table] for table in (Table.SYMBOLS, Table.STRINGS) if table in located]
+        if any(span.offset + span.size > len(self.source) for span in spans):
+            raise MalformedError("the symbol table runs past the end of the file")
+        table, strings = [self.source[span.offset : span.offset + span.size] for span in spans] or [self.source[:0]] * 2
+        return Symbols(table, strings)
+
+
+@dataclass(frozen=True)
+class DebugFiles:
+    source: str
+    by_uuid: dict[UUID | None, DebugFile]
+    is_required: bool
+    """False for those that were found in an archive, which need not cover every binary in it."""
+
+    def of(self, uuid: UUID | None, arch: str) -> DebugFile | None:
+        if uuid and uuid in self.by_uuid:
+            return self.by_uuid[uuid]
+        if not self.is_required:
+            return None
+        others = [str(other).upper() for other, file in self.by_uuid.items() if file.arch == arch]
+        found = f"is for build {others[0]}" if len(others) == 1 else f"has no {arch} slice for this build"
+        raise RewriteError(
+            f"{self.source} {found}, and this is {str(uuid).upper()}. Give the dSYM that was made with it."
+        )
