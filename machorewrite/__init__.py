@@ -1,6 +1,6 @@
 """Make a linked Mach-O binary launch faster. The names in `__all__` are the public API; every submodule is private."""
 
-from .api import apply, check_signature, convert, inject, reorder, sign
+from .api import apply, check_signature, convert, header, inject, rebind, reorder, sign
 from .errors import RewriteError
 from .results import CheckResult, RewriteResult
 
@@ -12,7 +12,9 @@ __all__ = [
     "apply",
     "check_signature",
     "convert",
+    "header",
     "inject",
+    "rebind",
     "reorder",
     "sign",
 ]

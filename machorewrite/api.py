@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Literal, Unpack
 
-from .options import ApplyOptions, ConvertOptions, InjectOptions, ReorderOptions, SignOptions, StrPath
+from .options import ApplyOptions, ConvertOptions, InjectOptions, RebindOptions, ReorderOptions, SignOptions, StrPath
 from .results import CheckResult, RewriteResult
 
 
@@ -35,6 +35,19 @@ def inject(binary: StrPath, tasks: Sequence[str] = (), **options: Unpack[InjectO
     """Registers functions as startup tasks in a data section."""
     _check_keywords(options, InjectOptions)
     return apply(binary, tasks=tasks, **options)
+
+
+def rebind(binary: StrPath, pairs: Sequence[str], **options: Unpack[RebindOptions]) -> RewriteResult:
+    """Points imports at other functions. Each pair is `OLD=NEW`."""
+    _check_keywords(options, RebindOptions)
+    return apply(binary, rebind=pairs, **options)
+
+
+def header() -> str:
+    """The C header that registers tasks and runs stages."""
+    from .runtime import resource
+
+    return resource("machorewrite.h")
 
 
 def sign(binary: StrPath, **options: Unpack[SignOptions]) -> RewriteResult:

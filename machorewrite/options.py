@@ -38,12 +38,22 @@ class ReorderOptions(NamingOptions, total=False):
     min_match: float
 
 
-class InjectOptions(NamingOptions, total=False):
-    section: str | None
+class RebindOptions(NamingOptions, total=False):
+    library: str | None
     uuid: str | None
+
+
+class InjectOptions(RebindOptions, total=False):
+    stage: str | None
+    section: str | None
+    layout: str | None
+    task_file: StrPath | None
+    run_stages: Sequence[str]
+    defer: Sequence[str]
 
 
 class ApplyOptions(ConvertOptions, ReorderOptions, InjectOptions, SignOptions, total=False):
     to: Literal["chained", "opcodes"] | None
     order: StrPath | None
     tasks: Sequence[str]
+    rebind: Sequence[str]

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from . import progress
+from .code.runtimes import refuse_private_offsets
 from .columns import Buffer, octets
 from .errors import RewriteError, located
 from .image.debug_file import DebugFiles
-from .image.identity import uuid_of
+from .image.identity import remember, uuid_of
 from .image.model import FixupForm, Image
 from .image.writer import find_payload, write_image
 from .inputs.link_map import LinkMap
@@ -17,9 +18,10 @@ from .macho import fat
 from .macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
 from .macho.fat import Slice
 from .passes import convert
-from .passes.inject import Tasks, inject
+from .passes.inject import Injection, inject
 from .passes.minimum_os import MinimumOS
 from .passes.names import Names, Original
+from .passes.rebind import Rebinding, rebind
 from .passes.reorder import reorder
 from .passes.sign import SignRequest, needs_sha1, prepare_signature
 from .results import SliceResult
@@ -38,14 +40,15 @@ class Job:
     order: OrderFile | None = None
     pins: OrderFile | None = None
     min_match: float = 0
-    tasks: Tasks | None = None
+    injection: Injection | None = None
+    rebinding: Rebinding | None = None
     maps: tuple[LinkMap, ...] = ()
     debug_files: DebugFiles | None = None
     signing: SignRequest | None = None
 
     @property
     def edits_code(self) -> bool:
-        return bool(self.order or self.tasks)
+        return bool(self.order or self.injection or self.rebinding)
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,10 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
         job = replace(job, signing=None)
     if job.signing:
         job = replace(job, signing=replace(job.signing, with_sha1=needs_sha1(list(images.values()))))
+    for classic in images.values() if job.order else ():
+        if not classic.form:  # Such a slice is skipped below, but its runtime is the better reason to give.
+            with located(f"{job.name} ({classic.arch})"):
+                refuse_private_offsets(classic)
     if job.edits_code and not any(image.form for image in images.values()):
         raise RewriteError(f"{job.name}: it has only 32-bit code or classic relocations, which cannot be edited. "
                            "Build it for arm64 or x86_64, and a newer OS.")  # fmt: skip
@@ -147,13 +154,17 @@ def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResul
         if job.to:
             progress.report(f"Converting {job.name}")
             cost_before = convert.convert(image, job.to, job.min_os, job.may_raise_min_os)
-        if job.tasks:
-            result["inject"] = inject(image, original, job.tasks)
+        if job.rebinding:
+            result["rebind"] = rebind(image, original, job.rebinding)
+        if job.injection:
+            result["inject"] = inject(image, original, job.injection)
         if job.order:
             progress.report(f"Reordering {job.name}")
             result["reorder"] = reorder(image, original, job.order, job.pins, job.min_match)
     if job.signing:
         signing, result["sign"] = prepare_signature(image, job.signing)
+    if job.injection:
+        remember(image, tasks=job.injection.digest)
     progress.report(f"Writing and checking {job.name}")
     content = write_image(image, signing)
     if cost_before:

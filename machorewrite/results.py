@@ -56,10 +56,18 @@ class TaskResult(TypedDict):
     section: str
     stage: str | None
     added: bool
+    deferred: bool
 
 
 class InjectResult(TypedDict):
     tasks: list[TaskResult]
+    run_stages: list[str]
+
+
+class Rebound(TypedDict):
+    old: str
+    new: str
+    slots: int
 
 
 class SignResult(TypedDict):
@@ -75,6 +83,7 @@ class SliceResult(TypedDict):
     uuid: NotRequired[str | None]
     notes: list[str]
     convert: NotRequired[ConvertResult]
+    rebind: NotRequired[list[Rebound]]
     inject: NotRequired[InjectResult]
     reorder: NotRequired[ReorderResult]
     sign: NotRequired[SignResult]

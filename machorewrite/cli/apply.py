@@ -13,7 +13,7 @@ from .display import run_rewrite
 @flags.reordering(required=False)
 @flags.injecting
 @flags.signing
-@flags.maps
+@click.option("--rebind", multiple=True, metavar="OLD=NEW", help="Point an import elsewhere. Repeatable.")
 @flags.rewriting
 def command(**options: Any) -> None:
     """Convert, inject, reorder and sign in one run.

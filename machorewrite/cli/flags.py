@@ -49,10 +49,20 @@ signing = together(
     click.option("--identifier", metavar="ID", help="The signature's identifier. By default the old one is kept."),
     click.option("--entitlements", type=PATH, metavar="PLIST", help="Entitlements to use in place of the old ones."),
 )
+naming = together(
+    click.option("--from", "library", metavar="INSTALL_NAME", help="The library to import the functions from."),
+    click.option("--uuid", metavar="UUID", help="The build that 0x addresses belong to."),
+    maps,
+)
 injecting = together(
     click.option("--task", "tasks", multiple=True, metavar="SYMBOL", help="A function or 0x address. Repeatable."),
-    click.option("--section", metavar="SEG,SECT", help="Where the records go. [default: __DATA,__startup]"),
-    click.option("--uuid", metavar="UUID", help="The build that the addresses given to --task belong to."),
+    click.option("--tasks", "task_file", type=PATH, metavar="FILE.toml", help="A file of tasks."),
+    click.option("--defer", multiple=True, metavar="SYMBOL", help="A static initializer to make a task. Repeatable."),
+    click.option("--stage", metavar="NAME", help="The stage that the tasks belong to."),
+    click.option("--run-stage", "run_stages", multiple=True, metavar="NAME", help="Run this stage before main."),
+    click.option("--layout", metavar="NAME", help="pointer, staged, beehive, beehive-service, gaia, or your own."),
+    click.option("--section", metavar="SEG,SECT", help="Where the records go, if not where the layout puts them."),
+    naming,
 )
 
 

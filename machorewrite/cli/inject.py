@@ -10,7 +10,6 @@ from .display import run_rewrite
 @click.command("inject")
 @flags.binary
 @flags.injecting
-@flags.maps
 @flags.rewriting
 def command(**options: Any) -> None:
     """Register startup tasks in a data section.
@@ -19,6 +18,6 @@ def command(**options: Any) -> None:
     Example:
       machorewrite inject App --task _warm_caches
     """
-    if not options["tasks"]:
-        raise click.UsageError("Give at least one --task.")
+    if not any(options[name] for name in ("tasks", "task_file", "defer", "run_stages")):
+        raise click.UsageError("Give at least one --task, --tasks, --defer or --run-stage.")
     run_rewrite(api.inject, options)

@@ -30,6 +30,7 @@ def _parts(piece: SliceResult, verbose: bool) -> Iterator[tuple[str, Iterator[st
         yield "skipped", iter([piece["skipped"]])
     if "convert" in piece:
         yield "fixups", _convert(piece["convert"], verbose)
+    yield "rebound", (f"{r['old']} -> {r['new']}: {counted(r['slots'], 'slot')}" for r in piece.get("rebind", ()))
     if "inject" in piece:
         yield "tasks", _inject(piece["inject"])
     if "reorder" in piece:
@@ -59,7 +60,9 @@ def _convert(result: ConvertResult, verbose: bool) -> Iterator[str]:
 def _inject(result: InjectResult) -> Iterator[str]:
     for task in result["tasks"]:
         stage = f" for stage {shown(task['stage'])}" if task["stage"] else ""
-        yield f"{task['task']} {'added to' if task['added'] else 'is already in'} {task['section']}{stage}"
+        verb = "is already in" if not task["added"] else "deferred to" if task["deferred"] else "added to"
+        yield f"{task['task']} {verb} {task['section']}{stage}"
+    yield from (f"stage {shown(stage)} now runs before main" for stage in result["run_stages"])
 
 
 def _order(result: ReorderResult, verbose: bool) -> Iterator[str]:

@@ -7,9 +7,8 @@ import numpy as np
 
 from ..columns import Ints, Mask, among, distinct, ints, joined, latest, spans
 from ..errors import RewriteError
+from ..image.imports import stubs
 from ..image.model import Image
-from ..macho.commands import S_SYMBOL_STUBS
-from ..macho.linkedit import Table
 from . import runtimes, scans
 from .functions import Functions
 from .holders.fields import Fields
@@ -17,7 +16,7 @@ from .holders.metadata import metadata_fields
 from .holders.tables import Tables, data_in_code, initializer_offsets
 from .holders.unwinding import Unwinding
 from .instructions import Cpu, Decoded, Ending, References, Role, cpu_of
-from .pins import Pins, Reason
+from .pins import FREE, Pins, Reason
 
 # Assembly shares code between neighbours. A branch into the middle of anything farther away is not believed.
 _FARTHEST_SHARED_CODE = 1 << 20
@@ -70,7 +69,8 @@ def analyse(image: Image) -> Analysis:
     doubtful = evidence.doubtful(image)
     frozen = doubtful.copy()
     if hashed:
-        pins.pin_ranges(ints(hashed[:1]), ints(hashed[1:]), Reason.RUNTIME)
+        # The address that ends the module is also the next function's.
+        pins.pin_ranges(ints(hashed[:1]), ints(hashed[1:]) + 1, Reason.RUNTIME)
         frozen |= (functions.end > hashed[0]) & (functions.start < hashed[1])
     pins.pin(doubtful, Reason.DATA)
     # Code that follows data may be run into, or own it as a prefix. For both, its entry is all that must stay.
@@ -79,11 +79,13 @@ def analyse(image: Image) -> Analysis:
     pins.hold(functions.start[follows_data], Reason.BESIDE_DATA)
     cpu.pin_possible_targets(image, functions, frozen, decoded.references[~evidence.by_chance(doubtful)], pins)
     unwinding.constrain(image, functions, pins)
-    evidence.glue(image, frozen, has_landing_pads, pins)
+    evidence.glue(image, frozen, has_landing_pads, unwinding.starts_record(functions), pins)
     evidence.pin_unseen_targets(pins)
+    evidence.pin_bounds(image, pins)
 
     explained = distinct(joined([field.site for field in fields]))
     _scan_data(image, evidence, doubtful, explained, cpu.INSTRUCTION_ALIGNMENT, pins)
+    evidence.pin_split_addresses(pins)
     found, reached = decoded.references, evidence.reached
     if frozen.any():
         found, reached = found[~frozen[found.source]], reached[~frozen[found.source]]
@@ -103,6 +105,8 @@ def _scan_data(
     in_doubt = (owner >= 0) & doubtful[owner]
     scans.pin_offset_tables(image, functions, bases[(owner < 0) | in_doubt], explained, alignment, pins)
     scans.pin_tables_in_code(image, functions, bases[in_doubt & evidence.decoded.computes_jumps.any()], alignment, pins)
+    if evidence.decoded.computes_jumps.any():
+        scans.pin_biased_tables(image, functions, evidence.decoded.addresses, explained, pins)
     scans.pin_probes(image, pins)
 
 
@@ -175,7 +179,7 @@ class _Evidence:
         doubtful |= (~is_known & is_taken) | (is_pointed_into & (decoded.ending == Ending.FALLS_THROUGH))
         return (doubtful | (decoded.is_table & functions.mask(self.pointed))) & functions.movable
 
-    def glue(self, image: Image, frozen: Mask, has_landing_pads: Mask, pins: Pins) -> None:
+    def glue(self, image: Image, frozen: Mask, has_landing_pads: Mask, starts_record: Mask, pins: Pins) -> None:
         functions, decoded = self.functions, self.decoded
         rows = np.flatnonzero(self.in_movable & ((self.found.role == Role.SHORT_BRANCH) | ~self.hits_entry))
         rows = rows[self.is_branch[rows] & ~frozen[self.found.source[rows]]]
@@ -185,7 +189,7 @@ class _Evidence:
         )
         pins.glue(self.found.source[rows], self.reached[rows])
 
-        falls = (decoded.ending == Ending.FALLS_THROUGH) | self._call_may_return(image)
+        falls = (decoded.ending == Ending.FALLS_THROUGH) | self._call_may_return(image, starts_record)
         stray_landing_pads = has_landing_pads & np.roll(~self.is_referenced & ~self.is_unwound, -1)
         pins.glued |= (falls & ~frozen) | stray_landing_pads
         # Nothing can be glued across the end of a section, so both sides stay.
@@ -196,7 +200,7 @@ class _Evidence:
         pins.pin(abuts | np.roll(abuts, 1) | functions.mask(self.found.source[far_sides]), Reason.REACH)
         pins.glued &= ~at_edge
 
-    def _call_may_return(self, image: Image) -> Mask:
+    def _call_may_return(self, image: Image, starts_record: Mask) -> Mask:
         """Whether a function's final call may come back and run on into the next, as only assembly does."""
         functions, found = self.functions, self.found
         ends_in_call = self.decoded.ending == Ending.CALLS
@@ -206,10 +210,12 @@ class _Evidence:
         leaves = self.decoded.returns | functions.mask(
             found.source[self.is_branch & (self.decoded.ending[found.source] != Ending.CALLS)]
         )
-        leaves |= self.decoded.ending == Ending.FALLS_THROUGH
+        leaves |= (self.decoded.ending == Ending.FALLS_THROUGH) | self.decoded.jumps_out
         never = np.where(is_local, ~leaves[callee], among(found.target[rows], _stubs_that_never_return(image)))
         surely = functions.mask(caller[is_local & self.decoded.returns[callee]])
-        return ends_in_call & ~functions.mask(caller[never]) & (surely | ~np.roll(self.is_unwound, -1))
+        # A label in mid-function can share its unwind record, but nothing calls it.
+        is_label = ~self.is_unwound | (~self.is_referenced & ~starts_record)
+        return ends_in_call & ~functions.mask(caller[never]) & (surely | np.roll(is_label, -1))
 
     def pin_unseen_targets(self, pins: Pins) -> None:
         functions, found, computes = self.functions, self.found, self.decoded.computes_jumps
@@ -222,11 +228,22 @@ class _Evidence:
             labels = joined([functions.start[by_hand], found.target[takes_address & by_hand[found.source]]])
             nearby = functions.overlapping(labels - _LONGEST_ASSEMBLY_FILE, labels + _LONGEST_ASSEMBLY_FILE)
             pins.pin(~is_entered & ~self.is_unwound & spans(len(functions), *nearby), Reason.COMPUTED)
-        # `section$start$` and the first function are one address. Code that takes both bounds may mean the former.
-        taken = distinct(joined([self.decoded.addresses, self.pointers]))
-        for section in functions.sections:
-            if among(ints([section.addr, section.end]), taken).all():
-                pins.pin_at(ints([section.addr]), Reason.BOUNDS)
+
+    def pin_bounds(self, image: Image, pins: Pins) -> None:
+        """A section's bound and a function can be one address. Code that takes both bounds may mean the former."""
+        taken = distinct(joined([self.decoded.addresses, image.fixups.value[image.fixups.is_rebase]]))
+        for section in image.sections:
+            if section.size and among(bounds := ints([section.addr, section.end]), taken).all():
+                pins.pin_at(bounds, Reason.BOUNDS)
+                pins.bounded.append(section)
+
+    def pin_split_addresses(self, pins: Pins) -> None:
+        """A branch left behind would change the distance from a function's address to one inside it."""
+        inner = self.reached[(self.found.role == Role.ADDRESS) & ~self.hits_entry]
+        is_split = self.functions.mask(
+            joined([inner, self.pointed[self.functions.start[self.pointed] != self.pointers]])
+        )
+        pins.body = np.where(is_split & (pins.body == FREE), pins.entry, pins.body)
 
     def used_ends(self, boundaries: Ints) -> Ints:
         """Padding can be given up only past the last address that anything mentions."""
@@ -239,12 +256,4 @@ class _Evidence:
 
 
 def _stubs_that_never_return(image: Image) -> Ints:
-    indirect, stubs = ints(np.frombuffer(image.table(Table.INDIRECT_SYMBOLS), "<u4")), []
-    for section in image.sections:
-        if section.type == S_SYMBOL_STUBS and section.reserved2:
-            rows = indirect[section.reserved1 : section.reserved1 + section.size // section.reserved2]
-            named = np.flatnonzero(rows < len(image.symbols))
-            for index, name in zip(named.tolist(), image.symbols.names(rows[named])):
-                if _NEVER_RETURN.fullmatch(name):
-                    stubs.append(section.addr + index * section.reserved2)
-    return distinct(ints(stubs))
+    return distinct(ints([address for name, address in stubs(image).items() if _NEVER_RETURN.fullmatch(name)]))

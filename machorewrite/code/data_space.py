@@ -7,12 +7,14 @@ distance from the Mach header, which some launchers rely on.
 import numpy as np
 
 from ..columns import round_up
-from ..errors import RewriteError
-from ..image.model import Image
+from ..errors import RewriteError, located
+from ..image.addresses import AddressMap
+from ..image.model import PAGE_SIZE, Image
 from ..image.sections import renumbering
 from ..macho import commands
 from ..macho.commands import SECTION_HEADER_SIZE, SEGMENT_COMMAND_SIZE, Section, Segment
 from ..text import shown
+from .data_moves import follow_data, move_segments_up
 from .room import make_header_room
 
 _POINTER_ALIGN = 3
@@ -27,6 +29,17 @@ def add_section(image: Image, segname: str, sectname: str, size: int, flags: int
     section = Section(sectname, segname, 0, 0, 0, _POINTER_ALIGN, flags=flags)
     place_last(image, segment, section, size)
     return section
+
+
+def extend_section(image: Image, section: Section, size: int) -> None:
+    """Unless it is last in its segment, it moves there. The caller knows that no code holds its address."""
+    segment = next(segment for segment in image.segments if section in segment.sections)
+    old_address, old_offset, content = section.addr, section.offset, image.contents(section).copy()
+    place_last(image, segment, section, section.size + size)
+    if section.addr != old_address:
+        image.data[old_offset : old_offset + len(content)] = 0
+        image.contents(section)[: len(content)] = content
+        follow_data(image, AddressMap.sliding(old_address, old_address + len(content), section.addr - old_address))
 
 
 def add_segment(image: Image, name: str, protection: int) -> Segment:
@@ -73,9 +86,10 @@ def _grow(image: Image, segment: Segment, size: int) -> None:
 def _clear_addresses(image: Image, segment: Segment, growth: int) -> None:
     linkedit = image.linkedit
     later = [other for other in image.segments if other.vmaddr >= segment.end and other not in (segment, linkedit)]
-    if in_the_way := [other for other in later if other.vmaddr < segment.end + growth]:
-        raise RewriteError(f"{segment.segname} is full, and {shown(in_the_way[0].segname)} follows it.")
-    linkedit.vmaddr = max(linkedit.vmaddr, segment.end + growth)
+    if any(other.vmaddr < segment.end + growth for other in later):
+        with located(f"{shown(segment.segname)} is full"):
+            move_segments_up(image, later, round_up(growth, PAGE_SIZE))
+    linkedit.vmaddr = max(linkedit.vmaddr, segment.end + growth, *(other.end for other in later))
 
 
 def _write_out(image: Image, segment: Segment, filesize: int) -> None:

@@ -72,6 +72,8 @@ class Decoded:
     """Where padding starts."""
     returns: Mask
     """Has a return or an indirect jump."""
+    jumps_out: Mask
+    """Has a direct jump to other code, which may return in its place."""
     undecodable: Mask
     is_table: Mask
     """Is nothing but a jump table whose entries count from its user."""
@@ -111,6 +113,15 @@ class Cpu(Protocol):
 
     def header_references(self, image: Image) -> References:
         """The instructions that refer to the Mach header. Refuses if one cannot be proved."""
+
+    def references_to_pages(self, image: Image, low: int, high: int) -> tuple[References, Ints]:
+        """The instructions that refer to whole pages of data, and the sites that may or may not."""
+
+    def possible_uses(self, image: Image, low: int, high: int) -> Ints:
+        """The sites of instructions that may form an address in a range of data."""
+
+    def branch_targets(self, image: Image, functions: Functions) -> Ints:
+        """Where the direct calls and jumps of these few functions lead."""
 
 
 def cpu_of(image: Image) -> Cpu:

@@ -18,17 +18,17 @@ from .holders.unwinding import Unwinding, move_unwind_offsets, unwind_section
 from .instructions import References, cpu_of
 
 
-def make_header_room(image: Image, size: int) -> None:
+def make_header_room(image: Image, size: int, purpose: str = "load commands") -> None:
     """Afterwards `size` more bytes of load commands fit. Addresses may have changed: see `Image.moved`."""
     spare = list(image.find_commands(LC.SOURCE_VERSION))
     if not len(image.table(Table.DATA_IN_CODE)):
         spare += image.find_commands(LC.DATA_IN_CODE)
     if image.header_room + sum(map(command_size, spare)) < size:
-        shift(image, size - image.header_room, "load commands")
+        shift(image, size - image.header_room, purpose)
     while image.header_room < size:
         name = LC(spare.pop(0).cmd)
         image.remove_commands(name)
-        image.notes.append(f"removed LC_{name.name}, which nothing needs, to make room for load commands")
+        image.notes.append(f"removed LC_{name.name}, which nothing needs, to make room for {purpose}")
 
 
 def plan_shift(image: Image, at_least: int, purpose: str) -> tuple[int, References]:

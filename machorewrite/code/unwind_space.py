@@ -11,7 +11,7 @@ from ..macho.commands import LC, Section
 from .holders.unwinding import Unwinding, unwind_section
 
 # Left for whoever edits the load commands next: a signer, or install_name_tool.
-_HEADER_RESERVE = 32
+HEADER_RESERVE = 32
 _CRYPTOFF, _CRYPTSIZE = 0, 4
 
 
@@ -20,7 +20,7 @@ def space_below(image: Image, section: Section) -> int:
     segment = next(segment for segment in image.segments if section in segment.sections)
     floor = segment.vmaddr
     if segment is image.first_segment:
-        floor += len(image.command_bytes()) + _HEADER_RESERVE
+        floor += len(image.command_bytes()) + HEADER_RESERVE
     ignored = (section, unwind_section(image) if segment is image.first_segment else None)
     ends = [other.end for other in segment.sections if other not in ignored and other.addr <= section.addr]
     return max(section.addr - max([floor, *ends]), 0)
@@ -65,7 +65,7 @@ def find_unwind_space(image: Image, section: Section, size: int, code_start: int
     if tail + size <= segment_end:
         return tail, 0
     below = (lowest - size) // 8 * 8
-    return (below, 0) if below >= image.base + len(image.command_bytes()) + _HEADER_RESERVE else None
+    return (below, 0) if below >= image.base + len(image.command_bytes()) + HEADER_RESERVE else None
 
 
 def lift_unwind_info(image: Image, section: Section) -> None:

@@ -13,7 +13,7 @@ from ..columns import Buffer, Column, Ints, Mask, Octets, at_every_byte, coverin
 from ..errors import MalformedError, RewriteError
 from ..macho import chains, commands, linkedit, opcode_writer, opcodes
 from ..macho.commands import LC, Command, Section, Segment
-from ..macho.fixups import Fixups, Slots, UnencodableError
+from ..macho.fixups import AUTHENTICATED, Fixups, Slots, UnencodableError
 from ..macho.functions import read_function_starts
 from ..macho.linkedit import OPCODE_TABLES, Table
 from ..macho.pointers import PointerFormat
@@ -202,9 +202,9 @@ class Image:
     def function_starts(self) -> Ints:
         return self.base + read_function_starts(self.table(Table.FUNCTION_STARTS))
 
-    def moved(self, addresses: Ints) -> Ints:
-        """Where bytes of the image as it was read are now."""
-        for move in self.moves:
+    def moved(self, addresses: Ints, moves_so_far: int = 0) -> Ints:
+        """Where bytes of the image as it was read, or as it was after some moves, are now."""
+        for move in self.moves[moves_so_far:]:
             addresses = move(addresses)
         return addresses
 
@@ -227,6 +227,11 @@ class Image:
         if self.command(LC.DYLD_CHAINED_FIXUPS):
             return "chained"
         return "opcodes" if self.command(LC.DYLD_INFO, LC.DYLD_INFO_ONLY) else None
+
+    @property
+    def function_auth(self) -> int:
+        """How a C function pointer is signed: on arm64e with the first instruction key, and no diversity."""
+        return AUTHENTICATED if self.arch == "arm64e" else 0
 
     @property
     def slots(self) -> Slots:

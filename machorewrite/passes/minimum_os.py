@@ -3,17 +3,16 @@
 import re
 from typing import Literal
 
-from ..code.data_space import add_section
 from ..code.holders import objc
 from ..code.holders.tables import initializer_offsets
+from ..code.initializers import replace_initializers
 from ..columns import ints
 from ..errors import RewriteError
 from ..image import policy
 from ..image.model import Image
 from ..image.policy import Since, Target, Version
-from ..image.sections import renumbering
-from ..macho.commands import LC, S_INIT_FUNC_OFFSETS, S_MOD_INIT_FUNC_POINTERS
-from ..macho.fixups import ORDINAL_WEAK, POINTER_SIZE, Fixups, Kind
+from ..macho.commands import LC
+from ..macho.fixups import ORDINAL_WEAK, Kind
 from ..text import shown, some
 
 MinimumOS = Version | Literal["keep"] | None
@@ -117,14 +116,6 @@ def _refuse_blockers(image: Image, target: Target, wanted: Version, needs: dict[
 
 def _replace_initializer_offsets(image: Image) -> None:
     """Older systems skip `__init_offsets` without a word. Its entries become pointers that run after any others."""
-    if not (count := len(initializer_offsets(image).site)):
-        return
-    section = add_section(image, "__DATA", "__mod_init_func", count * POINTER_SIZE, S_MOD_INIT_FUNC_POINTERS)
-    slots = ints(range(section.addr, section.end, POINTER_SIZE))
-    image.fixups = Fixups.merged(image.fixups, Fixups.rows(slots, Kind.REBASE, initializer_offsets(image).target))
-    with renumbering(image):
-        for segment in image.segments:
-            for old in [old for old in segment.sections if old.type == S_INIT_FUNC_OFFSETS]:
-                image.contents(old)[:] = 0
-                segment.sections.remove(old)
-    image.notes.append("replaced __init_offsets with __mod_init_func")
+    if len(initializer_offsets(image).site):
+        replace_initializers(image, "__mod_init_func", first=ints(), last=ints(), only_offsets=True)
+        image.notes.append("replaced __init_offsets with __mod_init_func")

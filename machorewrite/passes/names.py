@@ -36,6 +36,10 @@ class Names:
     def __init__(self, image: Image, maps: Sequence[LinkMap] = (), debug_files: DebugFiles | None = None) -> None:
         self._image, self._maps, self._debug_files = Image(image.source), maps, debug_files
 
+    @property
+    def has_map(self) -> bool:
+        return bool(self._maps)
+
     def resolve(self, lines: Sequence[Line]) -> list[list[int]]:
         """The addresses for each line: none if it is unknown, several if static symbols share its name."""
         named = [line.name for line in lines if line.address is None]

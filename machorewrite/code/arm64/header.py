@@ -45,7 +45,7 @@ def header_references(image: Image) -> References:
         is_known = tracer.serves_one_section(users, int(functions.start[source]), int(functions.end[source]))
         if is_known and in_header.any() == in_header.all():
             keep[row] = in_header.all()
-        elif (is_page and shares_page) or not _is_among_code(image, site):
+        elif (is_page and shares_page) or not is_among_code(image, site):
             raise RewriteError(f"{image.describe(site)} may or may not refer to the Mach "
                                "header. Link it with -headerpad 0x4000.")  # fmt: skip
     return found[keep]
@@ -55,6 +55,6 @@ def _offsets(image: Image, users: Ints) -> Ints:
     return encoding.page_offsets(words_at(image, users))
 
 
-def _is_among_code(image: Image, site: int) -> bool:
+def is_among_code(image: Image, site: int) -> bool:
     nearby = words_at(image, site + WORD * np.arange(-16, 17))
     return not ((encoding.forms_of(nearby) >= Form.UNUSUAL) & (nearby != 0)).any()

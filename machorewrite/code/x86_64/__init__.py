@@ -7,12 +7,14 @@ from ...image.model import Image
 from ..functions import Functions
 from ..instructions import References, Role
 from ..pins import Pins, Reason
+from .data_uses import header_references, possible_uses, references_to_pages
 from .decoding import decode
-from .displacements import IMMEDIATE_SIZES, JMP_REL32, REL8, REL32, possible_references
-from .header import header_references
+from .disassembly import disassemble
+from .displacements import IMMEDIATE_SIZES, JMP_REL32, REL8, REL32, decoded_references, possible_references
 
-__all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "decode", "header_references",
-           "patch", "pin_possible_targets", "reach", "read_targets", "write_branches"]  # fmt: skip
+__all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets",
+           "decode", "header_references", "patch", "pin_possible_targets", "possible_uses",
+           "reach", "read_targets", "references_to_pages", "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = 1
 BRANCH_SIZE = 1 + REL32
@@ -46,3 +48,9 @@ def read_targets(image: Image, references: References) -> Ints:
 def write_branches(image: Image, sites: Ints, targets: Ints) -> None:
     image.write(sites, "u1", np.full(len(sites), JMP_REL32))
     image.write(sites + 1, "<i4", targets - sites - BRANCH_SIZE)
+
+
+def branch_targets(image: Image, functions: Functions) -> Ints:
+    code = disassemble(image.data, image.file_offsets(functions.start), functions.start, functions.end)
+    found, _ = decoded_references(image, code, functions.index(code.address))
+    return found.target[found.role <= Role.SHORT_BRANCH]

@@ -1,0 +1,46 @@
+"""Finds the arm64 instructions that refer to a range of data."""
+
+import numpy as np
+
+from ...columns import Ints, ints, joined
+from ...image.model import Image
+from ..functions import Functions
+from ..instructions import References
+from . import encoding
+from .decoding import marked_words, relative_references, words_at
+from .encoding import PAGE_OFFSET_MASK, WORD, Form
+from .header import is_among_code
+from .pages import PageTracer
+
+
+def references_to_pages(image: Image, low: int, high: int) -> tuple[References, Ints]:
+    found = _candidates(image, Functions.of(image), low, high)
+    is_code = np.array([is_among_code(image, site) for site in found.site.tolist()], bool)
+    return found[is_code], found.site[~is_code]
+
+
+def possible_uses(image: Image, low: int, high: int) -> Ints:
+    functions, tracer = Functions.of(image), PageTracer(image)
+    found = _candidates(image, functions, low, high)
+    uses = []
+    for site, page, source in zip(
+        *(c[found.form == Form.ADRP].tolist() for c in (found.site, found.target, found.source))
+    ):
+        users = tracer.users(site, has_jump_table=True, has_landing_pads=True)
+        reached = page + encoding.page_offsets(words_at(image, ints(users.sites)))
+        is_use = ((reached >= low) & (reached < high)).any()
+        if not users.is_complete and page == low & ~PAGE_OFFSET_MASK:
+            # The page may have been spilled. Whatever walks the range then adds the offset of its start.
+            words = words_at(image, np.arange(site, min(functions.end[source], site + (1 << 14)), WORD))
+            adds = encoding.ADD_IMMEDIATE(words) & (encoding.rn(words) < encoding.FRAME_POINTER)
+            is_use |= not users.sites and (adds & (encoding.page_offsets(words) == low - page)).any()
+        uses += [site] if is_use else []
+    sites = joined([ints(uses), found.site[found.form != Form.ADRP]])
+    return ints([site for site in sites.tolist() if is_among_code(image, site)])
+
+
+def _candidates(image: Image, functions: Functions, low: int, high: int) -> References:
+    marked = marked_words(image)
+    found, _ = relative_references(marked[(marked.form >= Form.LITERAL) & (marked.form <= Form.ADRP)], functions)
+    floor = np.where(found.form == Form.ADRP, low & ~PAGE_OFFSET_MASK, low)
+    return found[(found.target >= floor) & (found.target < high)]

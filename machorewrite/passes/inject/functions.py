@@ -1,0 +1,75 @@
+"""Finds the function that a task means: one in the image, an import, or a snippet that becomes a new function."""
+
+from ...code.code_space import add_function, write_bytes
+from ...columns import ints
+from ...errors import RewriteError
+from ...image.imports import stubs
+from ...image.model import Image
+from ...inputs.files import name_bytes
+from ...inputs.order_file import Line
+from ...inputs.tasks import Task
+from ...macho.fixups import Import
+from ...runtime.assembler import assemble
+from ..libraries import c_name, import_from
+from ..names import Original
+from ..targets import no_such_symbol, one_function
+from .records import Local, Record
+
+_FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
+_RETURN = {True: b"\xc3", False: (0xD65F03C0).to_bytes(4, "little")}
+# An x86_64 jump is longer when its target is far, and the address is not known yet.
+_LONGER_JUMP = 4
+
+
+def function_of(
+    image: Image, original: Original, task: Task, found: list[int], records: list[Record]
+) -> Local | Import | None:
+    if task.assembly:
+        return _snippet(image, original, task, records)
+    if not task.line:
+        return None
+    if task.library:
+        return import_from(image, c_name(task.line.name), task.library)
+    if not found and (entry := _imported_function(image, task.line)):
+        return entry
+    return Local.at(image, one_function(image, original, task.line, found))
+
+
+def _imported_function(image: Image, line: Line) -> Import | None:
+    for entry in image.fixups.imports:
+        if entry.name in (line.name, b"_" + line.name):
+            if entry.name not in stubs(image):
+                raise RewriteError(f"{line} is imported but never called, so it may be data. If it is a function, name "
+                                   "its library with --from.")  # fmt: skip
+            return entry
+    return None
+
+
+def _snippet(image: Image, original: Original, task: Task, records: list[Record]) -> Local:
+    keys = [key for key in (image.arch, _FAMILY.get(image.arch), "") if key in task.assembly]
+    if not keys or (not keys[0] and len({_FAMILY.get(arch, arch) for arch in original.chosen}) > 1):
+        raise RewriteError(
+            f"a task has no assembly for {image.arch}. Give asm.{image.arch}, or choose slices with --arch."
+        )
+
+    def locate(name: str) -> int:
+        line = Line(name_bytes(name))
+        if len(found := original.names.resolve([line])[0]) == 1:
+            return int(image.moved(ints(found))[0])
+        if found or line.name not in (called := stubs(image)):
+            raise no_such_symbol(original, line)
+        return called[line.name]
+
+    def code_at(address: int) -> bytes:
+        # The last RET keeps a snippet that lacks one from running on into the next function.
+        return assemble(task.assembly[keys[0] or ""], image.is_x86_64, address, locate) + _RETURN[image.is_x86_64]
+
+    for function in (value for record in records for value in record.values.values() if isinstance(value, Local)):
+        code = code_at(address := function.now(image))
+        if image.read(ints(range(address, address + len(code))), "u1").astype("u1").tobytes() == code:
+            return function
+    size = len(code_at(min([image.linkedit.vmaddr, *(section.addr for section in image.code_sections)]) & ~15))
+    size += _LONGER_JUMP * task.assembly[keys[0] or ""].count("_") * image.is_x86_64
+    address = add_function(image, size)
+    write_bytes(image, address, code_at(address).ljust(size + -size % 16, b"\xcc" if image.is_x86_64 else b"\0"))
+    return Local.at(image, address)

@@ -1,0 +1,95 @@
+"""Points an import's slots at another function, as fishhook does at run time."""
+
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from uuid import UUID
+
+import numpy as np
+
+from ..code.functions import Functions
+from ..code.instructions import cpu_of
+from ..columns import Ints, among, distinct, ints, joined
+from ..errors import RewriteError
+from ..image import identity
+from ..image.imports import stubs
+from ..image.model import Image
+from ..inputs.order_file import Line, select_lines
+from ..macho.fixups import Fixups, Import, Kind
+from ..results import Rebound
+from ..text import shown, some
+from .libraries import c_name, import_from
+from .names import Original
+from .targets import one_function
+
+
+@dataclass(frozen=True)
+class Rebinding:
+    pairs: list[tuple[bytes, Line]]
+    library: str | None
+    uuids: frozenset[UUID]
+
+
+def rebind(image: Image, original: Original, rebinding: Rebinding) -> list[Rebound]:
+    pairs = [pair for pair in rebinding.pairs if select_lines([pair[1]], image.arch, original.chosen, "a rebinding")]
+    if any(line.address is not None for _, line in pairs):
+        identity.check_addresses(original.uuid, rebinding.uuids, "the rebindings", "give --uuid")
+    names = [_import_named(image, old) for old, _ in pairs]
+    if len(set(names)) < len(names):
+        raise RewriteError("one import is given two replacements. Keep one.")
+    imports = [_import_for(image, original, line, rebinding.library) for _, line in pairs]
+    # All slots are found first, so that A=B B=A swaps them.
+    slots = [
+        distinct(image.fixups.address[image.fixups.binds_to([e.name == name for e in image.fixups.imports])])
+        for name in names
+    ]
+    results: list[Rebound] = []
+    for name, (_, line), entry, addresses in zip(names, pairs, imports, slots):
+        function = 0 if entry else one_function(image, original, line, original.names.resolve([line])[0])
+        changed = _redirect(image, addresses, entry, function)
+        if function and changed:
+            _warn_of_recursion(image, name, line, function)
+        results.append({"old": shown(name), "new": str(line), "slots": changed})
+    return results
+
+
+def _import_named(image: Image, name: bytes) -> bytes:
+    """An import that an earlier run rebound is still among the undefined symbols."""
+    known = {entry.name for entry in image.fixups.imports} | set(image.symbols.names(image.symbols.undefined))
+    if spelling := next((spelling for spelling in (name, b"_" + name) if spelling in known), None):
+        return spelling
+    near = get_close_matches(shown(c_name(name)), sorted(map(shown, known)))
+    raise RewriteError(
+        f"it does not import {shown(name)}. " + (f"Did you mean {some(near)}?" if near else "Check with nm -u.")
+    )
+
+
+def _import_for(image: Image, original: Original, line: Line, library: str | None) -> Import | None:
+    if library:
+        return import_from(image, c_name(line.name), library)
+    if original.names.resolve([line])[0]:
+        return None
+    return next((entry for entry in image.fixups.imports if entry.name in (line.name, b"_" + line.name)), None)
+
+
+def _redirect(image: Image, addresses: Ints, entry: Import | None, function: int) -> int:
+    fixups = image.fixups
+    is_old = among(fixups.address, addresses)
+    old = fixups[is_old].winners()
+    if not len(old) or (entry and all(fixups.imports[row] == entry for row in old.symbol.tolist())):
+        return 0
+    if entry:
+        new = Fixups.rows(old.address, Kind.BIND, old.value, 0, auth=old.auth, imports=[entry])
+        image.write(old.address, "<i8", np.zeros(len(old), np.int64))
+    else:
+        new = Fixups.rows(old.address, Kind.REBASE, function + old.value, auth=old.auth)
+    image.fixups = Fixups.merged(fixups[~is_old], new)
+    return len(old)
+
+
+def _warn_of_recursion(image: Image, name: bytes, line: Line, function: int) -> None:
+    everything = Functions.of(image, distinct(joined([image.function_starts, ints([function])])))
+    row = everything.index(ints([function]))
+    one = replace(everything, start=everything.start[row], end=everything.end[row], section=everything.section[row])
+    if stubs(image).get(name, -1) in cpu_of(image).branch_targets(image, one):
+        image.warnings.append(f"{line} itself calls {shown(name)}, which now leads back to {line}. "
+                              "Have it find the original with dlsym.")  # fmt: skip
