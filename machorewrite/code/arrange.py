@@ -1,6 +1,6 @@
 """Gathers listed functions, asking for as little room as will do.
 
-It tries the code's own bytes, then the padding below it, then a shift. Failing those, it honours less of the list.
+It tries the code's own bytes, then the padding beside it, then a shift. Failing those, it honours less of the list.
 """
 
 from collections.abc import Callable
@@ -84,10 +84,30 @@ def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]
     return arrangement
 
 
+def _space_above(image: Image, analysis: Analysis) -> int:
+    """Code in a segment of its own has nothing free below it, but it has the rest of its last page."""
+    code = analysis.functions.sections[-1]
+    segment = next(segment for segment in image.segments if code in segment.sections)
+    is_last = all(other.end <= code.end for other in segment.sections)
+    if segment is image.first_segment or not is_last or code in analysis.pins.bounded:
+        return 0
+    return max(segment.vmaddr + min(segment.filesize, segment.vmsize) - code.end, 0)
+
+
+def _with_top(move: AddressMap, units: Units) -> AddressMap:
+    """Also takes the end of the code to where it will be, for the records that mark it."""
+    old, new = int(units.end[-1]), units.top(move)
+    if new == old:
+        return move
+    columns = zip((move.start, move.end, move.distance), (old, new, new - old))
+    start, end, distance = (np.append(column, row) for column, row in columns)
+    return AddressMap(start, end, distance, move.kept_entries)
+
+
 class _Attempt:
     def __init__(self, image: Image, analysis: Analysis, addresses: Ints) -> None:
         self.image, self.analysis, self.units = image, analysis, Units.of(analysis)
-        self.planner = Planner(analysis, self.units)
+        self.planner = Planner(analysis, self.units, _space_above(image, analysis))
         functions = analysis.functions.index(addresses)
         self.listed = self._with_their_tables(self.units.of_function[functions[functions >= 0]])
         self.wanted = 0
@@ -98,7 +118,8 @@ class _Attempt:
     def shift_would_help(self) -> bool:
         code, unwind_info = self.analysis.functions.sections[0], unwind_section(self.image)
         is_first = code is next(section for section in self.image.sections if section is not unwind_info)
-        return self.wanted > 0 and is_first and code in self.image.first_segment.sections
+        can_grow = is_first and code not in self.analysis.pins.bounded
+        return self.wanted > 0 and can_grow and code in self.image.first_segment.sections
 
     def give_up_growth(self) -> None:
         self._is_last_resort = True
@@ -108,8 +129,9 @@ class _Attempt:
         """The first `count` listed units, within the room that there is now."""
         image, units, listed = self.image, self.units, self.listed[:count]
         code = self.analysis.functions.sections[0]
-        available = space_below(image, code) // _GROWTH_STEP * _GROWTH_STEP
-        branches = np.count_nonzero((units.entry_held[listed] != FREE) & (units.pinned[listed] == FREE))
+        available = 0 if code in self.analysis.pins.bounded else space_below(image, code) // _GROWTH_STEP * _GROWTH_STEP
+        leaves_branch = (units.entry_held != FREE) & (units.pinned == FREE) & (units.section == 0)
+        branches = np.count_nonzero(leaves_branch[listed])
         growth = round_up(int(branches) * self.analysis.cpu.BRANCH_SIZE, _GROWTH_STEP)
         guests = self.planner.room_for_guests(listed)
         if growth + guests <= available or not self._is_last_resort:
@@ -130,7 +152,8 @@ class _Attempt:
         unwind_info = None
         if layout.move and len(self.analysis.unwinding.compact.start) and (section := unwind_section(image)):
             cuts = joined([units.start, ints([section.end for section in self.analysis.functions.sections])])
-            content = write_unwind_info(self.analysis.unwinding.moved(layout.move, cuts), image.is_x86_64)
+            records = self.analysis.unwinding.moved(_with_top(layout.move, units), cuts)
+            content = write_unwind_info(records, image.is_x86_64)
             needs_shift = not find_unwind_space(image, section, len(content), code.addr - growth)
             if needs_shift and not (
                 section in image.first_segment.sections and self.can_shift(len(content), "__unwind_info")

@@ -19,6 +19,7 @@ _ROOM_IN_A_ZONE, _GUEST_ALIGNMENT = 8 << 10, 16
 _FAR = 1 << 40
 _WINDOW_CANDIDATES = 4096
 _MOST_ROUNDS = 8
+_FIRST_SPACE_ABOVE = 256
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Layout:
 
 
 class Planner:
-    def __init__(self, analysis: Analysis, units: Units) -> None:
+    def __init__(self, analysis: Analysis, units: Units, space_above: int = 0) -> None:
+        """`space_above` is how far the last section may grow upward."""
         self._analysis, self._units = analysis, units
         functions, references = analysis.functions, analysis.references
         # Only a reference that could not span the whole image can go out of reach.
@@ -40,6 +42,9 @@ class Planner:
         rows = np.flatnonzero(reach < extent + (1 << 20))
         source = units.of_function[references.source[rows]]
         target = np.append(units.of_function, -1)[analysis.reached[rows]]
+        # An address that stays at a held entry does not follow the body.
+        is_entry = (references.role[rows] == Role.ADDRESS) & (references.target[rows] == units.start[target])
+        target[is_entry & (units.entry_held[target] != FREE)] = -1
         crosses = source != target
         self._source, self._target, rows = source[crosses], target[crosses], rows[crosses]
         self._distance, self._reach = references.target[rows] - references.site[rows], reach[rows]
@@ -51,8 +56,11 @@ class Planner:
         lengths = ints([section.size for section in functions.sections])[units.section]
         self._zone = np.cumsum(run_starts(units.section, np.where(lengths > longest, units.start // _ZONE_SIZE, 0))) - 1
         self._packed: dict[object, tuple[Packing, int]] = {}
-        # Only the first zone can grow, so only there is there room for the branches that units leave behind.
+        self._space_above = space_above if self._zone[-1] else 0
+        # Only a zone that can grow has room for the branches that units leave behind.
         elsewhere = (self._zone > 0) & (units.pinned == FREE)
+        if self._space_above >= _FIRST_SPACE_ABOVE:
+            elsewhere &= self._zone != self._zone[-1]
         units.pinned[elsewhere] = units.entry_held[elsewhere]
 
     def room_for_guests(self, listed: Ints) -> int:
@@ -103,7 +111,11 @@ class Planner:
         key = zone, growth, members.tobytes(), departed.tobytes(), self._units.pinned[rows].tobytes()
         if key not in self._packed:
             count = len(members)
-            while (packing := self._pack(rows, members[:count] - rows[0], departed, growth)).shortfall and zone:
+            above, space_above = 0, self._space_above if zone == self._zone[-1] else 0
+            while (packing := self._pack(rows, members[:count] - rows[0], departed, growth, above)).shortfall and zone:
+                if above < space_above:
+                    above = min(max(above + 2 * packing.shortfall, 3 * above, _FIRST_SPACE_ABOVE), space_above)
+                    continue
                 # This zone cannot grow, but a slightly shorter list is a new chance.
                 count = max(count - max(3 * (len(members) - count), len(members) // 64, 1), 0)
                 if not count:
@@ -128,7 +140,7 @@ class Planner:
             np.minimum.at(limit, unit, slack)
         return units.start - down[:-1], units.start + up[:-1]
 
-    def _pack(self, rows: Ints, listed: Ints, departed: Mask, growth: int) -> Packing:
+    def _pack(self, rows: Ints, listed: Ints, departed: Mask, growth: int, above: int) -> Packing:
         units = self._units
         start, size, modulus, residue = units.start[rows], units.size[rows], units.modulus[rows], units.residue[rows]
         floor, ceiling = int(start[0]) - growth, int(start[-1] + size[-1])
@@ -139,7 +151,7 @@ class Planner:
         left_behind = np.where(is_held & ~fixed, self._analysis.cpu.BRANCH_SIZE, 0)
         window = self._window(rows, listed, np.where(fixed, size, left_behind), floor)
         return pack(Problem(start, size, units.padding[rows], modulus, residue, fixed, left_behind, listed.tolist(),
-                            departed, floor, window))  # fmt: skip
+                            departed, floor, window, above))  # fmt: skip
 
     def _window(self, rows: Ints, listed: Ints, staying: Ints, floor: int) -> int:
         """Where the listed units would cover the fewest pages, and of those places, where they evict the fewest."""

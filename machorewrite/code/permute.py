@@ -19,7 +19,10 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
     """Everything but `__unwind_info`, whose size changes."""
     cpu = analysis.cpu
     distance = move(units.start) - units.start
-    length = _lengths(units, distance, move.kept_entries, cpu.BRANCH_SIZE)
+    top, last = units.top(move), analysis.functions.sections[-1]
+    length = _lengths(units, distance, move.kept_entries, cpu.BRANCH_SIZE, top)
+    image.edit()[last.offset + last.size : last.offset + top - last.addr] = cpu.FILLER
+    last.size = top - last.addr
     grow_code_downward(image, analysis.functions.sections[0], int((units.start + distance).min()))
     moved = np.flatnonzero(distance)
     _copy(image, units.start[moved], distance[moved], units.size[moved], length[moved], cpu.FILLER)
@@ -39,14 +42,13 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
         raise SelfCheckError("a relative pointer has lost its target")
 
 
-def _lengths(units: Units, distance: Ints, kept_entries: Ints, branch_size: int) -> Ints:
+def _lengths(units: Units, distance: Ints, kept_entries: Ints, branch_size: int, top: int) -> Ints:
     """How much of each unit fits at its new address. Proves that no two collide in more than padding."""
     start = joined([units.start + distance, kept_entries])
     order = np.argsort(start, kind="stable")
     room = np.empty_like(start)
-    room[order] = np.diff(start[order], append=units.end[-1])
-    last_of_section = np.append(units.section[1:] != units.section[:-1], True)
-    section_end = units.end[last_of_section][units.section]
+    room[order] = np.diff(start[order], append=top)
+    section_end = np.append(units.end[:-1][units.section[1:] != units.section[:-1]], top)[units.section]
     length = np.minimum(np.minimum(room[: len(units)], units.size), section_end - start[: len(units)])
     misaligned = (units.start + distance) % units.modulus != units.residue
     if (length < units.size - units.padding).any() or (room[len(units) :] < branch_size).any() or misaligned.any():

@@ -5,6 +5,7 @@ from enum import Enum
 import numpy as np
 
 from ..columns import Ints, Mask, spans
+from ..macho.commands import Section
 from .functions import Functions
 
 
@@ -24,7 +25,7 @@ class Reason(Enum):
     RELATIVE = "an unexplained relative pointer reaches it"
     EXCEPTIONS = "its exception table has an explicit landing-pad base"
     PROBE = "a DTrace probe may reach it"
-    BOUNDS = "its address may stand for the start of its section"
+    BOUNDS = "its address may stand for the bound of a section"
     REACH = "a reference would be out of reach"
 
 
@@ -41,6 +42,8 @@ class Pins:
         """The same for each function that must only stay callable at its address."""
         self.glued = np.zeros(len(functions), bool)
         """Whether each must keep its distance to the next."""
+        self.bounded: list[Section] = []
+        """The sections whose bounds the program knows, so that they cannot grow."""
 
     def pin(self, which: Mask, reason: Reason) -> None:
         self.body[which & (self.body == FREE)] = REASONS.index(reason)

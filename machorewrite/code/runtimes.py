@@ -43,7 +43,7 @@ def pin_blobs(image: Image, pins: Pins) -> tuple[int, int] | None:
         raise RewriteError("it contains V8, whose builtins cannot be told apart without symbols. Reorder before strip.")
     if _FIPS_START in found and _FIPS_END in found:
         return found[_FIPS_START][0], found[_FIPS_END][0]
-    if any(_mentions(image, trace) for trace in _FIPS_TRACES):
+    if _FIPS_START in found or any(_mentions(image, trace) for trace in _FIPS_TRACES):
         raise RewriteError("it contains a FIPS module that hashes its own code, and no symbols to bound it. "
                            "Reorder before strip.")  # fmt: skip
     return None

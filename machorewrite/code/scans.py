@@ -17,6 +17,7 @@ _INERT_SEGMENTS = ("__LLVM", "__LLVM_COV", "__DWARF")
 _BLOCK_BYTES = 1 << 20
 _LONGEST_TABLE = 1 << 16
 _MOST_EMPTY_ENTRIES = 4
+_LARGEST_BIAS = 4
 
 
 def data_sections(image: Image) -> list[Section]:
@@ -59,7 +60,13 @@ def pin_relative_pointers(
 ) -> None:
     """Only exact function starts count: hits inside functions are chance, and would pin a third of a C library."""
     site, target = relative_hits(image, sections, int(functions.start[0]), int(functions.end[-1]))
-    pins.hold(target[among(target, functions.start) & ~overlaps(site, explained, 4)], Reason.RELATIVE)
+    is_start = among(target, functions.start)
+    is_stub = ~functions.movable[functions.index(target)]
+    is_left = (is_start | is_stub) & ~overlaps(site, explained, 4)
+    pins.hold(target[is_left & is_start], Reason.RELATIVE)
+    # In a relative vtable, the later entries count from the first one too.
+    later = _table_targets(image, functions, site[is_left & (site % 4 == 0)], "<i4", 1, 1, explained)
+    pins.hold(later[among(later, functions.start)], Reason.RELATIVE)
 
 
 def pin_offset_tables(
@@ -71,14 +78,23 @@ def pin_offset_tables(
     pins.hold(_table_targets(image, functions, bases, "<i4", 1, alignment, explained), Reason.TABLE)
 
 
+def pin_biased_tables(image: Image, functions: Functions, bases: Ints, explained: Ints, pins: Pins) -> None:
+    """Where the lowest index is not 0, entries count from an address a little before them."""
+    bases = distinct(bases)
+    targets = _table_targets(image, functions, bases[functions.index(bases) < 0], "<i4", 1, 1, explained, _LARGEST_BIAS)
+    pins.hold(targets[among(targets, functions.start)], Reason.TABLE)
+
+
 def pin_tables_in_code(image: Image, functions: Functions, bases: Ints, alignment: int, pins: Pins) -> None:
     """Assembly also keeps 16-bit distances back from a table that follows the code."""
     pins.hold(_table_targets(image, functions, distinct(bases), "<u2", -1, alignment, ints()), Reason.TABLE)
 
 
 def _table_targets(
-    image: Image, functions: Functions, base: Ints, dtype: str, sign: int, alignment: int, explained: Ints
-) -> Ints:
+    image: Image, functions: Functions, base: Ints, dtype: str, sign: int, alignment: int, explained: Ints,
+    bias: int = 0,
+) -> Ints:  # fmt: skip
+    """The first `bias` entries may be anything."""
     targets, empty, width = [], np.zeros_like(base), np.dtype(dtype).itemsize
     for offset in range(0, _LONGEST_TABLE * width, width):
         if not len(base):
@@ -89,7 +105,7 @@ def _table_targets(
         lands &= ~among(base + offset, explained)
         targets.append(target[lands])
         empty = np.where(entry == 0, empty + 1, 0)
-        going = lands | ((entry == 0) & (empty <= _MOST_EMPTY_ENTRIES))
+        going = lands | ((entry == 0) & (empty <= _MOST_EMPTY_ENTRIES)) | (offset < bias * width)
         base, empty = base[going], empty[going]
     return joined(targets)
 

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ..columns import Ints, ints
+from ..image.addresses import AddressMap
 from .analysis import Analysis
 from .pins import FREE
 
@@ -53,3 +54,7 @@ class Units:
     @property
     def end(self) -> Ints:
         return self.start + self.size
+
+    def top(self, move: AddressMap) -> int:
+        """Where the last section must end after a move."""
+        return int((move(self.start) + self.size - self.padding).max(initial=self.end[-1]))

@@ -13,6 +13,7 @@ from ..instructions import NO_PARTNER, Decoded, Ending, References, Role
 from ..pins import Pins, Reason
 from . import encoding
 from .encoding import NOP, PAGE_SHIFT, WORD, Form, rd, rm, rn
+from .noise import is_chance
 from .pages import PageTracer
 
 _ROLES = np.array([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE], np.uint8)
@@ -69,10 +70,12 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
 
     find_hint_nops(image, found, branch_targets, has_jump_table, functions)
     pairs = _nearby_offsets(image, found)
-    is_noise = _is_noise(odd, functions)
+    unallocated = odd.site[odd.form == Form.UNALLOCATED]
+    is_noise = is_chance(image, functions, unallocated, found.site, found.source)
+    noise = found.site[is_noise]
     found = _resolve_pages(image, found, functions, branch_targets, has_jump_table, has_landing_pads, is_noise, pins)
-    if is_noise.any():
-        by_chance = is_noise[found.source] & (found.partner == NO_PARTNER) & ~among(found.target, functions.start)
+    if len(noise):
+        by_chance = among(found.site, noise) & (found.partner == NO_PARTNER) & ~among(found.target, functions.start)
         found = found[~by_chance]
     entries = np.bincount(odd_owner[encoding.is_table_entry(odd.word)], minlength=len(functions))
     is_table = _tables(found, functions, entries * WORD == functions.end - functions.start, computes_jumps)
@@ -82,6 +85,8 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     stops |= encoding.RETURN(last) | encoding.RETURN_SIGNED_PC(last)
     calls = encoding.CALL(last) | encoding.CALL_REGISTER(last)
     is_empty = used_end == functions.start
+    branches = found[found.role <= Role.SHORT_BRANCH]
+    jumps_out = functions.mask(branches.source[~encoding.CALL(words_at(image, branches.site))])
     return Decoded(
         references=found,
         ending=np.select([is_table, is_empty, stops, calls],
@@ -89,6 +94,7 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
         last_site=used_end - WORD,
         used_end=np.where(stops & ~is_table & ~is_empty, used_end, functions.end),
         returns=functions.mask(functions.index(indirect.site[~encoding.CALL_REGISTER(indirect.word)])),
+        jumps_out=jumps_out,
         undecodable=undecodable & ~is_table,
         is_table=is_table,
         has_table=is_table,
@@ -122,12 +128,6 @@ def _used_ends(image: Image, functions: Functions) -> Ints:
     end[rows] = functions.start[rows]
     np.maximum.at(end, rows[owner[is_code]], sites[is_code] + WORD)
     return end
-
-
-def _is_noise(odd: Marked, functions: Functions) -> Mask:
-    """Mostly data: so many words are no instruction that a lone one which looks like a reference is chance."""
-    counts = np.bincount(functions.index(odd.site[odd.form == Form.UNALLOCATED]), minlength=len(functions))
-    return (counts >= 16) & (counts * 10 * WORD >= functions.end - functions.start)
 
 
 def _sums_before(image: Image, jumps: Marked, functions: Functions) -> Ints:
@@ -243,7 +243,7 @@ def _resolve_pages(image: Image, found: References, functions: Functions, branch
     owners, users, patchable = [rows[closed]], [found.site[rows[closed]] + WORD], [np.ones(closed.sum(), bool)]
 
     tracer, unproved = PageTracer(image), set()
-    for row in rows[~closed & ~is_noise[found.source[rows]]].tolist():
+    for row in rows[~closed & ~is_noise[rows]].tolist():
         source = found.source[row]
         traced = tracer.users(int(found.site[row]), has_jump_table[source], has_landing_pads[source])
         sites = distinct(ints(traced.sites))

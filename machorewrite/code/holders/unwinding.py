@@ -73,6 +73,9 @@ class Unwinding:
         has_frame = spans(len(functions), *functions.overlapping(self.frame_start, self.frame_end))
         return has_frame | (self.compact.at(functions.start - self.base)[0] != 0)
 
+    def starts_record(self, functions: Functions) -> Mask:
+        return among(functions.start, distinct(joined([self.base + self.compact.start, self.frame_start])))
+
     def constrain(self, image: Image, functions: Functions, pins: Pins) -> None:
         """Glues what one record describes as a whole."""
         whole = unwind.is_position_dependent(self.compact.encoding, self.is_x86_64)

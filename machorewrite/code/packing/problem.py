@@ -28,6 +28,8 @@ class Problem:
     floor: int
     """The lowest usable address. It is below the first unit when the range may grow."""
     window: int
+    above: int = 0
+    """The free bytes after the last unit."""
 
     @cached_property
     def grain(self) -> int:
@@ -64,11 +66,15 @@ class Grid:
     """How far into its first grain each unit starts."""
     home_end: Ints
 
+    @property
+    def ceiling(self) -> int:
+        return int(self.home_end[-1]) + self.problem.above
+
     def free_spans(self, staying: Ints) -> tuple[Ints, Ints]:
         """The whole grains outside the first `staying` bytes of each unit."""
         problem, rows = self.problem, np.flatnonzero(staying)
         start = _ceil(np.append(problem.floor, problem.start[rows] + staying[rows]), self.grain)
-        end = np.append(problem.start[rows], self.home_end[-1]) // self.grain * self.grain
+        end = np.append(problem.start[rows], self.ceiling) // self.grain * self.grain
         return start[end > start], end[end > start]
 
 

@@ -22,7 +22,7 @@ def lay_window(board: Board) -> None:
     problem = board.problem
     staying = np.where(board.at_home | problem.fixed, board.grid.home_end - problem.start, problem.left_behind)
     starts, ends = board.grid.free_spans(staying)
-    for low, high in ((problem.floor, window.start), (window.end, board.grid.home_end[-1])):
+    for low, high in ((problem.floor, window.start), (window.end, board.grid.ceiling)):
         start, end = np.clip(starts, low, high), np.clip(ends, low, high)
         window.gaps += zip(start[end > start].tolist(), end[end > start].tolist())
     for gap in window.gaps:

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from capstone import x86_const as x86
 
-from ...columns import Ints, Mask, covering, distinct, expand, ints, run_starts
+from ...columns import Ints, Mask, covering, distinct, expand, ints, joined, run_starts
 from ...image.model import Image
 from ..functions import Functions
 from ..instructions import Decoded, Ending, References, Role
 from ..pins import Pins, Reason
 from .disassembly import Instructions, disassemble
-from .displacements import CALL_REL32, LEA, REL32, decoded_references, possible_references
+from .displacements import CALL_REL32, LEA, REL32, decoded_references, possible_addresses, possible_references
 
 _BATCH_BYTES = 1 << 19
 _ENTRY = 4
@@ -41,17 +41,19 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     pins.hold(possible.target[~is_movable], Reason.FROM_DATA)
     found = References.joined([found[~undecodable[found.source]], possible[is_movable]])
     ending = np.where(undecodable, Ending.FALLS_THROUGH, decoder.ending)
+    branches = found[found.role <= Role.SHORT_BRANCH]
     return Decoded(
         references=found,
         ending=ending,
         last_site=decoder.code_end - REL32,
         used_end=np.where(ending == Ending.STOPS, np.maximum(decoder.code_end, decoder.tables_end), functions.end),
         returns=decoder.returns,
+        jumps_out=functions.mask(branches.source[image.read(branches.site - 1, "u1") != CALL_REL32]),
         undecodable=undecodable,
         is_table=np.zeros(len(functions), bool),
         has_table=decoder.tables_end > 0,
         computes_jumps=decoder.jumps_to_sum & (decoder.tables_end == 0),
-        addresses=distinct(np.concatenate(decoder.addresses)),
+        addresses=distinct(joined([*decoder.addresses, possible_addresses(image, functions, undecodable)])),
     )
 
 
@@ -87,9 +89,9 @@ class _Decoder:
         code, owner = code[in_code], owner[in_code]
         keep = found.site < limit[found.source - rows[0]]
         found, is_own, is_table = found[keep], is_own[keep], is_table[keep]
+        self.addresses.append(found.target[found.role == Role.ADDRESS])
         found.role[is_table] = Role.DISPATCH
         self._is_start[image.file_offsets(code.address)] = True
-        self.addresses.append(found.target[found.role == Role.ADDRESS])
 
         is_branch = found.role <= Role.SHORT_BRANCH
         reads_itself = (found.role == Role.LOAD) | (found.target != functions.start[found.source])

@@ -32,6 +32,18 @@ def decoded_references(image: Image, code: Instructions, owner: Ints) -> tuple[R
 
 def possible_references(image: Image, functions: Functions, which: Mask) -> References:
     """Whatever would reach other code if an instruction's displacement started at any byte of these functions."""
+    found = _guesses(image, functions, which)
+    reached = functions.index(found.target)
+    return found[(reached >= 0) & ((reached != found.source) | (found.role > Role.SHORT_BRANCH))]
+
+
+def possible_addresses(image: Image, functions: Functions, which: Mask) -> Ints:
+    """The same for LEA, wherever it points: that may be a table of offsets."""
+    found = _guesses(image, functions, which)
+    return found.target[found.role == Role.ADDRESS]
+
+
+def _guesses(image: Image, functions: Functions, which: Mask) -> References:
     owner, index = expand((functions.end - functions.start)[which])
     owner = np.flatnonzero(which)[owner]
     site = functions.start[owner] + index
@@ -43,10 +55,7 @@ def possible_references(image: Image, functions: Functions, which: Mask) -> Refe
     role = np.select([is_long, is_short, earlier == LEA], [Role.BRANCH, Role.SHORT_BRANCH, Role.ADDRESS], Role.LOAD)
     form = np.where(is_short, REL8, REL32)
     target = site + form + np.where(is_short, image.read(site, "i1"), image.read(site, "<i4"))
-    reached = functions.index(target)
-    return _references(site, target, role, form, owner)[
-        (reached >= 0) & ((reached != owner) | (role > Role.SHORT_BRANCH))
-    ]
+    return _references(site, target, role, form, owner)
 
 
 def _is_call_or_jump(opcode: Column) -> Mask:
