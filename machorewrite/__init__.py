@@ -1,14 +1,15 @@
 """Make a linked Mach-O binary launch faster. The names in `__all__` are the public API; every submodule is private."""
 
-from .api import apply, check_signature, convert, header, inject, rebind, reorder, sign
+from .api import apply, check_signature, convert, header, inject, rebind, reorder, sign, verify
 from .errors import RewriteError
-from .results import CheckResult, RewriteResult
+from .results import CheckResult, RewriteResult, VerifyResult
 
 __version__ = "0.1.0"
 __all__ = [
     "CheckResult",
     "RewriteError",
     "RewriteResult",
+    "VerifyResult",
     "apply",
     "check_signature",
     "convert",
@@ -17,4 +18,5 @@ __all__ = [
     "rebind",
     "reorder",
     "sign",
+    "verify",
 ]

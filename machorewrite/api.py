@@ -8,7 +8,7 @@ from os import PathLike
 from typing import Literal, Unpack
 
 from .options import ApplyOptions, ConvertOptions, InjectOptions, RebindOptions, ReorderOptions, SignOptions, StrPath
-from .results import CheckResult, RewriteResult
+from .results import CheckResult, RewriteResult, VerifyResult
 
 
 def apply(binary: StrPath, **options: Unpack[ApplyOptions]) -> RewriteResult:
@@ -61,6 +61,25 @@ def check_signature(binary: StrPath, *, archs: Sequence[str] = (), images: Seque
     from .signature_check import check_signatures
 
     return check_signatures(binary, archs, images)
+
+
+def verify(
+    binary: StrPath,
+    rewritten: StrPath | None = None,
+    /,
+    *,
+    archs: Sequence[str] = (),
+    images: Sequence[str] = (),
+    expect: Sequence[str] = (),
+    strict: bool = False,
+) -> VerifyResult:
+    """Checks one file against the loader's rules, or a rewritten one against those and `binary`. A fault is a result."""
+    from . import verification
+
+    if any(isinstance(value, str) for value in (archs, images, expect)):
+        raise TypeError("archs, images and expect each take a list, not a single value")
+    original, checked = (None, binary) if rewritten is None else (binary, rewritten)
+    return verification.verify(original, checked, archs, images, expect, strict)
 
 
 def _check_keywords(options: Mapping[str, object], accepted: type) -> None:

@@ -117,3 +117,20 @@ class CheckResult(TypedDict):
     input: str
     passed: bool
     checked: list[Checked]
+
+
+class Verified(Checked):
+    skipped: bool
+    compared: bool
+    warnings: list[str]
+    changes: list[str]
+    counts: dict[str, int]
+
+
+class VerifyResult(TypedDict):
+    version: int
+    input: str
+    original: str | None
+    passed: bool
+    checked: list[Verified]
+    warnings: list[str]

@@ -14,8 +14,8 @@ PACKAGE = ROOT / "machorewrite"
 # Highest first. A module may import from its own layer and from any later one.
 LAYERS = [
     *("__main__", "cli"),
-    *("__init__", "api", "rewrite", "signature_check", "jobs"),
-    *("report", "verify", "dsym", "bundle"),
+    *("__init__", "api", "rewrite", "signature_check", "verification", "jobs"),
+    *("report", "checker", "dsym", "bundle"),
     "pipeline",
     *("passes", "runtime", "code", "image", "macho"),
     *("inputs", "storage", "options", "results", "progress", "columns", "text", "errors"),

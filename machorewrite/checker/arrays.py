@@ -1,0 +1,76 @@
+"""Columns of addresses, and the variable-length numbers that tables store them as."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Column: TypeAlias = NDArray[Any]
+NOTHING = -1
+_MORE, _DIGITS, _SIGN = 0x80, 0x7F, 0x40
+_LONGEST_NUMBER = 70
+
+
+def column(values: Iterable[int] = ()) -> Column:
+    return np.fromiter(values, np.int64)
+
+
+def joined(parts: Iterable[Column]) -> Column:
+    return np.concatenate([column(), *parts])
+
+
+def signed(value: Any, bits: int) -> Any:
+    sign = 1 << (bits - 1)
+    return ((value & (2 * sign - 1)) ^ sign) - sign
+
+
+def runs(starts: Column, counts: Column) -> Column:
+    """Every index of every run, end to end."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+def holder(starts: Column, ends: Column, addresses: Column) -> Column:
+    """Which of these sorted ranges holds each address, or NOTHING."""
+    if not len(starts):
+        return np.full(len(addresses), NOTHING)
+    index = np.searchsorted(starts, addresses, "right") - 1
+    return np.where((index >= 0) & (addresses < ends[index]), index, NOTHING)
+
+
+def position(ordered: Column, values: Column) -> Column:
+    return holder(ordered, ordered + 1, values)
+
+
+def inside(ranges: Iterable[tuple[int, int]], addresses: Column) -> Column:
+    found = np.zeros(len(addresses), bool)
+    for start, end in ranges:
+        found |= (addresses >= start) & (addresses < end)
+    return found
+
+
+def at_every_byte(data: bytes | memoryview, kind: str) -> Column:
+    """The integer that starts at each offset."""
+    return np.ndarray(max(len(data) - np.dtype(kind).itemsize + 1, 0), kind, data, strides=(1,))
+
+
+class Cursor:
+    def __init__(self, data: bytes, at: int = 0) -> None:
+        self.data, self.at = data, at
+
+    def byte(self) -> int:
+        self.at += 1
+        return self.data[self.at - 1]
+
+    def number(self, is_signed: bool = False) -> int:
+        value = 0
+        for shift in range(0, _LONGEST_NUMBER, 7):
+            byte = self.byte()
+            value |= (byte & _DIGITS) << shift
+            if not byte & _MORE:
+                return value - (1 << shift + 7) if is_signed and byte & _SIGN else value
+        raise ValueError("overlong number")
+
+    def string(self) -> bytes:
+        start, self.at = self.at, self.data.index(0, self.at) + 1
+        return self.data[start : self.at - 1]
