@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ...columns import Ints, distinct, ints, spans
+from ...columns import Ints, among, distinct, ints, spans
 from ...errors import RewriteError
 from ...image.model import Image
 from ..functions import Functions
 from ..instructions import NO_PARTNER, References
 from . import encoding
-from .decoding import find_hint_nops, is_closed, marked_words, relative_references, words_at
+from .decoding import Marked, find_hint_nops, is_closed, marked_words, relative_references, words_at
 from .encoding import PAGE_SHIFT, WORD, Form
 from .pages import PageTracer, Users
 
@@ -17,15 +17,15 @@ def header_references(image: Image) -> References:
     functions = Functions.of(image)
     marked = marked_words(image)
     data = marked[(marked.form >= Form.LITERAL) & (marked.form <= Form.ADRP)]
-    users_of_header = functions.index(data.site[encoding.targets_of(data.word, data.form, data.site) == image.base])
+    sites = _header_sites(image, data)
+    users_of_header = functions.index(sites)
     low, high = (
         np.searchsorted(marked.site, bound[distinct(users_of_header)]) for bound in (functions.start, functions.end)
     )
     marked = marked[spans(len(marked.site), low, high)]
     found, branch_targets = relative_references(marked[marked.form <= Form.ADRP], functions)
     first_content = min(section.addr for section in image.sections)
-    # Only the header's own address has a name, so any other hit is data that looks like an instruction.
-    found = found[(found.form >= Form.LITERAL) & (found.target == image.base)]
+    found = found[among(found.site, sites)]
     jumps = marked.site[encoding.JUMP_REGISTER(marked.word)]
     has_jump_table = functions.mask(functions.index(jumps))
     find_hint_nops(image, found, branch_targets, has_jump_table, functions)
@@ -49,6 +49,15 @@ def header_references(image: Image) -> References:
             raise RewriteError(f"{image.describe(site)} may or may not refer to the Mach "
                                "header. Link it with -headerpad 0x4000.")  # fmt: skip
     return found[keep]
+
+
+def _header_sites(image: Image, data: Marked) -> Ints:
+    """Only the header's own address has a name. A linker hint can fold a field's offset in, and then leaves a NOP."""
+    offset = encoding.targets_of(data.word, data.form, data.site) - image.base
+    fields = data.site[(offset > 0) & (offset < len(image.command_bytes())) & (data.form != Form.ADRP)].tolist()
+    nearby = WORD * np.arange(-8, 9)
+    real = [site for site in fields if is_among_code(image, site) or encoding.NOP in words_at(image, site + nearby)]
+    return distinct(np.append(data.site[offset == 0], ints(real)))
 
 
 def _offsets(image: Image, users: Ints) -> Ints:
