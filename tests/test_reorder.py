@@ -1,6 +1,7 @@
 """Functions really move, to where the order says, and the program cannot tell."""
 
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -176,3 +177,39 @@ def test_order_that_matches_nothing_is_an_error(lines: list[str], message: str, 
     with pytest.raises(machorewrite.RewriteError, match=message):
         reorder(binary, write_order(tmp_path, lines))
     assert binary.read_bytes() == LAUNCH.path.read_bytes()
+
+
+@pytest.mark.parametrize(("percent", "passes"), [(75, True), (75.1, False)])
+def test_minimum_match(percent: float, passes: bool, out: Path) -> None:
+    order = write_order(out.parent, [*LAUNCH_NAMES[:3], "_renamed", "x86_64:_elsewhere"])
+    with nullcontext() if passes else pytest.raises(machorewrite.RewriteError, match="only 3 of 4 lines"):
+        machorewrite.reorder(LAUNCH.path, order, output=out, min_match=percent)
+    assert out.exists() == passes
+
+
+def test_pin_that_names_no_function_is_an_error(out: Path) -> None:
+    with pytest.raises(machorewrite.RewriteError, match="pins _misspelt"):
+        reorder(LAUNCH.path, LAUNCH_ORDER, out, pin=write_order(out.parent, ["_settings_load", "_misspelt"]))
+    assert not out.exists()
+
+
+@each("assembly", "exceptions", "fixups", "objc", arch=CPUS, form="chained")
+def test_small_programs_touch_at_most_one_page_more_than_relinked(variant: Variant, out: Path) -> None:
+    names = {address: name for name, address in functions_of(variant.path).items()}
+    order = write_order(out.parent, [names[call] for call in run(variant, variant.path).calls if call in names])
+    relinked = relink(variant, out.parent, "-order_file", order)
+    reorder(variant.path, order, out)
+    after = run(variant, out)
+    assert after.stdout == variant.expected_output
+    assert len(after.pages) <= len(run(variant, relinked).pages) + 1
+
+
+@each("objc", arch=CPUS, form="chained")
+def test_methods_move_with_no_branch_left_behind(variant: Variant, out: Path) -> None:
+    before = functions_of(variant.path)
+    methods = sorted((name for name in before if name[0] in "+-"), key=before.__getitem__, reverse=True)
+    result = reorder(variant.path, write_order(out.parent, methods), out)
+    assert (result["matched"], result["pinned"], result["branches_left"]) == (len(methods), [], 0)
+    assert "-[Square(Scaling) areaScaledBy:plus:]" in methods
+    assert sorted(methods, key=functions_of(out).__getitem__) == methods
+    assert run(variant, out).stdout == variant.expected_output

@@ -39,7 +39,9 @@ class LinkMap:
         arch, pattern, found = "", None, list[re.Match[str]]()
         rows: dict[str, list[re.Match[str]]] = {heading: [] for heading in _ROWS}
         for line in map(str.strip, lines_of(text)):
-            if line[:1] == "#" and (heading := _HEADING.match(line)):
+            # A string literal among the symbols can have a line that looks like an earlier heading.
+            heading = _HEADING.match(line) if line[:1] == "#" else None
+            if heading and (not rows["Symbols"] or heading[1] == "Dead Stripped Symbols"):
                 arch = heading[2] if heading[1] == "Arch" else arch
                 pattern, found = _ROWS.get(heading[1]), rows.get(heading[1], [])
             elif pattern and (row := pattern.match(line)):
