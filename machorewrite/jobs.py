@@ -61,6 +61,8 @@ def _minimum_os(text: str | None) -> MinimumOS:
 
 def _injection(options: ApplyOptions, uuids: frozenset[UUID]) -> Injection:
     stages = list(dict.fromkeys(options.get("run_stages", ())))
+    if not all(name.strip() and "\0" not in name for name in stages):
+        raise RewriteError("--run-stage needs a stage's name. Give one.")
     defaults = Defaults(options.get("stage"), options.get("layout"), options.get("section"), options.get("library"))
     if defaults.stage is None and len(stages) == 1 and defaults.layout in (None, "staged"):
         defaults = defaults._replace(stage=stages[0])
@@ -70,6 +72,9 @@ def _injection(options: ApplyOptions, uuids: frozenset[UUID]) -> Injection:
     )
     tasks = file.tasks + [task_from_text(text, defaults, file.layouts) for text in options.get("tasks", ())]
     tasks += [task_from_text(text, defaults, file.layouts, is_deferred=True) for text in options.get("defer", ())]
+    replaced = {name_bytes(text.partition("=")[0].strip()).lstrip(b"_") for text in options.get("rebind", ())}
+    if both := next((task for task in tasks if task.line and task.line.name.lstrip(b"_") in replaced), None):
+        raise RewriteError(f"{both} is both a task and rebound. Make its replacement the task.")
     runs = []
     for name in stages:
         homes = [(task.layout, task.section) for task in tasks if task.stage == name]

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..columns import among, distinct, ints, joined
+from ..columns import Ints, among, at_every_byte, distinct, ints, joined
 from ..errors import RewriteError, SelfCheckError
 from ..image.addresses import AddressMap
 from ..image.model import Image
-from ..macho.commands import VM_PROT_EXECUTE, Section, Segment
+from ..macho.commands import MH_PIE, VM_PROT_EXECUTE, Section, Segment
 from ..macho.fixups import Fixups
 from ..text import shown
 from . import scans
@@ -17,18 +17,37 @@ from .instructions import cpu_of
 
 # Unwind tables, exception tables, Swift and Objective-C all reach into these in ways that cannot all be found.
 _RUNTIME_SEGMENTS = ("__DATA", "__AUTH", "__OBJC")
+# Wherever -rename_section put them, these hold distances to other sections, or are found by their distance.
+_RELATIVE_SECTIONS = ("__swift", "__const", "__objc_methlist", "__gcc_except_tab", "__eh_frame", "__unwind_info",
+                      "__init_offsets", "__thread_", "__dof_")  # fmt: skip
 
 
 def refuse_held_bounds(image: Image, section: Section) -> None:
     """A reader built on `section$start$` would go on seeing only the old records."""
-    low, high, fixups = section.addr, max(section.end, section.addr + 1), image.fixups
-    is_outside = (fixups.address < low) | (fixups.address >= high)
-    pointers = fixups.address[fixups.is_rebase & is_outside & (fixups.value >= low) & (fixups.value < high)]
-    if len(sites := joined([pointers, cpu_of(image).possible_uses(image, low, high)])):
+    low, high = section.addr, max(section.end, section.addr + 1)
+    relative, _ = scans.relative_hits(image, scans.data_sections(image), low, low + 1, step=4)
+    sites = joined([_uses(image, low, high), relative])
+    if len(sites := sites[(sites < low) | (sites >= section.end)]):
         raise RewriteError(
             f"{image.describe(int(sites[0]))} holds the address of {shown(section.label)}, and would not see a new "
             "record. Find the section with getsectiondata, or choose another with --section."
         )
+
+
+def _uses(image: Image, low: int, high: int) -> Ints:
+    """The pointers and instructions that may give an address in a range."""
+    fixups = image.fixups
+    pointers = fixups.address[fixups.is_rebase & (fixups.value >= low) & (fixups.value < high)]
+    return joined([pointers, cpu_of(image).possible_uses(image, low, high), _absolute_hits(image, low, high)])
+
+
+def _absolute_hits(image: Image, low: int, high: int) -> Ints:
+    """A program that never slides need not list its pointers."""
+    if not image.is_executable or image.header.flags & MH_PIE:
+        return ints()
+    words = [(s, at_every_byte(image.contents(s), "<u8")) for s in image.sections if len(image.contents(s)) >= 8]
+    sites = joined([section.addr + np.flatnonzero((values >= low) & (values < high)) for section, values in words])
+    return sites[~among(sites, image.fixups.address)]
 
 
 def follow_data(image: Image, move: AddressMap) -> None:
@@ -42,18 +61,16 @@ def move_segments_up(image: Image, segments: list[Segment], distance: int) -> No
     low, high = min(segment.vmaddr for segment in segments), max(segment.end for segment in segments)
     if fixed := [s for s in segments if s.initprot & VM_PROT_EXECUTE or s.segname.startswith(_RUNTIME_SEGMENTS)]:
         raise RewriteError(f"{shown(fixed[0].segname)} follows it and cannot move. Choose the last data segment.")
-    cpu = cpu_of(image)
-    references, unproved = cpu.references_to_pages(image, low, high)
     sections = [section for segment in segments for section in segment.sections]
-    data = scans.data_sections(image)
-    named = distinct(joined([image.symbols.address[image.symbols.defined], ints([s.addr for s in sections])]))
-    inward, target = scans.relative_hits(image, [s for s in data if s not in sections], low, high, step=4)
-    outward, reached = scans.relative_hits(image, [s for s in data if s in sections], image.base, low, step=4)
+    if relative := [section for section in sections if section.sectname.startswith(_RELATIVE_SECTIONS)]:
+        raise RewriteError(f"{shown(relative[0].label)} follows it and cannot move: it is tied to the code by "
+                           f"distances. Choose --section in a new segment, or link it before __DATA.")  # fmt: skip
+    cpu = cpu_of(image)
+    references, unproved = cpu.references_to_pages(image, low, high + 1)
     too_far = references.site[np.abs(references.target + distance - references.site) > cpu.reach(references)]
-    starts = distinct(joined([named, image.function_starts]))
-    if len(sites := joined([unproved, too_far, inward[among(target, named)], outward[among(reached, starts)]])):
+    if len(sites := joined([unproved, too_far, _unexplained(image, sections, low, high)])):
         raise RewriteError(f"{shown(segments[0].segname)} follows it and cannot move: {image.describe(int(sites[0]))} "
-                           "may be a reference that cannot be patched. Link the records' section in.")  # fmt: skip
+                           "may be a reference that cannot be patched. Choose --section in a new segment.")  # fmt: skip
     follow_data(image, AddressMap.sliding(low, high + 1, distance))
     for segment in segments:
         segment.vmaddr += distance
@@ -63,3 +80,18 @@ def move_segments_up(image: Image, segments: list[Segment], distance: int) -> No
     if (cpu.read_targets(image, references) != references.target).any():
         raise SelfCheckError("a reference into a moved segment has lost its target")
     image.notes.append(f"moved {', '.join(shown(segment.segname) for segment in segments)} up by {distance:#x}")
+
+
+def _unexplained(image: Image, sections: list[Section], low: int, high: int) -> Ints:
+    """The sites that may tie these sections to what stays behind."""
+    data = scans.data_sections(image)
+    inward, target = scans.relative_hits(image, [s for s in data if s not in sections], low, high, step=4)
+    is_inside = np.zeros(len(inward), bool)
+    for section in sections:
+        is_inside |= (target >= section.addr) & (target < section.end)
+    outward, reached = scans.relative_hits(image, [s for s in data if s in sections], image.base, low, step=4)
+    starts = distinct(joined([image.symbols.address[image.symbols.defined], image.function_starts]))
+    # An address on the border may be the end of an array on one side, or count from an array on the other.
+    last_end = max((section.end for section in image.sections if section.addr < low), default=low)
+    border = _uses(image, min(last_end + 1, low), low + (last_end == low)) if last_end + 1 != low else ints()
+    return joined([inward[is_inside], outward[among(reached, starts)], border, _absolute_hits(image, low, high + 1)])

@@ -49,7 +49,9 @@ def add_segment(image: Image, name: str, protection: int) -> Segment:
     others = [segment for segment in image.segments if segment is not linkedit]
     address = round_up(max(segment.end for segment in others), image.page_size)
     _resize(image, linkedit.fileoff, -linkedit.fileoff % image.page_size)
-    segment = Segment(name, address, 0, linkedit.fileoff, 0, protection, protection)
+    # dyld insists on the flag for a segment of this name.
+    flags = commands.SG_READ_ONLY if name == "__DATA_CONST" else 0
+    segment = Segment(name, address, 0, linkedit.fileoff, 0, protection, protection, flags)
     image.commands.insert(image.commands.index(linkedit), segment)
     linkedit.vmaddr = max(linkedit.vmaddr, address)
     return segment
@@ -59,7 +61,10 @@ def place_last(image: Image, segment: Segment, section: Section, size: int) -> N
     """Gives a section `size` bytes after all the others. One that is last already keeps its address."""
     end = max([segment.vmaddr, *(other.end for other in segment.sections)])
     is_last = section in segment.sections and section.end == end and section is segment.sections[-1]
-    address = section.addr if is_last else round_up(end, 1 << max(section.align, _POINTER_ALIGN))
+    # After a gap, so that a pointer just past an array is never taken for one to this section.
+    address = (
+        section.addr if is_last else round_up(end + (end > segment.vmaddr), 1 << max(section.align, _POINTER_ALIGN))
+    )
     _grow(image, segment, round_up(address + size, image.page_size) - segment.vmaddr)
     section.addr, section.size, section.offset = address, size, segment.fileoff + address - segment.vmaddr
     with renumbering(image):
@@ -76,20 +81,22 @@ def _grow(image: Image, segment: Segment, size: int) -> None:
     if zero_fill > _NOTABLE_ZERO_FILL:
         image.warnings.append(f"the file grows by {zero_fill >> 20:,} MiB of zeros, which were zero-fill before.")
     if size > segment.vmsize:
-        _clear_addresses(image, segment, size - segment.vmsize)
-        segment.vmsize = size
+        size = segment.vmsize = segment.vmsize + _clear_addresses(image, segment, size - segment.vmsize)
     for other in earlier:
         _write_out(image, other, other.vmsize)
     _write_out(image, segment, max(size, segment.filesize))
 
 
-def _clear_addresses(image: Image, segment: Segment, growth: int) -> None:
+def _clear_addresses(image: Image, segment: Segment, growth: int) -> int:
+    """Returns how far the segment must grow, so that it leaves no hole before those that moved."""
     linkedit = image.linkedit
     later = [other for other in image.segments if other.vmaddr >= segment.end and other not in (segment, linkedit)]
     if any(other.vmaddr < segment.end + growth for other in later):
+        growth = round_up(growth, max([PAGE_SIZE, *(1 << each.align for other in later for each in other.sections)]))
         with located(f"{shown(segment.segname)} is full"):
-            move_segments_up(image, later, round_up(growth, PAGE_SIZE))
+            move_segments_up(image, later, growth)
     linkedit.vmaddr = max(linkedit.vmaddr, segment.end + growth, *(other.end for other in later))
+    return growth
 
 
 def _write_out(image: Image, segment: Segment, filesize: int) -> None:
@@ -97,7 +104,10 @@ def _write_out(image: Image, segment: Segment, filesize: int) -> None:
     if not segment.filesize:
         before = [other for other in image.segments if other.vmaddr < segment.vmaddr]
         segment.fileoff = max(other.fileoff + other.filesize for other in before)
-    _resize(image, segment.fileoff + segment.filesize, filesize - segment.filesize, keep=segment)
+    old_end, end = segment.fileoff + segment.filesize, segment.fileoff + filesize
+    following = min(other.fileoff for other in image.segments if other is not segment and other.fileoff >= old_end)
+    _resize(image, old_end, max(end - following, 0), keep=segment)
+    image.data[old_end:end] = 0
     segment.filesize = filesize
 
 

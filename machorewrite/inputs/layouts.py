@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from ..errors import RewriteError
+from ..errors import RewriteError, located
 from ..text import shown
 from .toml_table import TomlTable, advice
 
@@ -15,6 +15,7 @@ FUNCTION, STRING = "function", "string"
 CODES = {FUNCTION: "Q", STRING: "Q", "bool": "?", "u8": "B", "u16": "H", "u32": "I", "u64": "Q",
          "i8": "b", "i16": "h", "i32": "i", "i64": "q"}  # fmt: skip
 _MOST_FIELDS = 256
+_TASK_KEYS = ("symbol", "address", "asm", "defer", "from", "arch", "layout", "section")
 
 
 class Field(NamedTuple):
@@ -91,7 +92,11 @@ def read_layout(name: str, table: TomlTable) -> Layout:
         table.refuse("two fields have one name, or are both functions. Change one.")
     if not any(field.type in (FUNCTION, STRING) for field in fields):
         table.refuse("a record needs a function or a string. Add such a field.")
-    return Layout(name, parse_section(section), fields)
+    for field in fields:
+        if field.type != FUNCTION and (field.name in _TASK_KEYS or (field.name, field.type) == ("priority", STRING)):
+            table.refuse(f"{field.name} means something else in a task. Rename that field.")
+    with located(table.place):
+        return Layout(name, parse_section(section), fields)
 
 
 def field_value(table: TomlTable, key: str, field: Field) -> str | int | None:

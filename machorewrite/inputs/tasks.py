@@ -8,12 +8,14 @@ from uuid import UUID
 
 from ..errors import RewriteError, located
 from ..text import shown
+from .files import name_bytes
 from .layouts import FUNCTION, STRING, Layout, SectionName, field_value, layout_named, parse_section, read_layout
 from .order_file import Line, parse_line
 from .toml_table import TomlTable
 
 FORMAT = 1
 _ARCHS = ("arm64", "arm64e", "x86_64", "x86_64h")
+_LONGEST_TEXT = 4000
 _SOURCES = ("symbol", "address", "asm", "defer")
 
 
@@ -39,6 +41,8 @@ class Task:
     """By architecture. The empty key stands for any."""
     is_deferred: bool = False
     priority: int = 0
+    arch: str = ""
+    """The only CPU that a snippet is for."""
 
     @property
     def stage(self) -> str | None:
@@ -65,7 +69,7 @@ def task_from_text(text: str, defaults: Defaults, layouts: dict[str, Layout], is
     layout, _ = layout_for(defaults, layouts)
     key = "defer" if is_deferred else "symbol"
     if not layout.function and not is_deferred:
-        key = next(field.name for field in layout.fields if field.type == STRING)
+        key = min((field.name for field in layout.fields if field.type == STRING), key=lambda name: name == "stage")
     return _read_task(TomlTable("--defer" if is_deferred else "--task", {key: text}), defaults, layouts)
 
 
@@ -88,7 +92,9 @@ def parse_uuid(text: str) -> UUID:
 
 
 def _overridden(defaults: Defaults, table: TomlTable) -> Defaults:
-    own = [table.get(key, str) for key in ("stage", "layout", "section", "from")]
+    # A stage that is a number is an ordinary field.
+    stage = None if type(table.entries.get("stage")) is int and "task" not in table.entries else table.get("stage", str)
+    own = [stage, *(table.get(key, str) for key in ("layout", "section", "from"))]
     return Defaults(*(default if value is None else value for value, default in zip(own, defaults)))
 
 
@@ -102,14 +108,18 @@ def _read_task(table: TomlTable, defaults: Defaults, layouts: dict[str, Layout])
     stage = layout.field("stage")
     if defaults.stage is not None and not (stage and stage.type == STRING):
         table.refuse(f"the {layout.name} layout has no stage name. Leave out the stage, or choose another layout.")
+    if not (stage and stage.type != STRING):
+        table.get("stage", str)
     values: dict[str, str | int] = {}
     for each in plain:
         value = defaults.stage if each is stage and each.type == STRING else field_value(table, each.name, each)
         value = each.default if value is None else value
         if each.type == STRING and (value is None or not str(value).strip() or "\0" in str(value)):
             table.refuse(f"the {layout.name} layout needs a {shown(each.name)}. Give one.")
+        if len(name_bytes(str(value))) > _LONGEST_TEXT:
+            table.refuse(f"{shown(each.name)} is longer than {_LONGEST_TEXT:,} bytes. Shorten it.")
         values[each.name] = _service(table, str(value)) if layout.name == "beehive-service" else value or 0
-    task = Task(layout, section, values, priority=table.get("priority", int) or 0)
+    task = Task(layout, section, values, priority=int(values.get("priority", table.get("priority", int) or 0)))
     return _with_function(task, table, defaults.library) if layout.function else task
 
 
@@ -122,7 +132,7 @@ def _with_function(task: Task, table: TomlTable, library: str | None) -> Task:
     if key == "asm":
         by_arch = TomlTable(table.place, value if isinstance(value, dict) else {arch: value})
         by_arch.allow(("", *_ARCHS))
-        return replace(task, assembly={name: by_arch.get(name, str) or "" for name in by_arch.entries})
+        return replace(task, arch=arch, assembly={name: by_arch.get(name, str) or "" for name in by_arch.entries})
     line = parse_line((hex(value) if key == "address" and type(value) is int else table.get(key, str) or "").strip())
     if not line.name or (key == "address" and line.address is None):
         table.refuse(f"{key} must be a function's {'0x address' if key == 'address' else 'name'}.")

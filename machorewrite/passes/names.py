@@ -9,7 +9,7 @@ from uuid import UUID
 
 import numpy as np
 
-from ..columns import among, ints, latest
+from ..columns import Ints, among, ints, latest
 from ..errors import RewriteError
 from ..image.debug_file import DebugFiles
 from ..image.identity import history_of, uuid_of
@@ -40,6 +40,10 @@ class Names:
     def has_map(self) -> bool:
         return bool(self._maps)
 
+    @property
+    def symbol_addresses(self) -> Ints:
+        return ints(self._table[1])
+
     def resolve(self, lines: Sequence[Line]) -> list[list[int]]:
         """The addresses for each line: none if it is unknown, several if static symbols share its name."""
         named = [line.name for line in lines if line.address is None]
@@ -57,7 +61,18 @@ class Names:
         similar.sort(key=lambda other: len(letters.symmetric_difference(other)))
         return get_close_matches(shown(name), list(map(shown, similar[:_MOST_SUGGESTED_FROM])))
 
-    def everything(self) -> list[tuple[bytes, int]]:
+    def at(self, addresses: list[int]) -> list[bytes]:
+        """The best name for each address, or none. A linker drops the labels that start with `l` or `L`."""
+        best: dict[int, bytes] = {}
+        for name, address in reversed(self._everything()):
+            if address not in best or name[:1] not in b"lL":
+                best[address] = name
+        return [best.get(address, b"") for address in addresses]
+
+    def object_of(self, address: int) -> bytes:
+        return self._objects.get(address, [b""])[0]
+
+    def _everything(self) -> list[tuple[bytes, int]]:
         exports = self._image.table(Table.EXPORTS)
         exported = self._image.base + read_trie(exports).offsets
         is_covered = among(exported, np.sort(ints(self._table[1]))).all()

@@ -11,15 +11,15 @@ from ..code.instructions import cpu_of
 from ..columns import Ints, among, distinct, ints, joined
 from ..errors import RewriteError
 from ..image import identity
-from ..image.imports import stubs
+from ..image.imports import import_named, pointer_slots, stubs
 from ..image.model import Image
 from ..inputs.order_file import Line, select_lines
-from ..macho.fixups import Fixups, Import, Kind
+from ..macho.fixups import TOP_BYTE_SHIFT, Fixups, Import, Kind
 from ..results import Rebound
 from ..text import shown, some
 from .libraries import c_name, import_from
 from .names import Original
-from .targets import one_function
+from .targets import bodies_behind, one_function
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ def rebind(image: Image, original: Original, rebinding: Rebinding) -> list[Rebou
     if len(set(names)) < len(names):
         raise RewriteError("one import is given two replacements. Keep one.")
     imports = [_import_for(image, original, line, rebinding.library) for _, line in pairs]
-    # All slots are found first, so that A=B B=A swaps them.
+    for name, entry in zip(names, imports):
+        # A second run could not tell its slots from those that this run made.
+        if entry and entry.name != name and entry.name in names:
+            raise RewriteError(f"{shown(entry.name)} is both replaced and a replacement. Name the final function.")
     slots = [
         distinct(image.fixups.address[image.fixups.binds_to([e.name == name for e in image.fixups.imports])])
         for name in names
@@ -45,6 +48,8 @@ def rebind(image: Image, original: Original, rebinding: Rebinding) -> list[Rebou
     results: list[Rebound] = []
     for name, (_, line), entry, addresses in zip(names, pairs, imports, slots):
         function = 0 if entry else one_function(image, original, line, original.names.resolve([line])[0])
+        if not len(addresses):
+            _refuse_second_replacement(image, original, name, entry, function)
         changed = _redirect(image, addresses, entry, function)
         if function and changed:
             _warn_of_recursion(image, name, line, function)
@@ -68,7 +73,24 @@ def _import_for(image: Image, original: Original, line: Line, library: str | Non
         return import_from(image, c_name(line.name), library)
     if original.names.resolve([line])[0]:
         return None
-    return next((entry for entry in image.fixups.imports if entry.name in (line.name, b"_" + line.name)), None)
+    return import_named(image, line.name)
+
+
+def _refuse_second_replacement(
+    image: Image, original: Original, name: bytes, entry: Import | None, function: int
+) -> None:
+    """Nothing is bound to the name. That is in order only if an earlier run did this very rebinding."""
+    slots = image.fixups.winners()
+    if len(named := pointer_slots(image, name)):
+        slots = slots[among(slots.address, distinct(named))]
+    targets = distinct(slots.value[slots.is_rebase]).tolist()
+    if entry:
+        is_done = slots.binds_to([other[:2] == entry[:2] for other in slots.imports]).any()
+    else:
+        is_done = function in targets or function in bodies_behind(image, original, targets).values()
+    if not is_done:
+        raise RewriteError(f"no slot is bound to {shown(name)}: it is unused, or was rebound to something else. "
+                           "Start from the linker's output.")  # fmt: skip
 
 
 def _redirect(image: Image, addresses: Ints, entry: Import | None, function: int) -> int:
@@ -81,7 +103,9 @@ def _redirect(image: Image, addresses: Ints, entry: Import | None, function: int
         new = Fixups.rows(old.address, Kind.BIND, old.value, 0, auth=old.auth, imports=[entry])
         image.write(old.address, "<i8", np.zeros(len(old), np.int64))
     else:
-        new = Fixups.rows(old.address, Kind.REBASE, function + old.value, auth=old.auth)
+        value = function + old.value
+        low, top = value & (1 << TOP_BYTE_SHIFT) - 1, value >> TOP_BYTE_SHIFT & 0xFF
+        new = Fixups.rows(old.address, Kind.REBASE, low, top_byte=top, auth=old.auth)
     image.fixups = Fixups.merged(fixups[~is_old], new)
     return len(old)
 

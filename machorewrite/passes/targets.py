@@ -1,12 +1,17 @@
 """Insists that a user's line means exactly one function."""
 
 from ..code.functions import Functions
-from ..columns import among, ints
+from ..code.instructions import cpu_of
+from ..columns import among, distinct, ints
 from ..errors import RewriteError
+from ..image.identity import history_of
 from ..image.model import Image
 from ..inputs.order_file import Line
 from ..text import some
 from .names import Original
+
+_JMP_REL32, _JMP_SIZE = 0xE9, 5
+_B, _B_BITS = 0b000101, 26
 
 
 def one_function(image: Image, original: Original, line: Line, found: list[int]) -> int:
@@ -19,9 +24,28 @@ def one_function(image: Image, original: Original, line: Line, found: list[int])
     address = image.moved(ints(found))
     if not any(section.addr <= address[0] < section.end for section in image.code_sections):
         raise RewriteError(f"{line} is not a function: it is at {image.describe(int(address[0]))}. Name a function.")
-    if line.address is not None and len(image.function_starts) and not among(address, Functions.of(image).start)[0]:
+    is_listed = line.address is None or not len(image.function_starts) or among(address, Functions.of(image).start)[0]
+    if not is_listed or address[0] % cpu_of(image).INSTRUCTION_ALIGNMENT:
         raise RewriteError(f"no function starts at {line}. Take the address from this binary, with nm.")
     return int(address[0])
+
+
+def bodies_behind(image: Image, original: Original, entries: list[int]) -> dict[int, int]:
+    """Where each leads, of the entries that are a branch which an earlier reorder left behind.
+
+    Pointers keep such an entry, while the function's name goes with its body. A tail call has a name of its own.
+    """
+    if not history_of(original.uuid) or not entries:
+        return {}
+    at = ints(entries)
+    if image.is_x86_64:
+        is_branch, target = image.read(at, "u1") == _JMP_REL32, at + _JMP_SIZE + image.read(at + 1, "<i4")
+    else:
+        word = image.read(at, "<u4")
+        is_branch, target = word >> _B_BITS == _B, at + (word << 64 - _B_BITS >> 62 - _B_BITS)
+    if is_branch.any():
+        is_branch &= ~among(at, distinct(image.moved(original.names.symbol_addresses)))
+    return dict(zip(at[is_branch].tolist(), target[is_branch].tolist()))
 
 
 def no_such_symbol(original: Original, line: Line) -> RewriteError:

@@ -37,14 +37,18 @@ struct machorewrite_task {
 
 /* AddressSanitizer would put padding between the records. */
 #define MACHOREWRITE_TASK(stage, function)                                                   \
-    __attribute__((used, no_sanitize("address"), section("__DATA,__startup_tasks"), aligned(8))) \
+    __attribute__((used, no_sanitize("address"), section("__DATA,__startup_tasks"))) \
     static struct machorewrite_task MACHOREWRITE_NAME_(__COUNTER__) = {stage, function}
 
 /* Runs a stage's tasks in every loaded image, in load order and then record order. Returns how many ran. */
 static inline unsigned machorewrite_run_stage(const char *stage) {
     unsigned count = 0;
     for (unsigned image = 0; image < _dyld_image_count(); image++) {
+#ifdef __LP64__
         const struct mach_header_64 *header = (const struct mach_header_64 *)_dyld_get_image_header(image);
+#else
+        const struct mach_header *header = _dyld_get_image_header(image);
+#endif
         unsigned long size = 0;
         const void *records = header ? getsectiondata(header, "__DATA", "__startup_tasks", &size) : 0;
         for (unsigned long index = 0; records && index < size / sizeof(struct machorewrite_task); index++) {

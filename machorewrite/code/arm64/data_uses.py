@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...columns import Ints, ints, joined
+from ...columns import Ints, distinct, ints, joined
 from ...image.model import Image
 from ..functions import Functions
 from ..instructions import References
@@ -22,21 +22,25 @@ def references_to_pages(image: Image, low: int, high: int) -> tuple[References, 
 def possible_uses(image: Image, low: int, high: int) -> Ints:
     functions, tracer = Functions.of(image), PageTracer(image)
     found = _candidates(image, functions, low, high)
-    uses = []
+    uses, certain = [], []
     for site, page, source in zip(
         *(c[found.form == Form.ADRP].tolist() for c in (found.site, found.target, found.source))
     ):
         users = tracer.users(site, has_jump_table=True, has_landing_pads=True)
         reached = page + encoding.page_offsets(words_at(image, ints(users.sites)))
         is_use = ((reached >= low) & (reached < high)).any()
-        if not users.is_complete and page == low & ~PAGE_OFFSET_MASK:
+        is_known = tracer.serves_one_section(users, int(functions.start[source]), int(functions.end[source]))
+        if not is_known and page == low & ~PAGE_OFFSET_MASK:
             # The page may have been spilled. Whatever walks the range then adds the offset of its start.
             words = words_at(image, np.arange(site, min(functions.end[source], site + (1 << 14)), WORD))
             adds = encoding.ADD_IMMEDIATE(words) & (encoding.rn(words) < encoding.FRAME_POINTER)
-            is_use |= not users.sites and (adds & (encoding.page_offsets(words) == low - page)).any()
+            is_use |= (adds & (encoding.page_offsets(words) == low - page)).any()
         uses += [site] if is_use else []
-    sites = joined([ints(uses), found.site[found.form != Form.ADRP]])
-    return ints([site for site in sites.tolist() if is_among_code(image, site)])
+        certain += [site] if (reached == low).any() else []
+    direct = found[found.form != Form.ADRP]
+    # Data may look like an instruction, but a hit on the very start is too exact to be chance.
+    likely = [site for site in [*uses, *direct.site.tolist()] if is_among_code(image, site)]
+    return distinct(joined([ints(likely), ints(certain), direct.site[direct.target == low]]))
 
 
 def _candidates(image: Image, functions: Functions, low: int, high: int) -> References:

@@ -11,11 +11,13 @@ from ...image.model import Image
 from ...inputs.layouts import Layout, SectionName
 from ...inputs.order_file import select_lines
 from ...inputs.tasks import Task
+from ...macho.fixups import Import
 from ...results import InjectResult, TaskResult
 from ..names import Original
-from .functions import function_of
-from .records import Local, Record, append_records, read_records
-from .stages import RunStage, add_run_stage
+from ..targets import bodies_behind
+from .functions import FAMILY, function_of, local_functions
+from .records import STRINGS, Local, Record, Value, append_records, read_records
+from .stages import STAGE_LIST, RunStage, add_run_stage
 
 __all__ = ["Injection", "RunStage", "inject"]
 
@@ -38,7 +40,7 @@ def inject(image: Image, original: Original, injection: Injection) -> InjectResu
     history = identity.history_of(original.uuid)
     # Addresses and link maps went stale when an earlier run of this very job moved the code.
     is_repeat = bool(history and history.tasks == injection.digest and (by_address or original.names.has_map))
-    if is_repeat and all(image.section(task.section[1], task.section[0]) for task in tasks):
+    if is_repeat and original.uuid not in injection.uuids and all(_has_like(image, task) for task in tasks):
         return {"tasks": [_result(task, False) for task in tasks], "run_stages": []}
     if by_address:
         identity.check_addresses(original.uuid, injection.uuids, "the tasks", "give --uuid")
@@ -52,22 +54,40 @@ def inject(image: Image, original: Original, injection: Injection) -> InjectResu
 
 
 def _applies(task: Task, image: Image, original: Original) -> bool:
+    if task.arch and task.arch not in (image.arch, FAMILY.get(image.arch)):
+        return False
     return not task.line or bool(select_lines([task.line], image.arch, original.chosen, "a task"))
+
+
+def _has_like(image: Image, task: Task) -> bool:
+    """Whether a record agrees in all but the function. It backs up the digest, which is short."""
+    wanted = {name: value for name, value in task.values.items() if name != "priority"}.items()
+    return any(wanted <= record.values.items() for record in read_records(image, task.section, task.layout))
 
 
 def _register(image: Image, original: Original, section: SectionName, tasks: list[Task]) -> list[TaskResult]:
     layout = tasks[0].layout
     if other := next((task.layout for task in tasks if task.layout.fields != layout.fields), None):
         raise RewriteError(f"{','.join(section)} cannot hold both {layout.name} and {other.name} records. Choose one.")
-    present = read_records(image, section, layout)
-    known, added, results = {_identity(image, layout, record) for record in present}, list[Record](), []
+    if section in (STRINGS, STAGE_LIST):
+        raise RewriteError(f"{','.join(section)} is machorewrite's own section. Choose another.")
+    present, wanted = read_records(image, section, layout), list[Record]()
     found = original.names.resolve([task.line for task in tasks if task.line])[::-1]
     for task in tasks:
-        function = function_of(image, original, task, found.pop() if task.line else [], [*present, *added])
-        record = Record({**task.values, **({layout.function.name: function} if layout.function else {})})
-        is_new = (key := _identity(image, layout, record)) not in known
+        function = function_of(image, original, task, found.pop() if task.line else [], [*present, *wanted])
+        wanted.append(Record({**task.values, **({layout.function.name: function} if layout.function else {})}))
+        if isinstance(function, Import) and function.weak:
+            image.warnings.append(f"{task} is a weak import, so its record is null wherever it is missing. "
+                                  "Have the launcher check for that.")  # fmt: skip
+
+    # Only now are addresses comparable: finding a function may have shifted the image.
+    bodies = bodies_behind(image, original, local_functions(image, present))
+    known = {_identity(image, layout, record, behind) for record in present for behind in ({}, bodies)}
+    added, results = list[Record](), []
+    for task, record in zip(tasks, wanted):
+        is_new = (key := _identity(image, layout, record, {})) not in known
         if task.is_deferred:
-            _defer(image, task, function, is_new)
+            _defer(image, original, task, next(iter(local_functions(image, [record])), -1), is_new)
         known.add(key)
         added += [record] if is_new else []
         results.append(_result(task, is_new))
@@ -75,18 +95,25 @@ def _register(image: Image, original: Original, section: SectionName, tasks: lis
     return results
 
 
-def _identity(image: Image, layout: Layout, record: Record) -> tuple[object, ...]:
+def _identity(image: Image, layout: Layout, record: Record, bodies: dict[int, int]) -> tuple[object, ...]:
     """A task is the same one at another priority."""
-    values = [record.values[field.name] for field in layout.fields if field.name != "priority"]
-    return tuple(value.now(image) if isinstance(value, Local) else getattr(value, "name", value) for value in values)
+
+    def comparable(value: Value) -> object:
+        if isinstance(value, Local):
+            return bodies.get(address := value.now(image), address)
+        return (value.name, value.ordinal) if isinstance(value, Import) else value
+
+    return tuple(comparable(record.values[field.name]) for field in layout.fields if field.name != "priority")
 
 
-def _defer(image: Image, task: Task, function: object, is_new: bool) -> None:
-    address = function.now(image) if isinstance(function, Local) else -1
-    if address in initializers(image):
-        remove_initializer(image, address)
-    elif is_new:
-        names = [image.describe(address).partition(" ")[2].strip("()") for address in initializers(image)[:8].tolist()]
+def _defer(image: Image, original: Original, task: Task, function: int, is_new: bool) -> None:
+    entries = initializers(image).tolist()
+    bodies = bodies_behind(image, original, entries)
+    matches = {entry for entry in entries if function in (entry, bodies.get(entry))}
+    for entry in matches:
+        remove_initializer(image, entry)
+    if is_new and not matches:
+        names = [image.describe(bodies.get(entry, entry)).partition(" ")[2].strip("()") for entry in entries[:8]]
         listing = f"Choose from: {', '.join(filter(None, names))}." if any(names) else "List them with inspect."
         raise RewriteError(f"{task} is not one of its static initializers. {listing}")
 

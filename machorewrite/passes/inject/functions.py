@@ -1,9 +1,11 @@
 """Finds the function that a task means: one in the image, an import, or a snippet that becomes a new function."""
 
+from contextlib import suppress
+
 from ...code.code_space import add_function, write_bytes
 from ...columns import ints
-from ...errors import RewriteError
-from ...image.imports import stubs
+from ...errors import RewriteError, SelfCheckError
+from ...image.imports import import_named, stubs
 from ...image.model import Image
 from ...inputs.files import name_bytes
 from ...inputs.order_file import Line
@@ -12,10 +14,10 @@ from ...macho.fixups import Import
 from ...runtime.assembler import assemble
 from ..libraries import c_name, import_from
 from ..names import Original
-from ..targets import no_such_symbol, one_function
+from ..targets import bodies_behind, no_such_symbol, one_function
 from .records import Local, Record
 
-_FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
+FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 _RETURN = {True: b"\xc3", False: (0xD65F03C0).to_bytes(4, "little")}
 # An x86_64 jump is longer when its target is far, and the address is not known yet.
 _LONGER_JUMP = 4
@@ -35,19 +37,21 @@ def function_of(
     return Local.at(image, one_function(image, original, task.line, found))
 
 
+def local_functions(image: Image, records: list[Record]) -> list[int]:
+    return [value.now(image) for record in records for value in record.values.values() if isinstance(value, Local)]
+
+
 def _imported_function(image: Image, line: Line) -> Import | None:
-    for entry in image.fixups.imports:
-        if entry.name in (line.name, b"_" + line.name):
-            if entry.name not in stubs(image):
-                raise RewriteError(f"{line} is imported but never called, so it may be data. If it is a function, name "
-                                   "its library with --from.")  # fmt: skip
-            return entry
-    return None
+    entry = import_named(image, line.name)
+    if entry and entry.name not in stubs(image):
+        raise RewriteError(f"{line} is imported but has no stub, so it may be data. If it is a function, name its "
+                           "library with --from.")  # fmt: skip
+    return entry
 
 
 def _snippet(image: Image, original: Original, task: Task, records: list[Record]) -> Local:
-    keys = [key for key in (image.arch, _FAMILY.get(image.arch), "") if key in task.assembly]
-    if not keys or (not keys[0] and len({_FAMILY.get(arch, arch) for arch in original.chosen}) > 1):
+    keys = [key for key in (image.arch, FAMILY.get(image.arch), "") if key in task.assembly]
+    if not keys or (not keys[0] and len({FAMILY.get(arch, arch) for arch in original.chosen}) > 1):
         raise RewriteError(
             f"a task has no assembly for {image.arch}. Give asm.{image.arch}, or choose slices with --arch."
         )
@@ -64,12 +68,19 @@ def _snippet(image: Image, original: Original, task: Task, records: list[Record]
         # The last RET keeps a snippet that lacks one from running on into the next function.
         return assemble(task.assembly[keys[0] or ""], image.is_x86_64, address, locate) + _RETURN[image.is_x86_64]
 
-    for function in (value for record in records for value in record.values.values() if isinstance(value, Local)):
-        code = code_at(address := function.now(image))
-        if image.read(ints(range(address, address + len(code))), "u1").astype("u1").tobytes() == code:
-            return function
+    entries = local_functions(image, records)
+    bodies = bodies_behind(image, original, entries)
+    for entry in entries:
+        for address in dict.fromkeys([entry, bodies.get(entry, entry)]):
+            # Assembling fails where a short reference is out of reach, so the snippet cannot be there.
+            with suppress(RewriteError):
+                code = code_at(address)
+                if image.read(ints(range(address, address + len(code))), "u1").astype("u1").tobytes() == code:
+                    return Local.at(image, entry)
     size = len(code_at(min([image.linkedit.vmaddr, *(section.addr for section in image.code_sections)]) & ~15))
     size += _LONGER_JUMP * task.assembly[keys[0] or ""].count("_") * image.is_x86_64
     address = add_function(image, size)
-    write_bytes(image, address, code_at(address).ljust(size + -size % 16, b"\xcc" if image.is_x86_64 else b"\0"))
+    if len(code := code_at(address)) > size:
+        raise SelfCheckError("a snippet outgrew the room that was made for it")
+    write_bytes(image, address, code.ljust(size + -size % 16, b"\xcc" if image.is_x86_64 else b"\0"))
     return Local.at(image, address)

@@ -10,13 +10,17 @@ import numpy as np
 from ...code.code_space import write_bytes
 from ...code.data_moves import refuse_held_bounds
 from ...code.data_space import add_section, extend_section
+from ...code.functions import Functions
 from ...columns import find, ints
 from ...errors import RewriteError
+from ...image.imports import import_named
 from ...image.model import Image
 from ...inputs.files import name_bytes
-from ...inputs.layouts import CODES, FUNCTION, STRING, Layout, SectionName
+from ...inputs.layouts import BUILT_IN, CODES, FUNCTION, STRING, Layout, SectionName
 from ...macho.commands import S_REGULAR, VM_PROT_WRITE, Section
 from ...macho.fixups import Fixups, Import, Kind
+from ...macho.linkedit import Table
+from ...macho.trie import find_export
 
 STRINGS: SectionName = ("__DATA", "__startup_data")
 
@@ -50,24 +54,40 @@ def read_records(image: Image, name: SectionName, layout: Layout) -> list[Record
     slots = image.fixups.winners()
     inside = slots.address[(slots.address >= section.addr) & (slots.address < section.end)] - section.addr
     pointers = [layout.offset(field) for field in layout.fields if field.type in (FUNCTION, STRING)]
+    mismatch = RewriteError(f"{section.label} does not hold {layout.name} records. Check --layout and --section.")
     if section.type != S_REGULAR or section.size % layout.size or not np.isin(inside % layout.size, pointers).all():
-        raise RewriteError(f"{section.label} does not hold {layout.name} records. Check --layout and --section.")
+        raise mismatch
+    # Only Gaia, and perhaps a user's own launcher, keeps other things where a function goes.
+    calls_all = layout in (BUILT_IN["pointer"], BUILT_IN["staged"])
     columns: list[list[Value]] = []
     for field in layout.fields:
         sites = np.arange(section.addr, section.end, layout.size) + layout.offset(field)
         if field.type in (FUNCTION, STRING):
-            columns.append([_pointer(image, slots, row, field.type) for row in find(slots.address, sites).tolist()])
+            rows = find(slots.address, sites)
+            # A program that never slides need not list its pointers.
+            targets = np.where(rows < 0, image.read(sites, "<i8"), np.append(slots.value * slots.is_rebase, 0)[rows])
+            is_code = Functions.of(image).index(targets[targets != 0]) >= 0
+            if is_code.any() if field.type == STRING else calls_all and not is_code.all():
+                raise mismatch
+            columns.append([_pointer(image, slots, *pair, field.type) for pair in zip(rows.tolist(), targets.tolist())])
         else:
-            columns.append(image.read(sites, "<" + CODES[field.type]).tolist())
+            data, code = image.contents(section).data, "<" + CODES[field.type]
+            columns.append([struct.unpack_from(code, data, at)[0] for at in (sites - section.addr).tolist()])
     return [Record(dict(zip((field.name for field in layout.fields), values))) for values in zip(*columns)]
 
 
-def _pointer(image: Image, slots: Fixups, row: int, kind: str) -> Value:
-    if row < 0:
+def _pointer(image: Image, slots: Fixups, row: int, target: int, kind: str) -> Value:
+    if row >= 0 and slots.kind[row] != Kind.REBASE:
+        entry = slots.imports[slots.symbol[row]]
+        if entry.ordinal > 0:
+            return entry
+        # The image's own weak definitions are bound by name too.
+        export = find_export(bytes(image.table(Table.EXPORTS)), entry.name)
+        if not export or export.offset is None:
+            return import_named(image, entry.name)
+        target = image.base + export.offset
+    if not target:
         return None
-    if slots.kind[row] != Kind.REBASE:
-        return slots.imports[slots.symbol[row]]
-    target = int(slots.value[row])
     return Local.at(image, target) if kind == FUNCTION else image.string_at(target).decode(errors="surrogateescape")
 
 
@@ -92,6 +112,9 @@ def append_records(image: Image, name: SectionName, layout: Layout, records: lis
                 struct.pack_into("<" + CODES[field.type], content, at, value or 0)
     write_bytes(image, first, content)
     image.fixups = Fixups.merged(image.fixups, *rows)
+    if image.file_offsets(ints([first]))[0] != first - image.base:
+        image.warnings.append(f"its segments leave a gap, so a launcher that reads mach_header + section->offset will "
+                              f"not find {','.join(name)}. Use getsectiondata.")  # fmt: skip
 
 
 def add_strings(image: Image, texts: list[str]) -> dict[str, int]:
