@@ -1,12 +1,13 @@
 """Make a linked Mach-O binary launch faster. The names in `__all__` are the public API; every submodule is private."""
 
-from .api import apply, check_signature, convert, header, inject, rebind, reorder, sign, verify
+from .api import apply, check_signature, convert, header, inject, instrument, order, rebind, reorder, sign, verify
 from .errors import RewriteError
-from .results import CheckResult, RewriteResult, VerifyResult
+from .results import CheckResult, OrderResult, RewriteResult, VerifyResult
 
 __version__ = "0.1.0"
 __all__ = [
     "CheckResult",
+    "OrderResult",
     "RewriteError",
     "RewriteResult",
     "VerifyResult",
@@ -15,6 +16,8 @@ __all__ = [
     "convert",
     "header",
     "inject",
+    "instrument",
+    "order",
     "rebind",
     "reorder",
     "sign",

@@ -5,10 +5,20 @@ NumPy is imported on first use, so that `--help` stays quick.
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Literal, Unpack
+from typing import Literal, Unpack, cast
 
-from .options import ApplyOptions, ConvertOptions, InjectOptions, RebindOptions, ReorderOptions, SignOptions, StrPath
-from .results import CheckResult, RewriteResult, VerifyResult
+from .options import (
+    ApplyOptions,
+    ConvertOptions,
+    InjectOptions,
+    OrderOptions,
+    RebindOptions,
+    ReorderOptions,
+    RewriteOptions,
+    SignOptions,
+    StrPath,
+)
+from .results import CheckResult, OrderResult, RewriteResult, VerifyResult
 
 
 def apply(binary: StrPath, **options: Unpack[ApplyOptions]) -> RewriteResult:
@@ -41,6 +51,24 @@ def rebind(binary: StrPath, pairs: Sequence[str], **options: Unpack[RebindOption
     """Points imports at other functions. Each pair is `OLD=NEW`."""
     _check_keywords(options, RebindOptions)
     return apply(binary, rebind=pairs, **options)
+
+
+def instrument(binary: StrPath, **options: Unpack[RewriteOptions]) -> RewriteResult:
+    """Makes a binary record the first call of each function in a trace file."""
+    from .rewrite import rewrite
+
+    _check_keywords(options, RewriteOptions)
+    return rewrite(binary, cast(ApplyOptions, options), instrument=True)
+
+
+def order(
+    binary: StrPath, traces: Sequence[StrPath] = (), *, output: StrPath, **options: Unpack[OrderOptions]
+) -> OrderResult:
+    """Writes an order file from traces or lists of functions, or with none from a static estimate."""
+    from .ordering import make_order
+
+    _check_keywords(options, OrderOptions)
+    return make_order(binary, traces, output, options)
 
 
 def header() -> str:

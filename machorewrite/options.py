@@ -57,3 +57,17 @@ class ApplyOptions(ConvertOptions, ReorderOptions, InjectOptions, SignOptions, t
     order: StrPath | None
     tasks: Sequence[str]
     rebind: Sequence[str]
+
+
+class ReadingOptions(TypedDict, total=False):
+    archs: Sequence[str]
+    images: Sequence[str]
+    maps: Sequence[StrPath]
+    dsym: StrPath | None
+    strict: bool
+
+
+class OrderOptions(ReadingOptions, total=False):
+    until: str | None
+    roots: Sequence[str]
+    dry_run: bool

@@ -19,13 +19,14 @@ from .macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
 from .macho.fat import Slice
 from .passes import convert
 from .passes.inject import Injection, inject
+from .passes.instrument import instrument, is_instrumented
 from .passes.minimum_os import MinimumOS
 from .passes.names import Names, Original
 from .passes.rebind import Rebinding, rebind
 from .passes.reorder import reorder
 from .passes.sign import SignRequest, needs_sha1, prepare_signature
 from .results import SliceResult
-from .text import shown
+from .text import counted, shown
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,14 @@ class Job:
     min_match: float = 0
     injection: Injection | None = None
     rebinding: Rebinding | None = None
+    instrument: bool = False
     maps: tuple[LinkMap, ...] = ()
     debug_files: DebugFiles | None = None
     signing: SignRequest | None = None
 
     @property
     def edits_code(self) -> bool:
-        return bool(self.order or self.injection or self.rebinding)
+        return bool(self.instrument or self.order or self.injection or self.rebinding)
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,13 @@ def choose_slices(slices: list[Slice], archs: tuple[str, ...]) -> list[Slice]:
     return [piece for piece in slices if not archs or piece.arch in archs]
 
 
+def refuse_warnings(warnings: list[str]) -> None:
+    if warnings:
+        listing = "".join(f"\n  {warning}" for warning in warnings)
+        raise RewriteError(f"--strict refuses {counted(len(warnings), 'warning')}:{listing}\n"
+                           "Remove the cause, or leave out --strict.")  # fmt: skip
+
+
 def is_supported(piece: Slice) -> bool:
     return piece.data[:4] == MH_MAGIC_64 and piece.cputype in (CPU_TYPE_ARM64, CPU_TYPE_X86_64)
 
@@ -158,7 +167,12 @@ def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResul
             result["rebind"] = rebind(image, original, job.rebinding)
         if job.injection:
             result["inject"] = inject(image, original, job.injection)
+        if job.instrument:
+            progress.report(f"Instrumenting {job.name}")
+            result["instrument"] = instrument(image, job.name)
         if job.order:
+            if is_instrumented(image):
+                raise RewriteError("it is instrumented. Reorder the binary that it was made from.")
             progress.report(f"Reordering {job.name}")
             result["reorder"] = reorder(image, original, job.order, job.pins, job.min_match)
     if job.signing:

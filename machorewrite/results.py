@@ -70,6 +70,13 @@ class Rebound(TypedDict):
     slots: int
 
 
+class InstrumentResult(TypedDict):
+    already_applied: bool
+    functions: int
+    hooked: int
+    skipped: dict[str, int]
+
+
 class SignResult(TypedDict):
     identifier: str
     hashes: list[str]
@@ -86,6 +93,7 @@ class SliceResult(TypedDict):
     rebind: NotRequired[list[Rebound]]
     inject: NotRequired[InjectResult]
     reorder: NotRequired[ReorderResult]
+    instrument: NotRequired[InstrumentResult]
     sign: NotRequired[SignResult]
 
 
@@ -104,6 +112,25 @@ class RewriteResult(TypedDict):
     images: list[ImageResult]
     warnings: list[str]
     codesign: list[str]
+
+
+class OrderedSlice(TypedDict):
+    arch: str
+    traces: int
+    functions: int
+    unnamed: int
+    pages_now: int
+    pages_fewest: int
+
+
+class OrderResult(TypedDict):
+    version: int
+    input: str
+    output: str
+    dry_run: bool
+    estimated: bool
+    slices: list[OrderedSlice]
+    warnings: list[str]
 
 
 class Checked(TypedDict):

@@ -13,19 +13,19 @@ from .errors import RewriteError, located
 from .inputs.files import read_bytes
 from .jobs import job_for
 from .options import ApplyOptions, StrPath
-from .pipeline import Job, rewrite_file
+from .pipeline import Job, refuse_warnings, rewrite_file
 from .results import JSON_VERSION, RewriteResult
 from .storage import Staging, staging
-from .text import counted, shown
+from .text import shown
 
 
-def rewrite(binary: StrPath, options: ApplyOptions) -> RewriteResult:
+def rewrite(binary: StrPath, options: ApplyOptions, instrument: bool = False) -> RewriteResult:
     source = Path(binary)
     result: RewriteResult = {
         "version": JSON_VERSION, "input": str(source), "output": str(Path(options.get("output") or source)),
         "changed": False, "dry_run": options.get("dry_run", False), "images": [], "warnings": [], "codesign": [],
     }  # fmt: skip
-    job = job_for(source, options)
+    job = replace(job_for(source, options), instrument=instrument)
     dsym = open_collection(Path(path)) if (path := options.get("dsym")) else nullcontext()
     with open_tree(source) as tree, dsym as collection, staging() as stage:
         job = replace(job, debug_files=collection.slices if collection else None)
@@ -36,7 +36,7 @@ def rewrite(binary: StrPath, options: ApplyOptions) -> RewriteResult:
         else:
             _rewrite_binary(source, job, result, stage)
         if options.get("strict"):
-            _refuse_warnings(result["warnings"])
+            refuse_warnings(result["warnings"])
     return result
 
 
@@ -74,10 +74,3 @@ def _jobs_by_image(contents: Contents, job: Job, options: ApplyOptions) -> dict[
 def _must_write(result: RewriteResult) -> bool:
     is_copy = Path(result["output"]).resolve() != Path(result["input"]).resolve()
     return not result["dry_run"] and (result["changed"] or is_copy)
-
-
-def _refuse_warnings(warnings: list[str]) -> None:
-    if warnings:
-        listing = "".join(f"\n  {warning}" for warning in warnings)
-        raise RewriteError(f"--strict refuses {counted(len(warnings), 'warning')}:{listing}\n"
-                           "Remove the cause, or leave out --strict.")  # fmt: skip

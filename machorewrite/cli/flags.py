@@ -34,12 +34,13 @@ display = together(
 dsym = click.option("--dsym", type=PATH, metavar="DSYM", help="The binary's dSYM, or a folder of them.")
 maps = click.option("--map", "maps", type=PATH, multiple=True, metavar="LINKMAP",
                     help="Take names from a link map. Repeat it for each slice.")  # fmt: skip
+strict = click.option("--strict", is_flag=True, help="Treat warnings as errors.")
+caution = together(click.option("--dry-run", is_flag=True, help="Do everything but write."), strict)
 output = together(
     click.option("-o", "--output", type=PATH, help="Write here, and leave BINARY as it is."),
     choosing,
     dsym,
-    click.option("--dry-run", is_flag=True, help="Do everything but write."),
-    click.option("--strict", is_flag=True, help="Treat warnings as errors."),
+    caution,
     display,
 )
 rewriting = together(

@@ -2,7 +2,16 @@
 
 from collections.abc import Iterator
 
-from ..results import ConvertResult, InjectResult, LineNote, ReorderResult, RewriteResult, SignResult, SliceResult
+from ..results import (
+    ConvertResult,
+    InjectResult,
+    InstrumentResult,
+    LineNote,
+    ReorderResult,
+    RewriteResult,
+    SignResult,
+    SliceResult,
+)
 from ..text import counted, shown, some
 
 
@@ -33,6 +42,8 @@ def _parts(piece: SliceResult, verbose: bool) -> Iterator[tuple[str, Iterator[st
     yield "rebound", (f"{r['old']} -> {r['new']}: {counted(r['slots'], 'slot')}" for r in piece.get("rebind", ()))
     if "inject" in piece:
         yield "tasks", _inject(piece["inject"])
+    if "instrument" in piece:
+        yield "hooks", _instrument(piece["instrument"])
     if "reorder" in piece:
         yield "order", _order(piece["reorder"], verbose)
         yield "pages", _pages(piece["reorder"])
@@ -63,6 +74,14 @@ def _inject(result: InjectResult) -> Iterator[str]:
         verb = "is already in" if not task["added"] else "deferred to" if task["deferred"] else "added to"
         yield f"{task['task']} {verb} {task['section']}{stage}"
     yield from (f"stage {shown(stage)} now runs before main" for stage in result["run_stages"])
+
+
+def _instrument(result: InstrumentResult) -> Iterator[str]:
+    if result["already_applied"]:
+        yield "already instrumented"
+        return
+    yield f"{result['hooked']:,} of {counted(result['functions'], 'function')} record their first call"
+    yield from (f"{count:,} skipped, as {reason}" for reason, count in result["skipped"].items())
 
 
 def _order(result: ReorderResult, verbose: bool) -> Iterator[str]:

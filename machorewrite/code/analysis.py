@@ -43,6 +43,7 @@ class Analysis:
     used_end: Ints
     holds_data: Mask
     is_table: Mask
+    is_pointed_to: Mask
 
 
 def refuse_undividable(image: Image) -> None:
@@ -91,7 +92,7 @@ def analyse(image: Image) -> Analysis:
         found, reached = found[~frozen[found.source]], reached[~frozen[found.source]]
     used_end = evidence.used_ends(unwinding.boundaries)
     return Analysis(cpu, functions, pins, found, reached, fields + unwinding.frame_fields, tables, unwinding,
-                    used_end, doubtful | decoded.has_table, decoded.is_table)  # fmt: skip
+                    used_end, doubtful | decoded.has_table, decoded.is_table, functions.mask(evidence.pointed))  # fmt: skip
 
 
 def _scan_data(

@@ -23,8 +23,12 @@ def read_bytes(path: Path, limit: int = LARGEST_BINARY) -> bytes:
 
 
 def read_text(path: Path, limit: int = LARGEST_TEXT_FILE) -> str:
+    return as_text(read_bytes(path, limit), path)
+
+
+def as_text(data: bytes, path: Path) -> str:
     """Symbol names need not be UTF-8, so other bytes survive as surrogates: see `name_bytes`."""
-    text = read_bytes(path, limit).decode("utf-8-sig", "surrogateescape")
+    text = data.decode("utf-8-sig", "surrogateescape")
     if "\0" in text[:256]:
         raise RewriteError(f"{shown(str(path))} is UTF-16 or not text. Save it as UTF-8.")
     return text

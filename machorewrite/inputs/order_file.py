@@ -1,6 +1,7 @@
 """Order files as ld64 and lld read them: one `[arch:][object.o:]symbol` a line, and `#` comments.
 
 A line may also be a `0x…` address. A comment `# uuid: …` says which build such addresses belong to.
+After a name, a comment `# at 0x…` picks one of its namesakes, for as long as one is at that address.
 """
 
 import re
@@ -17,6 +18,7 @@ _ARCH = re.compile(r"(i386|x86_64|arm|arm64|ppc|ppc64|(?:arm64e|x86_64h)(?=\s*:\
 _OBJECT = re.compile(r"(.*?\.o)\s*:\s*|(.*?\.o\))\s*:\s*")
 _ADDRESS = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 _UUID = re.compile(r"\s*uuid:?\s*([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})\b", re.IGNORECASE)
+_HINT = re.compile(r"\s*at (0x[0-9a-f]{1,15})\s*$")
 _END_OF_STARTUP = re.compile(r"\s*begin\s+remaining\s+symbols", re.IGNORECASE)
 _FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 
@@ -26,6 +28,8 @@ class Line(NamedTuple):
     object: bytes = b""
     arch: str = ""
     address: int | None = None
+    hint: int | None = None
+    """Of several functions with the name, the one that is meant."""
 
     def __str__(self) -> str:
         return shown(self.object + b":" + self.name if self.object else self.name)
@@ -59,7 +63,8 @@ class OrderFile:
             # Files that were joined with cat have a byte-order mark at each seam.
             entry, _, comment = raw.lstrip("\ufeff").partition("#")
             if (entry := entry.strip()) and not entry.startswith("CSTR;"):
-                lines.append(parse_line(entry))
+                hint = _HINT.match(comment) if comment else None
+                lines.append(parse_line(entry)._replace(hint=int(hint[1], 16)) if hint else parse_line(entry))
             if comment and _END_OF_STARTUP.match(comment):
                 break
             if comment and (match := _UUID.match(comment)):

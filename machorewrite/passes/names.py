@@ -50,10 +50,7 @@ class Names:
         found = self._find(named) if named else {}
         if missing := [name for name in named if name not in found]:
             found |= self._find_loosely(missing)
-        return [
-            [line.address] if line.address is not None else self._within(line.object, found.get(line.name, []))
-            for line in lines
-        ]
+        return [self._narrowed(line, found.get(line.name, [])) for line in lines]
 
     def suggest(self, name: bytes) -> list[str]:
         letters = set(name)
@@ -127,11 +124,13 @@ class Names:
                 stems[stem].append(address)
         return stems
 
-    def _within(self, object_file: bytes, addresses: list[int]) -> list[int]:
+    def _narrowed(self, line: Line, addresses: list[int]) -> list[int]:
         """Where nothing records a function's object file, the prefix cannot rule it out."""
-        if not object_file:
-            return addresses
-        return [address for address in addresses if object_file in self._objects.get(address, [object_file])]
+        if line.address is not None:
+            return [line.address]
+        if line.object:
+            addresses = [address for address in addresses if line.object in self._objects.get(address, [line.object])]
+        return [line.hint] if line.hint is not None and line.hint in addresses else addresses
 
     @cached_property
     def _objects(self) -> dict[int, list[bytes]]:

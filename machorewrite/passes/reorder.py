@@ -24,7 +24,9 @@ def reorder(
 ) -> ReorderResult:
     lines = order.for_slice(image.arch, original.chosen)
     pin_lines = pins.for_slice(image.arch, original.chosen) if pins else []
-    digest = identity.order_digest(line.object + b":" + line.name for line in [*lines, Line(b""), *pin_lines])
+    digest = identity.order_digest(
+        b"%s:%s:%x" % (line.object, line.name, line.hint or 0) for line in [*lines, Line(b""), *pin_lines]
+    )
     history = identity.history_of(original.uuid)
     if history and history.order == digest:
         return _describe(image, Matches.of(image, Names(image), [line for line in lines if line.address is None]), None)

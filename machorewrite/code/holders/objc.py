@@ -47,6 +47,14 @@ class Metadata:
         """A metaclass, which a class's first word points to, has the class methods."""
         return self.follow(self._data(classes) + _DATA_METHODS)
 
+    def lineage(self, address: int) -> list[int]:
+        """A class, and then its superclasses for as long as they are in this image."""
+        classes: list[int] = []
+        while address and address not in classes:
+            classes.append(address)
+            address = int(self.follow(ints([address + CLASS_SUPERCLASS]))[0])
+        return classes
+
     def class_names(self, classes: Ints) -> list[bytes]:
         return [self._image.string_at(address) for address in self.follow(self._data(classes) + _DATA_NAME).tolist()]
 

@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from .. import api
+from ..results import OrderResult
+from ..text import counted, shown
+from . import flags
+from .display import Display
+
+
+@click.command("order")
+@flags.binary
+@click.argument("traces", nargs=-1, type=flags.PATH, metavar="[TRACE]...")
+@click.option("-o", "--output", type=flags.PATH, required=True, metavar="FILE", help="The order file to write.")
+@click.option("--until", metavar="SYMBOL", help="The function whose first call ends the launch.")
+@click.option("--root", "roots", multiple=True, metavar="SYMBOL", help="Also estimate from here. Repeatable.")
+@flags.maps
+@flags.dsym
+@flags.choosing
+@flags.caution
+@flags.display
+def command(**options: Any) -> None:
+    """Make an order file from traces, or from lists of names or addresses. With none, estimate one.
+
+    \b
+    Example:
+      machorewrite order App traces/*.trace -o app.order
+    """
+    display = Display.taken_from(options)
+    with display.running():
+        result = api.order(**options)
+    display.show(result, _summary(result))
+
+
+def _summary(result: OrderResult) -> Iterator[str]:
+    for piece in result["slices"]:
+        origin = "estimated statically" if result["estimated"] else f"from {counted(piece['traces'], 'trace')}"
+        unnamed = f", {piece['unnamed']:,} by address" if piece["unnamed"] else ""
+        yield f"{piece['arch']}: {counted(piece['functions'], 'function')} {origin}{unnamed}"
+        yield f"  on {counted(piece['pages_now'], 'page')} of 16 KiB now (fewest possible {piece['pages_fewest']:,})"
+    yield f"{'Dry run: would write' if result['dry_run'] else 'Wrote'} {shown(result['output'])}."

@@ -1,0 +1,68 @@
+"""Makes an order file: from traces, from lists of functions, or by a static estimate."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from ..binaries import read_binaries
+from ..dsym.collection import open_collection
+from ..errors import RewriteError, located
+from ..image.identity import uuid_of
+from ..image.model import Image
+from ..inputs.link_map import LinkMap
+from ..macho import fat
+from ..options import OrderOptions, StrPath
+from ..passes.instrument import is_instrumented
+from ..passes.names import Names, Original
+from ..pipeline import choose_slices, is_supported, refuse_warnings
+from ..results import JSON_VERSION, OrderResult
+from ..storage import staging
+from ..text import shown
+from .estimate import estimate
+from .recordings import Recordings, merged, until
+from .writing import SliceOrder, order_text
+
+
+def make_order(binary: StrPath, traces: Sequence[StrPath], output: StrPath, options: OrderOptions) -> OrderResult:
+    binaries = read_binaries(Path(binary), options.get("images", ()))
+    if len(binaries) > 1:
+        raise RewriteError(f"an order file is for one binary, and this has {len(binaries)}. Choose one with --image.")
+    [(name, file)] = binaries.items()
+    with located(shown(name)):
+        slices = choose_slices(fat.read_slices(file), tuple(options.get("archs", ())))
+        images = [image for piece in slices if is_supported(piece) and (image := Image(piece.data)).form]
+        if not images or any(map(is_instrumented, images)):
+            raise RewriteError("give the 64-bit binary as it was before it was instrumented.")
+        recordings = Recordings.read([Path(path) for path in traces], [uuid_of(image) for image in images])
+    if Path(output).resolve() in [Path(binary).resolve(), *recordings.paths]:
+        raise RewriteError(f"{shown(str(output))} is one of the inputs. Give -o another name.")
+    maps = [LinkMap.read(Path(path)) for path in options.get("maps", ())]
+    orders, warnings = [], list[str]()
+    with open_collection(Path(path)) if (path := options.get("dsym")) else nullcontext() as dsym:
+        for image in images:
+            original = Original(
+                Names(image, maps, dsym.slices if dsym else None), uuid_of(image), [i.arch for i in images]
+            )
+            with located(f"{shown(name)} ({image.arch})"):
+                runs = (
+                    recordings.runs(image, original)
+                    if traces
+                    else [estimate(image, original, options.get("roots", ()))]
+                )
+                if runs and (last := options.get("until")):
+                    runs = until(image, original, runs, last)
+                orders += (
+                    [SliceOrder.of(image, original.names, merged(runs), len(runs) if traces else 0)] if runs else []
+                )
+            warnings += [f"{shown(name)} ({image.arch}): {warning}" for warning in image.warnings]
+    if not traces:
+        warnings.append("there is no trace, so this order is a static estimate. Use `instrument` for a measured one.")
+    if options.get("strict"):
+        refuse_warnings(warnings)
+    if not options.get("dry_run"):
+        with staging() as stage:
+            stage.write(Path(output), [order_text(name, orders, is_fat=len(fat.read_slices(file)) > 1)])
+    return {
+        "version": JSON_VERSION, "input": str(binary), "output": str(output), "dry_run": options.get("dry_run", False),
+        "estimated": not traces, "slices": [order.result for order in orders], "warnings": warnings,
+    }  # fmt: skip

@@ -1,0 +1,47 @@
+"""Guesses the startup functions with no run, by walking calls depth first from what dyld calls."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..code.analysis import analyse
+from ..code.instructions import Role
+from ..code.launch import Launch
+from ..columns import Ints, ints
+from ..errors import RewriteError
+from ..image.model import Image
+from ..inputs.order_file import parse_line
+from ..passes.names import Original
+from ..passes.targets import one_function
+from .messages import Messages
+
+
+def estimate(image: Image, original: Original, extra_roots: Sequence[str]) -> Ints:
+    analysis = analyse(image)
+    functions, found = analysis.functions, analysis.references
+    lines = [parse_line(text.strip()) for text in extra_roots]
+    roots = Launch.of(image).addresses
+    roots += [one_function(image, original, *pair) for pair in zip(lines, original.names.resolve(lines))]
+    if not roots:
+        raise RewriteError(
+            "nothing in it runs at launch by itself. Give traces, or name what the app calls with --root."
+        )
+
+    # A function whose address is taken is usually a block or callback that is about to run.
+    is_edge = (analysis.reached >= 0) & functions.movable[analysis.reached] & ~analysis.is_table[analysis.reached]
+    is_edge &= (found.role <= Role.SHORT_BRANCH) | (found.role == Role.ADDRESS)
+    message_site, message_target = Messages(image, analysis).sends()
+    site = np.concatenate([found.site[is_edge], message_site])
+    order = np.argsort(site, kind="stable")
+    callee = np.concatenate([analysis.reached[is_edge], functions.index(message_target)])[order].tolist()
+    first = np.searchsorted(site[order], np.append(functions.start, functions.end[-1])).tolist()
+
+    seen: dict[int, None] = {-1: None}
+    stack: list[Iterator[int]] = [iter(functions.index(ints(roots)).tolist())]
+    while stack:
+        if (function := next(stack[-1], None)) is None:
+            stack.pop()
+        elif function not in seen:
+            seen[function] = None
+            stack.append(iter(callee[first[function] : first[function + 1]]))
+    return functions.start[ints(list(seen)[1:])]

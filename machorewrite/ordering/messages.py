@@ -1,0 +1,99 @@
+"""Finds the methods that Objective-C code may call, where the selector leaves few candidates."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..code.analysis import Analysis
+from ..code.arm64 import encoding
+from ..code.arm64.encoding import WORD, Form, rd, rn
+from ..code.holders import objc
+from ..code.instructions import Role
+from ..columns import Ints, find, ints, joined
+from ..image.imports import stubs
+from ..image.model import Image
+
+_MOST_CANDIDATES = 3
+_SCHEDULING_WINDOW = 16
+_ALLOCATION = (b"alloc", b"allocWithZone:")
+_SHORTCUTS = {
+    b"_objc_alloc": _ALLOCATION,
+    b"_objc_allocWithZone": _ALLOCATION[1:],
+    b"_objc_alloc_init": (*_ALLOCATION, b"init"),
+    b"_objc_opt_new": (b"new", *_ALLOCATION, b"init"),
+}
+
+
+class Messages:
+    def __init__(self, image: Image, analysis: Analysis) -> None:
+        self._image, self._analysis, self._metadata = image, analysis, objc.Metadata(image)
+        self._methods: dict[bytes, list[tuple[int, int]]] = {}
+        """By selector: the class, or 0 if it is another image's, and the implementation."""
+        metadata = self._metadata
+        classes, categories = metadata.listed(objc.CLASS_LIST), metadata.listed(objc.CATEGORY_LISTS)
+        self._classes, extended = set(classes.tolist()), metadata.follow(categories + objc.CATEGORY_CLASS)
+        lists = [metadata.method_lists(classes), metadata.method_lists(metadata.follow(classes))]
+        lists += [
+            metadata.follow(categories + at) for at in (objc.CATEGORY_INSTANCE_METHODS, objc.CATEGORY_CLASS_METHODS)
+        ]
+        methods = metadata.methods(joined(lists))
+        owners = joined([classes, classes, extended, extended])[methods.owner].tolist()
+        implementations = metadata.implementations(methods).tolist()
+        for selector, owner, address in zip(metadata.selectors(methods), owners, implementations):
+            self._methods.setdefault(selector, []).append((owner, address))
+        self._class_of_method = dict(zip(implementations, owners))
+
+    def sends(self) -> tuple[Ints, Ints]:
+        """Sites in the code, and a method that each may reach."""
+        if not self._methods:
+            return ints(), ints()
+        functions, (site, slot) = self._analysis.functions, self._data_uses()
+        in_sight: dict[int, set[int]] = {}
+        edges = []
+        for at, direct, loaded in zip(site.tolist(), slot.tolist(), self._metadata.follow(slot).tolist()):
+            for known in {direct, loaded} & self._classes:
+                in_sight.setdefault(int(functions.index(ints([at]))[0]), set()).update(self._metadata.lineage(known))
+        for at, selector in self._selectors(site, slot):
+            candidates = self._methods.get(selector, [])
+            # `init` and its like are too common, unless the sender mentions the class or belongs to it.
+            if len(candidates) > _MOST_CANDIDATES or selector in _SHORTCUTS[b"_objc_opt_new"]:
+                sender = int(functions.index(ints([at]))[0])
+                own = self._metadata.lineage(self._class_of_method.get(int(functions.start[sender]), 0))
+                near = [pair for pair in candidates if pair[0] in in_sight.get(sender, ()) or pair[0] in own]
+                candidates = near or (candidates if len(candidates) <= _MOST_CANDIDATES else [])
+            edges += [(at, address) for _, address in candidates]
+        sites, targets = ints(edges).reshape(-1, 2).T
+        return sites, targets
+
+    def _selectors(self, site: Ints, slot: Ints) -> Iterator[tuple[int, bytes]]:
+        image, found = self._image, self._analysis.references
+        references = [section for section in image.sections if section.sectname == "__objc_selrefs"]
+        is_selector = np.logical_or.reduce([slot < 0, *((slot >= s.addr) & (slot < s.end) for s in references)])
+        order = np.argsort(site[is_selector])
+        site = site[is_selector][order]
+        names = [image.string_at(name) for name in self._metadata.follow(slot[is_selector][order]).tolist()]
+        yield from zip(site.tolist(), names)
+
+        calls = found[found.role == Role.BRANCH]
+        if section := image.section("__objc_stubs"):
+            # Each of these stubs starts by loading its selector.
+            to_stub = calls[(calls.target >= section.addr) & (calls.target < section.end)]
+            rows = np.searchsorted(site, to_stub.target).tolist()
+            yield from ((at, names[row]) for at, row in zip(to_stub.site.tolist(), rows) if row < len(names))
+        for name, address in stubs(image).items():
+            for selector in _SHORTCUTS.get(name, ()):
+                yield from ((at, selector) for at in calls.site[find(ints([address]), calls.target) >= 0].tolist())
+
+    def _data_uses(self) -> tuple[Ints, Ints]:
+        found = self._analysis.references
+        exact = found[(found.role == Role.LOAD) | (found.role == Role.ADDRESS)]
+        sites, targets = [exact.site], [exact.target]
+        pages = found[(found.role == Role.PAGE) & (found.form == Form.ADRP)]
+        register = rd(self._image.read(pages.site, "<u4"))
+        for distance in range(1, _SCHEDULING_WINDOW):
+            word = self._image.read(pages.site + WORD * distance, "<u4")
+            uses = (rn(word) == register) & (encoding.LOAD_STORE_OFFSET(word) | encoding.ADD_IMMEDIATE(word))
+            sites.append(pages.site[uses])
+            targets.append(pages.target[uses] + encoding.page_offsets(word[uses]))
+            pages, register = pages[~uses], register[~uses]
+        return joined(sites), joined(targets)

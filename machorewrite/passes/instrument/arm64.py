@@ -1,0 +1,109 @@
+"""arm64 trampolines. They keep every register and flag, since outlined code and assembly follow no convention.
+
+      stp  x16, x30, [sp, #-144]!     below the red zone
+      adrp x16, counter
+      ldr  w30, [x16, counter]
+      cbnz w30, seen
+      add  x16, x16, counter
+      bl   record
+seen: ldp  x16, x30, [sp], #144
+      the displaced instruction, as up to three
+      b    entry + 4
+"""
+
+import numpy as np
+
+from ...code.analysis import Analysis
+from ...code.arm64 import encoding, write_branches
+from ...code.arm64.decoding import words_at
+from ...code.arm64.encoding import WORD, Form, Pattern, rd, rn
+from ...code.code_space import write_bytes
+from ...columns import Ints, Mask
+from ...errors import SelfCheckError
+from ...image.model import Image
+
+_SAVE, _LOAD_COUNTER, _IF_SEEN, _RESTORE = 0xA9B77BF0, 0xB940021E, 0x3500007E, 0xA8C97BF0
+_X16, _LINK = 16, 30
+_WORDS, _DISPLACED = 11, 7
+_BLR, _BR = Pattern(0xFFFFFC1F, 0xD63F0000), 0xD61F0000
+_LOAD_EXCLUSIVE = Pattern(0x3FC00000, 0x08400000)
+_LONGEST_EXCLUSIVE_SEQUENCE = 16
+_ROUTINES_SIZE = 1 << 20
+
+
+def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
+    start = analysis.functions.start
+    word = words_at(image, start)
+    form = encoding.forms_of(word)
+    is_plain_literal = np.isin(word >> 24, list(encoding.LITERAL_AS_OFFSET_LOAD)) & (rd(word) != encoding.REGISTER_MASK)
+    is_fixed = (form >= Form.UNUSUAL) | ((form == Form.LITERAL) & ~is_plain_literal) | encoding.RETURN_SIGNED_PC(word)
+    is_fixed |= encoding.CALL_REGISTER(word) & (~_BLR(word) | (rn(word) == _LINK))
+    # A store between LDXR and STXR can make the pair fail for ever.
+    labels = np.flatnonzero(np.roll(analysis.pins.glued, 1))
+    before = words_at(image, (start[labels, None] - WORD * np.arange(1, _LONGEST_EXCLUSIVE_SEQUENCE)).ravel())
+    is_exclusive = _LOAD_EXCLUSIVE(before).reshape(-1, _LONGEST_EXCLUSIVE_SEQUENCE - 1).any(axis=1)
+    is_branch = (form != Form.OTHER) & (form < Form.LITERAL)
+    farthest = np.maximum(start, encoding.targets_of(word, np.where(is_branch, form, Form.OTHER), start))
+    reach = int(encoding.REACH[Form.BRANCH]) - _ROUTINES_SIZE - WORD * _WORDS * len(start)
+    return {
+        "its first instruction cannot be displaced": is_fixed | analysis.functions.mask(labels[is_exclusive]),
+        "it is out of a branch's reach": farthest - image.base > reach,
+    }
+
+
+def size(image: Image, entries: Ints) -> int:
+    return WORD * _WORDS * len(entries)
+
+
+def write(image: Image, entries: Ints, address: int, counters: Ints, record: int) -> None:
+    start = address + WORD * _WORDS * np.arange(len(entries))
+    code = np.zeros((len(entries), _WORDS), np.int64)
+    page, add = _address_in(_X16, start + WORD, counters)
+    call = _branch(encoding.CALL.value, start + 5 * WORD, np.full(len(start), record))
+    load = encoding.with_page_offsets(np.full(len(start), _LOAD_COUNTER), counters)
+    code[:, :_DISPLACED] = np.column_stack(np.broadcast_arrays(_SAVE, page, load, _IF_SEEN, add, call, _RESTORE))
+    code[:, _DISPLACED:] = _displaced(words_at(image, entries), entries, start + WORD * _DISPLACED)
+    write_bytes(image, address, code.astype("<u4").tobytes())
+    write_branches(image, entries, start)
+    if (encoding.targets_of(words_at(image, entries), np.full(len(start), Form.BRANCH), entries) != start).any():
+        raise SelfCheckError("a function does not reach its trampoline")
+
+
+def _displaced(word: Ints, entry: Ints, site: Ints) -> Ints:
+    """Four words that do what the word did at the entry, and go on after it."""
+    form = encoding.forms_of(word)
+    relative = np.where(form <= Form.ADRP, form, Form.OTHER)
+    target, after = encoding.targets_of(word, relative, entry), entry + WORD
+
+    def jump(position: int, to: Ints) -> Ints:
+        return _branch(encoding.JUMP.value, site + WORD * position, to)
+
+    loads = encoding.LITERAL_AS_OFFSET_LOAD
+    load = np.select([word >> 24 == top for top in loads], [load for load, _ in loads.values()])
+    load |= rd(word) << 5 | rd(word)
+    # A call returns to the function itself, where the unwinder has a record.
+    link, address = _address_in(_LINK, site, after), _address_in(rd(word), site, target)
+    over_one_word = encoding.retargeted(word, relative, site, site + 2 * WORD)
+    cases = [
+        (encoding.CALL(word), [*link, jump(2, target)]),
+        (_BLR(word), [*link, _BR | rn(word) << 5]),
+        (encoding.JUMP(word), [jump(0, target)]),
+        (form == Form.ADRP, [address[0], jump(1, after)]),
+        (form == Form.ADR, [*address, jump(2, after)]),
+        (form == Form.LITERAL, [*address, load, jump(3, after)]),
+        (relative != Form.OTHER, [over_one_word, jump(1, after), jump(2, target)]),
+        (np.ones(len(word), bool), [word, jump(1, after)]),
+    ]  # fmt: skip
+    conditions = [condition for condition, _ in cases]
+    columns = [[words[column] if column < len(words) else 0 for _, words in cases] for column in range(4)]
+    return np.column_stack([np.select(conditions, choices) for choices in columns])
+
+
+def _address_in(register: Ints | int, site: Ints, target: Ints) -> tuple[Ints, Ints]:
+    registers = np.broadcast_to(register, len(site))
+    page = encoding.retargeted(encoding.ADRP.value | registers, np.full(len(site), Form.ADRP), site, target)
+    return page, encoding.with_page_offsets(encoding.ADD_IMMEDIATE.value | registers << 5 | registers, target)
+
+
+def _branch(opcode: int, site: Ints, target: Ints) -> Ints:
+    return encoding.retargeted(np.full(len(site), opcode), np.full(len(site), Form.BRANCH), site, target)

@@ -1,0 +1,26 @@
+"""`__DATA,__trace_state`, which the routines in `runtime/` work on.
+
+ 0  the functions in IMPORTS                       80  two environment variables, 24 bytes each
+56  from the trace here to the mapped one, or 0   128  the folder of last resort
+64  u32 first calls so far                        136  the format of the file's path
+72  the trace's size                              256  the trace, as `inputs/trace.py` describes it
+"""
+
+import re
+import struct
+from uuid import UUID
+
+from ...columns import Ints
+from ...inputs import trace
+
+SECTION = "__trace_state"
+IMPORTS = (b"_getenv", b"_getpid", b"_snprintf", b"_open", b"_write", b"_mmap", b"_close")
+_HEAD = struct.Struct("<72xQ24s24s8s120s")
+FIRST_SEQUENCE = _HEAD.size + trace.HEADER.size + trace.SEQUENCE
+
+
+def initial_state(name: str, uuid: UUID | None, offsets: Ints) -> bytes:
+    blank = trace.blank_trace(uuid, offsets)
+    stem = re.sub(r"[^\w.+-]", "_", name, flags=re.ASCII).lstrip(".")[:64]
+    path = f"%s/{stem}-{uuid.hex[:8] if uuid else 0}-%d-%d.trace"
+    return _HEAD.pack(len(blank), b"MACHOREWRITE_TRACE", b"TMPDIR", b"/tmp", path.encode()) + blank
