@@ -128,7 +128,9 @@ def _check(image: Image, output: memoryview, signing: Signing | None) -> None:
     for table, content in written.tables.items():
         if table != Table.SIGNATURE and not np.array_equal(octets(content), octets(image.table(table))):
             raise SelfCheckError(f"the {table.value} read back differently")
-    if image.has_new_fixups and len(wrong := written.fixups.differences(image.fixups)):
+    if image.has_new_fixups and len(
+        wrong := written.fixups.without_repeated_binds().differences(image.fixups.without_repeated_binds())
+    ):
         raise SelfCheckError(f"the fixup at {image.describe(int(wrong[0]))} reads back differently")
     if signing and (faults := signature_faults(output, *find_signature(output), signing.files)):
         raise SelfCheckError(faults[0])

@@ -97,6 +97,11 @@ class Fixups:
         is_last = np.roll(run_starts(self.address), -1)
         return self if is_last.all() else self[is_last]
 
+    def without_repeated_binds(self) -> Self:
+        """A stream may bind one slot twice. Only the last counts, and a stream that is written again has only that."""
+        is_kept = np.roll(run_starts(self.address, self.kind), -1) | self.is_rebase
+        return self if is_kept.all() else self[is_kept]
+
     def binds_to(self, wanted: list[bool]) -> Mask:
         """The rows that bind one of the imports marked in `wanted`."""
         return np.array([*wanted, False])[self.symbol]
