@@ -25,8 +25,11 @@ _RELATIVE_SECTIONS = ("__swift", "__const", "__objc_methlist", "__gcc_except_tab
 def refuse_held_bounds(image: Image, section: Section) -> None:
     """A reader built on `section$start$` would go on seeing only the old records."""
     low, high = section.addr, max(section.end, section.addr + 1)
-    relative, _ = scans.relative_hits(image, scans.data_sections(image), low, low + 1, step=4)
-    sites = joined([_uses(image, low, high), relative])
+    # A large table can hit one address by chance. It hits both only with a run of one number.
+    data = scans.data_sections(image)
+    starts, ends = (scans.relative_hits(image, data, at, at + 1, step=4)[0] for at in (low, section.end))
+    is_pair = np.isin(image.read(starts, "<i4"), image.read(ends, "<i4"), invert=True) & bool(len(ends))
+    sites = joined([_uses(image, low, high), starts[is_pair]])
     if len(sites := sites[(sites < low) | (sites >= section.end)]):
         raise RewriteError(
             f"{image.describe(int(sites[0]))} holds the address of {shown(section.label)}, and would not see a new "

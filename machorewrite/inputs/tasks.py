@@ -132,6 +132,8 @@ def _with_function(task: Task, table: TomlTable, library: str | None) -> Task:
     if key == "asm":
         by_arch = TomlTable(table.place, value if isinstance(value, dict) else {arch: value})
         by_arch.allow(("", *_ARCHS))
+        if not by_arch.entries or not all((by_arch.get(name, str) or "").strip() for name in by_arch.entries):
+            table.refuse("asm is empty. Give some instructions.")
         return replace(task, arch=arch, assembly={name: by_arch.get(name, str) or "" for name in by_arch.entries})
     line = parse_line((hex(value) if key == "address" and type(value) is int else table.get(key, str) or "").strip())
     if not line.name or (key == "address" and line.address is None):

@@ -34,6 +34,9 @@ def possible_uses(image: Image, low: int, high: int) -> Ints:
             # The page may have been spilled. Whatever walks the range then adds the offset of its start.
             words = words_at(image, np.arange(site, min(functions.end[source], site + (1 << 14)), WORD))
             adds = encoding.ADD_IMMEDIATE(words) & (encoding.rn(words) < encoding.FRAME_POINTER)
+            adds &= ~np.roll(encoding.ADRP(words), 1) | (encoding.rn(words) != np.roll(encoding.rd(words), 1))
+            if users.sites:
+                adds &= encoding.rn(words) == encoding.rd(words[0])
             is_use |= (adds & (encoding.page_offsets(words) == low - page)).any()
         uses += [site] if is_use else []
         certain += [site] if (reached == low).any() else []

@@ -7,6 +7,7 @@ from uuid import UUID
 from ...code.initializers import initializers, remove_initializer
 from ...errors import RewriteError
 from ...image import identity
+from ...image.imports import import_named
 from ...image.model import Image
 from ...inputs.layouts import Layout, SectionName
 from ...inputs.order_file import select_lines
@@ -101,7 +102,11 @@ def _identity(image: Image, layout: Layout, record: Record, bodies: dict[int, in
     def comparable(value: Value) -> object:
         if isinstance(value, Local):
             return bodies.get(address := value.now(image), address)
-        return (value.name, value.ordinal) if isinstance(value, Import) else value
+        if isinstance(value, Import):
+            # Two libraries may export one name. A search by name alone means the one that the image links.
+            entry = value if value.ordinal > 0 else import_named(image, value.name) or value
+            return value.name, entry.ordinal
+        return value
 
     return tuple(comparable(record.values[field.name]) for field in layout.fields if field.name != "priority")
 

@@ -1,10 +1,11 @@
 """Finds the function that a task means: one in the image, an import, or a snippet that becomes a new function."""
 
 from contextlib import suppress
+from functools import cache
 
 from ...code.code_space import add_function, write_bytes
 from ...columns import ints
-from ...errors import RewriteError, SelfCheckError
+from ...errors import RewriteError
 from ...image.imports import import_named, stubs
 from ...image.model import Image
 from ...inputs.files import name_bytes
@@ -18,9 +19,6 @@ from ..targets import bodies_behind, no_such_symbol, one_function
 from .records import Local, Record
 
 FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
-_RETURN = {True: b"\xc3", False: (0xD65F03C0).to_bytes(4, "little")}
-# An x86_64 jump is longer when its target is far, and the address is not known yet.
-_LONGER_JUMP = 4
 
 
 def function_of(
@@ -56,17 +54,24 @@ def _snippet(image: Image, original: Original, task: Task, records: list[Record]
             f"a task has no assembly for {image.arch}. Give asm.{image.arch}, or choose slices with --arch."
         )
 
-    def locate(name: str) -> int:
+    # The last RET keeps a snippet that lacks one from running on into the next function.
+    source = task.assembly[keys[0] or ""] + "\nret"
+
+    @cache
+    def find(name: str) -> Local:
         line = Line(name_bytes(name))
         if len(found := original.names.resolve([line])[0]) == 1:
-            return int(image.moved(ints(found))[0])
-        if found or line.name not in (called := stubs(image)):
+            return Local(found[0], 0)
+        if found:
+            raise RewriteError(
+                f"{len(found)} symbols are named {line}. Have the snippet use one with a name of its own."
+            )
+        if line.name not in (called := stubs(image)):
             raise no_such_symbol(original, line)
-        return called[line.name]
+        return Local.at(image, called[line.name])
 
     def code_at(address: int) -> bytes:
-        # The last RET keeps a snippet that lacks one from running on into the next function.
-        return assemble(task.assembly[keys[0] or ""], image.is_x86_64, address, locate) + _RETURN[image.is_x86_64]
+        return assemble(source, image.is_x86_64, address, lambda name: find(name).now(image))
 
     entries = local_functions(image, records)
     bodies = bodies_behind(image, original, entries)
@@ -78,9 +83,6 @@ def _snippet(image: Image, original: Original, task: Task, records: list[Record]
                 if image.read(ints(range(address, address + len(code))), "u1").astype("u1").tobytes() == code:
                     return Local.at(image, entry)
     size = len(code_at(min([image.linkedit.vmaddr, *(section.addr for section in image.code_sections)]) & ~15))
-    size += _LONGER_JUMP * task.assembly[keys[0] or ""].count("_") * image.is_x86_64
     address = add_function(image, size)
-    if len(code := code_at(address)) > size:
-        raise SelfCheckError("a snippet outgrew the room that was made for it")
-    write_bytes(image, address, code.ljust(size + -size % 16, b"\xcc" if image.is_x86_64 else b"\0"))
+    write_bytes(image, address, code_at(address).ljust(size + -size % 16, b"\xcc" if image.is_x86_64 else b"\0"))
     return Local.at(image, address)

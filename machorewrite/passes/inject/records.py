@@ -13,7 +13,6 @@ from ...code.data_space import add_section, extend_section
 from ...code.functions import Functions
 from ...columns import find, ints
 from ...errors import RewriteError
-from ...image.imports import import_named
 from ...image.model import Image
 from ...inputs.files import name_bytes
 from ...inputs.layouts import BUILT_IN, CODES, FUNCTION, STRING, Layout, SectionName
@@ -79,12 +78,10 @@ def read_records(image: Image, name: SectionName, layout: Layout) -> list[Record
 def _pointer(image: Image, slots: Fixups, row: int, target: int, kind: str) -> Value:
     if row >= 0 and slots.kind[row] != Kind.REBASE:
         entry = slots.imports[slots.symbol[row]]
-        if entry.ordinal > 0:
-            return entry
         # The image's own weak definitions are bound by name too.
-        export = find_export(bytes(image.table(Table.EXPORTS)), entry.name)
+        export = find_export(bytes(image.table(Table.EXPORTS)), entry.name) if entry.ordinal <= 0 else None
         if not export or export.offset is None:
-            return import_named(image, entry.name)
+            return entry
         target = image.base + export.offset
     if not target:
         return None
