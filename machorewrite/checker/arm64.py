@@ -52,6 +52,7 @@ _LEAVES = re.compile(r"b|br|bra[ab]z?|e?ret\w*|brk|udf|hlt")
 _CALLS = re.compile(r"bl|blr|blra[ab]z?")
 _WRITES_NOTHING = ("cmp", "cmn", "tst", "ccmp", "ccmn")
 _LONGEST_WALK = 4000
+_FEWEST_UNKNOWN_WORDS = 3
 
 
 @cache
@@ -77,6 +78,12 @@ def _effect(word: int) -> Effect:
         numbers = frozenset(int(name[1:]) for name in names if re.fullmatch(r"[wx]\d+", name))
         return Effect(bool(_LEAVES.fullmatch(instruction.mnemonic)), False, numbers)
     return Effect(True, False, frozenset())  # Data.
+
+
+def is_among_constants(around: bytes) -> bool:
+    """About half of all random words are no instruction, and no word of real code is."""
+    unknown = sum(mnemonic == ".byte" for _, _, mnemonic, _ in disassembler().disasm_lite(around, 0))
+    return unknown >= _FEWEST_UNKNOWN_WORDS
 
 
 def decode(data: bytes, address: int, starts: Column, movable: Ranges) -> Decoded:

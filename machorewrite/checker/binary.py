@@ -101,7 +101,7 @@ class Binary:
         if len(headers) != 1:
             raise Broken(f"{len(headers)} segments map the start of the file, and exactly one must")
         self.base = headers[0].start
-        starts = image.function_starts.functions if "function starts" in self.tables else []
+        starts = image.function_starts.functions if image.function_starts and "function starts" in self.tables else []
         self.starts = np.unique(column(starts)) + self.base
         self.data_in_code = sorted(
             (self.base + offset, length, kind)

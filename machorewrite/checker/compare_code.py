@@ -3,11 +3,13 @@
 import numpy as np
 
 from ..text import counted
+from . import arm64
 from .arrays import Column, column, inside
 from .layout import PAGE
 from .pair import Pair
 from .references import Kind
 
+_NEIGHBOURHOOD = 64
 _NOUNS = {
     Kind.BRANCH: "the branch",
     Kind.ADDRESS: "the address",
@@ -70,7 +72,10 @@ def _compare_references(pair: Pair, functions: Column) -> None:
     # Data among instructions can look like a reference to somewhere outside the image. It must stay as it is.
     unit = np.where(kinds == Kind.PAGE, -PAGE, -1)
     is_outside = ~inside([(s.start, s.end) for s in pair.old.segments if s.protection], before)
-    good |= is_outside & (before - (sites & unit) == after - (new_sites & unit))
+    is_unchanged = before - (sites & unit) == after - (new_sites & unit)
+    good |= is_outside & is_unchanged
+    for row in np.flatnonzero(~good & is_unchanged & ~falls & ~np.isin(before, old.starts)):
+        good[row] = _is_constant(pair, owners[row], int(sites[row]))
     good &= (kinds == new.kinds[others]) & (
         sites - old.starts[owners] == new_sites - new.starts[matching.partner[owners]]
     )
@@ -83,6 +88,12 @@ def _compare_references(pair: Pair, functions: Column) -> None:
         )
 
     pair.findings.fail_each(np.flatnonzero(~good), describe)
+
+
+def _is_constant(pair: Pair, function: int, site: int) -> bool:
+    start = max(site - _NEIGHBOURHOOD, int(pair.old_code.starts[function]))
+    end = min(site + _NEIGHBOURHOOD, int(pair.old_code.ends[function]))
+    return pair.old.is_arm and arm64.is_among_constants(pair.old.read(start, end - start))
 
 
 def _same_pages(pair: Pair, before: Column, after: Column) -> Column:

@@ -7,7 +7,6 @@ from .arrays import column
 from .binary import N_EXT, N_SECT, N_STAB, N_TYPE, S_SYMBOL_STUBS, Binary, Section
 from .findings import spellings
 from .pair import Pair
-from .tables import INDIRECT_SPECIAL
 
 _N_FUN, _N_STSYM = 0x24, 0x26
 _POINTER_TYPES = (0x6, 0x7, 0x10, 0x14)
@@ -27,11 +26,9 @@ def compare_symbols(pair: Pair) -> None:
         [0, *(numbers.get(partners.get(s, s), 0) for s in old.sections), *range(len(old.sections) + 1, 256)]
     )
     good &= (before["type"] == after["type"]) & (before["desc"] == after["desc"])
-    good &= (
-        ~in_section
-        | np.isin(renumbered[before["section"]] - after["section"], 0)
-        | (renumbered[before["section"]] == 0)
-    )
+    section = renumbered[before["section"]]
+    # The Mach header's symbol claims the first section, whichever that is.
+    good &= ~in_section | (section == after["section"]) | (section == 0) | (before["value"] == old.base)
     wrong = [
         index
         for index in pair.old_symbols[~good].tolist()
@@ -59,4 +56,4 @@ def _indirect_names(binary: Binary, section: Section) -> list[bytes | int]:
     first, stub_size = section.reserved
     width = 8 if section.type in _POINTER_TYPES else stub_size if section.type == S_SYMBOL_STUBS else 0
     entries = np.frombuffer(binary.table("indirect symbols"), "<u4")[first:][: section.size // width if width else 0]
-    return [entry if entry & INDIRECT_SPECIAL else binary.names[entry] for entry in entries.tolist()]
+    return [binary.names[entry] if entry < len(binary.names) else entry for entry in entries.tolist()]

@@ -37,6 +37,8 @@ def _compare_compact(pair: Pair) -> None:
     owners = owners[known]
     brought_back = pair.after.unwind.starts[known] - new.starts[owners] + old.starts[matching.origin[owners]]
     points = np.unique(joined([old.starts, pair.before.unwind.starts, brought_back]))
+    # ld64 ends the table one byte into whatever follows the last function.
+    points = points[~np.isin(points + 1, pair.before.unwind.starts[-1:]) | np.isin(points, pair.old.starts)]
     functions = old.holding(points)
     points, functions = points[functions >= 0], functions[functions >= 0]
     points = points[(points < old.ends[functions]) & (matching.partner[functions] >= 0)]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsInt
 
 from ..errors import RewriteError
 from ..text import shown
@@ -27,7 +27,7 @@ class Findings:
         if len(items) > _MOST_OF_A_KIND:
             self.faults.append(f"{len(items) - _MOST_OF_A_KIND:,} more faults are like the last")
 
-    def count(self, what: str, number: int) -> None:
+    def count(self, what: str, number: SupportsInt) -> None:
         self.counts[what] = self.counts.get(what, 0) + int(number)
 
 
@@ -47,7 +47,7 @@ class Expectations:
                 is_complete = bool(body)
             if not is_complete:
                 raise RewriteError(
-                    f"cannot read --expect '{shown(text)}'. Give OLD=NEW for a rebind, or a deferred initializer's name."
+                    f"cannot read --expect '{shown(text)}'. Give OLD=NEW for a rebind, or an initializer's name."
                 )
             self.unmet[text] = None
 

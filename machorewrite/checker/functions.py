@@ -56,6 +56,9 @@ class Functions:
     def references(self, functions: Column) -> Column:
         return runs(self.first_reference[functions], self.counts[functions])
 
+    def references_of(self, function: int) -> slice:
+        return slice(self.first_reference[function], self.first_reference[function] + self.counts[function])
+
     def _thunks(self) -> Column:
         size = 4 if self.binary.is_arm else x86_64.JMP_SIZE
         lone = np.flatnonzero((self.ends - self.starts == size) & (self.counts == 1))

@@ -60,6 +60,10 @@ class Matching:
     def finish(self, old_traits: Column, new_traits: Column) -> None:
         """Pairs what nothing known refers to, by what it refers to itself. Traits are anything else that must agree."""
         self.follow_references()
+        # A thunk can land on its target's old entry by chance. A branch is left only for an address that is taken.
+        is_taken = np.isin(self.old.starts, self.old.taken_addresses())
+        could_need = np.where(self.partner < 0, is_taken, self.partner == self._behind_branch)
+        self._behind_branch[~could_need] = NOTHING
         may_be_branch = np.zeros(len(self.new), bool)
         may_be_branch[self._in_place[self._behind_branch >= 0]] = True
         for callers, excluded in (True, may_be_branch), (False, may_be_branch), (False, may_be_branch & False):
@@ -135,15 +139,26 @@ class Matching:
                     del group[choice]
 
     def _fits(self, before: int, after: int) -> bool:
-        if self.old.shapes[before] != self.new.shapes[after]:
-            return False
-        first, other, count = self.old.first_reference[before], self.new.first_reference[after], self.old.counts[before]
-        old = self.old.holding(self.old.targets[first : first + count])
-        new = self.new.holding(self.new.targets[other : other + count])
-        both = (old >= 0) & (new >= 0) & (self.old.kinds[first : first + count] != Kind.PAGE)
-        old, new = old[both], new[both]
-        agree = (self.partner[old] == new) | ((self.partner[old] < 0) & (self.origin[new] < 0))
-        return bool((agree | ((self._behind_branch[old] >= 0) & (self._in_place[old] == new))).all())
+        """Whether pairing these, and then everything that they lead to, contradicts nothing."""
+        old, new = self.old, self.new
+        trial: dict[int, int] = {}
+        used, pending = set(), [(before, after)]
+        while pending:
+            before, after = pending.pop()
+            if self._behind_branch[before] >= 0 and self._in_place[before] == after:
+                after = int(self._behind_branch[before])
+            if (known := trial.get(before, self.partner[before])) >= 0:
+                if known != after:
+                    return False
+                continue
+            if after in used or self.origin[after] >= 0 or old.shapes[before] != new.shapes[after]:
+                return False
+            trial[before] = after
+            used.add(after)
+            rows, others = old.references_of(before), new.references_of(after)
+            reached = zip(old.holding(old.targets[rows]).tolist(), new.holding(new.targets[others]).tolist())
+            pending += [both for both, kind in zip(reached, old.kinds[rows]) if min(both) >= 0 and kind != Kind.PAGE]
+        return True
 
     def _pair_damaged(self) -> None:
         """Only a faulty file gets this far with functions left. Pairing them lets the report show both versions."""

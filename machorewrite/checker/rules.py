@@ -74,7 +74,8 @@ def gated_rules(binary: Binary) -> Iterator[tuple[str, bool]]:
     if not binary.libraries:
         yield "it links no library", gate(_SPRING_2025)
     rpaths = [command.string for command in binary.all(LC.RPATH)]
-    for kind, names in ("library", binary.libraries), ("rpath", rpaths), ("segment", [s.name for s in binary.segments]):
+    segments = [segment.name.encode() for segment in binary.segments]
+    for kind, names in ("library", binary.libraries), ("rpath", rpaths), ("segment", segments):
         for name, count in Counter(names).items():
             if count > 1:
                 yield f"the {kind} {shown(name)} is listed more than once", gate(_2025)

@@ -8,7 +8,7 @@ import numpy as np
 from .binary import N_EXT, N_SECT, N_STAB, N_TYPE, Binary
 from .container import LC
 
-INDIRECT_SPECIAL = 0xC0000000
+_INDIRECT_SPECIAL = 0xC0000000
 _TOOL_ORDER = (
     *("rebase", "bind", "weak bind", "lazy bind", "export", "chained fixups", "exports trie"),
     *("function variants", "variant fixups", "local relocations", "split info"),
@@ -33,9 +33,6 @@ def table_faults(binary: Binary) -> Iterator[str]:
     in_section = symbols["type"] & (N_STAB | N_TYPE) == N_SECT
     if (symbols["section"][in_section] > max(len(binary.sections), 1)).any():
         yield "a symbol is in a section that does not exist"
-    indirect = np.frombuffer(binary.table("indirect symbols"), "<u4")
-    if (indirect[indirect & INDIRECT_SPECIAL == 0] >= len(symbols)).any():
-        yield "an indirect symbol is outside the symbol table"
     for command in binary.all(LC.DYSYMTAB):
         fields, expected = command.fields("6I"), 0
         for first, count in zip(fields[::2], fields[1::2]):
@@ -53,6 +50,9 @@ def misaligned_tables(binary: Binary) -> Iterator[str]:
 
 def tool_warnings(binary: Binary) -> Iterator[str]:
     """dyld loads such a file, but it cannot be stripped or signed again."""
+    indirect = np.frombuffer(binary.table("indirect symbols"), "<u4")
+    if (indirect[indirect & _INDIRECT_SPECIAL == 0] >= len(binary.symbols)).any():
+        yield "an indirect symbol is outside the symbol table, which dyld ignores and other tools do not"
     segment = next((segment for segment in binary.segments if segment.name == "__LINKEDIT"), None)
     if not segment:
         return

@@ -103,6 +103,6 @@ class _Decoder:
     def _table_size(self, table: int, first: int, limit: int) -> int:
         """Entries count from the table, and lead back into the function."""
         at = table
-        while at + 4 <= limit and first <= table + _INT32.unpack_from(self.data, at)[0] < table:
+        while at + 4 <= limit and first <= table + _INT32.unpack_from(self.data, at)[0] <= table:
             at += 4
         return at - table

@@ -1,0 +1,89 @@
+"""`verify` finds what is wrong with a binary, and says where."""
+
+import random
+import struct
+from pathlib import Path
+
+import pytest
+
+import machorewrite
+from benchmarks.faults import KINDS, Subject
+from corpus import build
+from support import LAUNCH, command_offset, each, image_of, patched
+
+LC_SEGMENT_64, LC_UUID, LC_MAIN, LC_FUNCTION_STARTS, LC_SYMTAB = 0x19, 0x1B, 0x80000028, 0x26, 0x2
+UNSIGNED = build.Variant("launch", "x86_64", "ld64", "chained")
+
+
+def report(*paths: Path) -> str:
+    result = machorewrite.verify(*paths)
+    assert not result["passed"]
+    return "\n".join(fault for item in result["checked"] for fault in item["faults"])
+
+
+@each("exceptions", "assembly", linker="ld64")
+def test_seeded_faults_are_caught(variant: build.Variant, tmp_path: Path) -> None:
+    subject = Subject(variant.path.read_bytes(), tmp_path, random.Random(1))
+    drawn = [
+        (kind, fault) for kind in KINDS for _ in range(4) if kind != "unwind entry" and (fault := subject.draw(kind))
+    ]
+    assert len(drawn) >= 12
+    assert [(kind, fault) for kind, fault in drawn if not subject.is_caught(fault)] == []
+
+
+@each("exceptions", linker="ld64", form="chained")
+def test_a_changed_unwind_encoding_is_caught(variant: build.Variant, tmp_path: Path) -> None:
+    subject = Subject(variant.path.read_bytes(), tmp_path, random.Random(1))
+    start = subject.image.get_section("__unwind_info").offset
+    assert subject.word(start + 8), "there are common encodings"
+    assert subject.is_caught(subject.flipped(start + subject.word(start + 4), 0))
+    assert "the unwind record of" in report(subject.original, subject.faulty)
+
+
+@pytest.mark.parametrize(("mask", "value", "bit", "words"), [
+    (0xFC000000, 0x94000000, 3, "the branch at _"),
+    (0xFFFFFFFF, 0xD65F03C0, 5, "the instructions of _"),
+])  # fmt: skip
+def test_a_failure_names_the_function_and_shows_both_versions(
+    mask: int, value: int, bit: int, words: str, tmp_path: Path
+) -> None:
+    subject = Subject(LAUNCH.path.read_bytes(), tmp_path, random.Random(1))
+    assert subject.is_caught(subject.flipped(subject.instruction(mask, value), bit))
+    first, *lines = report(subject.original, subject.faulty).splitlines()
+    assert first.startswith(words)
+    assert {"  original:", "  rewritten:"} <= set(lines)
+    assert sum(line.startswith("  > 0x") for line in lines) == 2
+
+
+@pytest.mark.parametrize(("section", "words"), [("__cstring", "the data at"), ("__init_offsets", "no longer runs")])
+def test_other_bytes_must_not_change(section: str, words: str, out: Path) -> None:
+    data, image = UNSIGNED.path.read_bytes(), image_of(UNSIGNED.path)
+    at = image.section(section).address - (1 << 32)
+    out.write_bytes(patched(data, at, bytes([data[at] ^ 0x10])))
+    assert words in report(UNSIGNED.path, out)
+
+
+@pytest.mark.parametrize(("command", "field", "value", "words"), [
+    (LC_UUID, 4, 32, "LC_UUID has size 32"),
+    (LC_UUID, 0, 0x80000077, "dyld must understand"),
+    (LC_UUID, 0, LC_MAIN, "exactly one entry command"),
+    (LC_MAIN, 8, 0x7000000, "outside the image's code"),
+    (LC_SEGMENT_64, 32, 0x1000, "overlap in memory"),
+    (LC_FUNCTION_STARTS, 8, 0x100, "outside __LINKEDIT"),
+    (LC_FUNCTION_STARTS, 12, 0x7000000, "past the end of the file"),
+    (LC_SYMTAB, 12, 3, "do not run local, defined, undefined"),
+])  # fmt: skip
+def test_broken_rules_are_named(command: int, field: int, value: int, words: str, out: Path) -> None:
+    data = UNSIGNED.path.read_bytes()
+    out.write_bytes(patched(data, command_offset(data, command) + field, struct.pack("<I", value)))
+    assert words in report(out)
+
+
+@each("fixups", arch="arm64", linker="ld64")
+def test_damage_is_a_fault_and_never_a_crash(variant: build.Variant, out: Path) -> None:
+    data, rng = variant.path.read_bytes(), random.Random(1)
+    commands = range(32 + struct.unpack_from("<I", data, 20)[0])
+    for _ in range(60):
+        at = rng.choice(rng.choice([commands[16:], range(len(data) & -0x4000, len(data) - 0x400)]))
+        out.write_bytes(patched(data, at, bytes([data[at] ^ rng.randrange(1, 256)])))
+        assert report(variant.path, out)
