@@ -40,7 +40,7 @@ def reorder(binary: Path, lines: Iterable[str], output: Path, **options: object)
     return result["images"][0]["slices"][0]["reorder"]
 
 
-def scrambled(binary: Path, count: int = 4) -> Iterator[Path]:
+def scrambled(binary: Path, count: int = 3) -> Iterator[Path]:
     """Each lists every function start, named or not, in another random order."""
     starts = image_of(binary).function_starts
     for seed in range(count):

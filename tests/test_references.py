@@ -1,5 +1,6 @@
 """Unusual ways for one piece of code to reach another. Each program prints the same after any reorder."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from reordering import (
     reorder,
     scrambled,
 )
-from support import image_of, link, relink
+from support import OBJDUMP, image_of, link, relink, run_tool
 
 # Words that are no instruction, so many that their function is mostly data.
 POOL = ".fill 32, 4, 0xff00ff00\n"
@@ -216,6 +217,38 @@ def test_switches_computed_gotos_and_tagged_pointers(arch: str, flags: str, out:
     sources = {"main.c": C_FEATURES, "more.s": fillers("a", arch)}
     program = link(out, sources, arch=arch, form="chained", compile_flags=flags.split())
     assert_survives_scrambling(program, "4 9 four\n20 25 2 3 1 22\n")
+
+
+def listing(binary: Path) -> dict[str, list[str]]:
+    """llvm-objdump's reading of each function, with every address of code as a symbol and offset."""
+    image, functions, pages, body = image_of(binary), {}, {}, []
+    code = image.section("__text")
+
+    def place(address: int) -> str:
+        return image.describe(address).split()[-1] if 0 <= address - code.address < code.size else hex(address)
+
+    for line in run_tool(OBJDUMP, "-d", "--no-show-raw-insn", "--section=__text", binary).splitlines():
+        if label := re.fullmatch(r"\w+ <(.*)>:", line):
+            body = functions[label[1]] = []
+        elif (text := line.partition("\t")[2].partition(";")[0].strip()) and not text.startswith("udf"):
+            if page := re.match(r"adrp\t(\w+), (\w+)", text):
+                pages[page[1]], text = int(page[2], 16), "adrp"
+            elif (add := re.fullmatch(r"add\t\w+, (\w+), #(\w+)", text)) and add[1] in pages:
+                text = place(pages.pop(add[1]) + int(add[2], 16))
+            body.append(re.sub(r"(0x\w+) <.*>", lambda match: place(int(match[1], 16)), text))
+    return functions
+
+
+def test_arm64e_code_reads_the_same(out: Path) -> None:
+    flags = ["-fptrauth-calls", "-fptrauth-returns"]
+    untagged = C_FEATURES.replace(" + 0x8000000000000000", "").replace("thrice + 1", "thrice")
+    sources = {"main.c": untagged, "more.s": fillers("a")}
+    program = link(out, sources, arch="arm64e", compile_flags=flags, link_flags=["-ignore_optimization_hints"])
+    before = listing(program)
+    assert {"retab", "paciza\tx16"} <= {text for body in before.values() for text in body}
+    for output in scrambled(program, 2):
+        after = listing(output)
+        assert after == before and list(after) != list(before)
 
 
 BOUNDS = """

@@ -117,7 +117,8 @@ class Planner:
                     above = min(max(above + 2 * packing.shortfall, 3 * above, _FIRST_SPACE_ABOVE), space_above)
                     continue
                 # This zone cannot grow, but a slightly shorter list is a new chance.
-                count = max(count - max(3 * (len(members) - count), len(members) // 64, 1), 0)
+                count -= max(min(3 * (len(members) - count), count // 3), len(members) // 64, 1)
+                count = max(count, 0)
                 if not count:
                     packing = Packing(self._units.start[rows], 0)
                     break
