@@ -89,11 +89,12 @@ def _unexplained(image: Image, sections: list[Section], low: int, high: int) -> 
     """The sites that may tie these sections to what stays behind."""
     data = scans.data_sections(image)
     inward, target = scans.relative_hits(image, [s for s in data if s not in sections], low, high, step=4)
-    is_inside = np.zeros(len(inward), bool)
-    for section in sections:
+    starts = distinct(joined([image.symbols.address[image.symbols.defined], image.function_starts]))
+    is_inside = among(target, starts)
+    # Only tools read the inert segments, so a hit in the middle of one is chance.
+    for section in (section for section in sections if section.segname not in scans.INERT_SEGMENTS):
         is_inside |= (target >= section.addr) & (target < section.end)
     outward, reached = scans.relative_hits(image, [s for s in data if s in sections], image.base, low, step=4)
-    starts = distinct(joined([image.symbols.address[image.symbols.defined], image.function_starts]))
     # An address on the border may be the end of an array on one side, or count from an array on the other.
     last_end = max((section.end for section in image.sections if section.addr < low), default=low)
     border = _uses(image, min(last_end + 1, low), low + (last_end == low)) if last_end + 1 != low else ints()

@@ -34,12 +34,21 @@ def add_section(image: Image, segname: str, sectname: str, size: int, flags: int
 def extend_section(image: Image, section: Section, size: int) -> None:
     """Unless it is last in its segment, it moves there. The caller knows that no code holds its address."""
     segment = next(segment for segment in image.segments if section in segment.sections)
+    if section is segment.sections[0] and len(segment.sections) > 1:
+        make_header_room(image, SECTION_HEADER_SIZE)
+        with renumbering(image):
+            segment.sections.insert(0, placeholder(section))
     old_address, old_offset, content = section.addr, section.offset, image.contents(section).copy()
     place_last(image, segment, section, section.size + size)
     if section.addr != old_address:
         image.data[old_offset : old_offset + len(content)] = 0
         image.contents(section)[: len(content)] = content
         follow_data(image, AddressMap.sliding(old_address, old_address + len(content), section.addr - old_address))
+
+
+def placeholder(section: Section) -> Section:
+    """Stands in for a segment's first section, because LLVM's tools take that section's address for the segment's."""
+    return Section("__vacated", section.segname, section.addr, section.size, section.offset, section.align)
 
 
 def add_segment(image: Image, name: str, protection: int) -> Segment:

@@ -10,7 +10,7 @@ from ..image.model import Image
 from ..image.sections import renumbering
 from ..macho.commands import S_INIT_FUNC_OFFSETS, S_MOD_INIT_FUNC_POINTERS, Section
 from ..macho.fixups import POINTER_SIZE, Fixups, Kind
-from .data_space import add_section
+from .data_space import add_section, placeholder
 from .holders.tables import initializer_offsets
 
 
@@ -58,7 +58,8 @@ def replace_initializers(image: Image, name: str, first: Ints, last: Ints, only_
                 fixups = image.fixups
                 image.fixups = fixups[(fixups.address < each.addr) | (fixups.address >= each.end)]
                 image.contents(each)[:] = 0
-                segment.sections.remove(each)
+                at = segment.sections.index(each)
+                segment.sections[at : at + 1] = [placeholder(each)] if each.addr == segment.vmaddr else []
 
 
 def _sections(image: Image) -> list[Section]:

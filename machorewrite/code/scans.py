@@ -13,7 +13,7 @@ from .pins import Pins, Reason
 _PARSED_OR_INERT_TYPES = (commands.S_CSTRING_LITERALS, commands.S_4BYTE_LITERALS, commands.S_8BYTE_LITERALS,
                           commands.S_16BYTE_LITERALS, commands.S_INIT_FUNC_OFFSETS)  # fmt: skip
 _PARSED_OR_INERT_NAMES = ("__unwind_info", "__eh_frame", "__gcc_except_tab", "__swift5_reflstr", "__ustring")
-_INERT_SEGMENTS = ("__LLVM", "__LLVM_COV", "__DWARF")
+INERT_SEGMENTS = ("__LLVM", "__LLVM_COV", "__DWARF")
 _BLOCK_BYTES = 1 << 20
 _LONGEST_TABLE = 1 << 16
 _MOST_EMPTY_ENTRIES = 4
@@ -30,7 +30,7 @@ def data_sections(image: Image) -> list[Section]:
         and not section.is_zerofill
         and section.type not in _PARSED_OR_INERT_TYPES
         and section.sectname not in _PARSED_OR_INERT_NAMES
-        and section.segname not in _INERT_SEGMENTS
+        and section.segname not in INERT_SEGMENTS
     ]
 
 

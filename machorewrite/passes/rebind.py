@@ -21,6 +21,8 @@ from .libraries import c_name, import_from
 from .names import Original
 from .targets import bodies_behind, one_function
 
+_BELOW_TOP_BYTE = (1 << TOP_BYTE_SHIFT) - 1
+
 
 @dataclass(frozen=True)
 class Rebinding:
@@ -48,6 +50,8 @@ def rebind(image: Image, original: Original, rebinding: Rebinding) -> list[Rebou
     results: list[Rebound] = []
     for name, (_, line), entry, addresses in zip(names, pairs, imports, slots):
         function = 0 if entry else one_function(image, original, line, original.names.resolve([line])[0])
+        if function:
+            _refuse_far_addends(image, name, addresses, function)
         if not len(addresses):
             _refuse_second_replacement(image, original, name, entry, function)
         changed = _redirect(image, addresses, entry, function)
@@ -104,16 +108,28 @@ def _redirect(image: Image, addresses: Ints, entry: Import | None, function: int
         image.write(old.address, "<i8", np.zeros(len(old), np.int64))
     else:
         value = function + old.value
-        low, top = value & (1 << TOP_BYTE_SHIFT) - 1, value >> TOP_BYTE_SHIFT & 0xFF
+        low, top = value & _BELOW_TOP_BYTE, value >> TOP_BYTE_SHIFT & 0xFF
         new = Fixups.rows(old.address, Kind.REBASE, low, top_byte=top, auth=old.auth)
     image.fixups = Fixups.merged(fixups[~is_old], new)
     return len(old)
 
 
+def _refuse_far_addends(image: Image, name: bytes, addresses: Ints, function: int) -> None:
+    """A pointer outside the function would not follow it in a later reorder."""
+    old = image.fixups[among(image.fixups.address, addresses)].winners()
+    is_outside = function + (old.value & _BELOW_TOP_BYTE) >= _function_at(image, function).end[0]
+    if is_outside.any():
+        raise RewriteError(f"{image.describe(int(old.address[is_outside][0]))} points far from {shown(name)}, which "
+                           "may be data. Rebind only functions, or take the replacement from a library.")  # fmt: skip
+
+
+def _function_at(image: Image, address: int) -> Functions:
+    everything = Functions.of(image, distinct(joined([image.function_starts, ints([address])])))
+    row = everything.index(ints([address]))
+    return replace(everything, start=everything.start[row], end=everything.end[row], section=everything.section[row])
+
+
 def _warn_of_recursion(image: Image, name: bytes, line: Line, function: int) -> None:
-    everything = Functions.of(image, distinct(joined([image.function_starts, ints([function])])))
-    row = everything.index(ints([function]))
-    one = replace(everything, start=everything.start[row], end=everything.end[row], section=everything.section[row])
-    if stubs(image).get(name, -1) in cpu_of(image).branch_targets(image, one):
+    if stubs(image).get(name, -1) in cpu_of(image).branch_targets(image, _function_at(image, function)):
         image.warnings.append(f"{line} itself calls {shown(name)}, which now leads back to {line}. "
                               "Have it find the original with dlsym.")  # fmt: skip

@@ -6,6 +6,7 @@ symbol becomes a marker of the right length, and is filled in afterwards.
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from ..code.arm64 import encoding
@@ -88,10 +89,10 @@ def _encoder(is_x86_64: bool, is_att: bool) -> Callable[[str], bytes]:
         cpu = (keystone.KS_ARCH_X86, keystone.KS_MODE_64) if is_x86_64 else (keystone.KS_ARCH_ARM64, 0)
         engine, excerpt = keystone.Ks(*cpu), shown(text.strip()[:40])
         try:
-            if is_att:
-                # Setting any option makes keystone read every number as hexadecimal.
-                engine.syntax = keystone.KS_OPT_SYNTAX_ATT
-                text = _DECIMAL.sub(lambda number: hex(int(number[0], 8 if number[0][0] == "0" else 10)), text)
+            # Keystone's radix is uninitialized, and setting any option makes it 16. So it gets only hexadecimal.
+            with suppress(keystone.KsError):  # arm64 has no syntax to choose.
+                engine.syntax = keystone.KS_OPT_SYNTAX_ATT if is_att else keystone.KS_OPT_SYNTAX_INTEL
+            text = _DECIMAL.sub(lambda number: hex(int(number[0], 8 if number[0][0] == "0" else 10)), text)
             code, _ = engine.asm(text, 0, as_bytes=True)
         except (keystone.KsError, ValueError) as error:
             raise RewriteError(f"cannot assemble {excerpt}: {error}. Check it with llvm-mc.") from error

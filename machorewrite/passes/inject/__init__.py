@@ -70,7 +70,7 @@ def _register(image: Image, original: Original, section: SectionName, tasks: lis
     layout = tasks[0].layout
     if other := next((task.layout for task in tasks if task.layout.fields != layout.fields), None):
         raise RewriteError(f"{','.join(section)} cannot hold both {layout.name} and {other.name} records. Choose one.")
-    if section in (STRINGS, STAGE_LIST):
+    if section[1] in (STRINGS, STAGE_LIST[1]):
         raise RewriteError(f"{','.join(section)} is machorewrite's own section. Choose another.")
     present, wanted = read_records(image, section, layout), list[Record]()
     found = original.names.resolve([task.line for task in tasks if task.line])[::-1]

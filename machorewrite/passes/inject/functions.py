@@ -63,9 +63,7 @@ def _snippet(image: Image, original: Original, task: Task, records: list[Record]
         if len(found := original.names.resolve([line])[0]) == 1:
             return Local(found[0], 0)
         if found:
-            raise RewriteError(
-                f"{len(found)} symbols are named {line}. Have the snippet use one with a name of its own."
-            )
+            raise RewriteError(f"{len(found)} symbols are named {line}. Give the one you mean its own name.")
         if line.name not in (called := stubs(image)):
             raise no_such_symbol(original, line)
         return Local.at(image, called[line.name])

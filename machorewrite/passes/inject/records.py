@@ -21,7 +21,8 @@ from ...macho.fixups import Fixups, Import, Kind
 from ...macho.linkedit import Table
 from ...macho.trie import find_export
 
-STRINGS: SectionName = ("__DATA", "__startup_data")
+STRINGS = "__startup_data"
+"""In the same segment as the records that point into it."""
 
 
 class Local(NamedTuple):
@@ -92,7 +93,7 @@ def append_records(image: Image, name: SectionName, layout: Layout, records: lis
     if not records:
         return
     strings = add_strings(
-        image, [value for record in records for value in record.values.values() if isinstance(value, str)]
+        image, name[0], [value for record in records for value in record.values.values() if isinstance(value, str)]
     )
     first = reserve(image, name, layout.size * len(records))
     content, rows = bytearray(layout.size * len(records)), []
@@ -104,7 +105,9 @@ def append_records(image: Image, name: SectionName, layout: Layout, records: lis
             elif isinstance(value, Local):
                 rows.append(Fixups.rows(ints([first + at]), Kind.REBASE, value.now(image), auth=image.function_auth))
             elif isinstance(value, str):
-                rows.append(Fixups.rows(ints([first + at]), Kind.REBASE, string_address(image, strings[value])))
+                rows.append(
+                    Fixups.rows(ints([first + at]), Kind.REBASE, string_address(image, name[0], strings[value]))
+                )
             else:
                 struct.pack_into("<" + CODES[field.type], content, at, value or 0)
     write_bytes(image, first, content)
@@ -114,9 +117,9 @@ def append_records(image: Image, name: SectionName, layout: Layout, records: lis
                               f"not find {','.join(name)}. Use getsectiondata.")  # fmt: skip
 
 
-def add_strings(image: Image, texts: list[str]) -> dict[str, int]:
+def add_strings(image: Image, segment: str, texts: list[str]) -> dict[str, int]:
     """Returns the offset of each within the section of strings, which may move again."""
-    section = image.section(STRINGS[1], STRINGS[0])
+    section = image.section(STRINGS, segment)
     old = image.contents(section).tobytes() if section else b""
     pool, offsets = bytearray(old), {}
     for text in dict.fromkeys(texts):
@@ -124,12 +127,12 @@ def add_strings(image: Image, texts: list[str]) -> dict[str, int]:
         offsets[text] = old.find(entry) if entry in old else len(pool)
         pool += b"" if entry in old else entry
     if len(pool) > len(old):
-        write_bytes(image, reserve(image, STRINGS, len(pool) - len(old)), pool[len(old) :])
+        write_bytes(image, reserve(image, (segment, STRINGS), len(pool) - len(old)), pool[len(old) :])
     return offsets
 
 
-def string_address(image: Image, offset: int) -> int:
-    return next(s.addr for s in image.sections if (s.segname, s.sectname) == STRINGS) + offset
+def string_address(image: Image, segment: str, offset: int) -> int:
+    return next(s.addr for s in image.sections if (s.segname, s.sectname) == (segment, STRINGS)) + offset
 
 
 def reserve(image: Image, name: SectionName, size: int) -> int:
@@ -140,7 +143,7 @@ def reserve(image: Image, name: SectionName, size: int) -> int:
     section: Section | None = image.section(name[1], name[0])
     if not section:
         return add_section(image, *name, size).addr
-    if name != STRINGS:
+    if name[1] != STRINGS:
         refuse_held_bounds(image, section)
     extend_section(image, section, size)
     return section.end - size

@@ -56,11 +56,12 @@ def add_run_stage(image: Image, run: RunStage) -> bool:
         code = linked(image, "stages", address, image.base)
         write_bytes(image, address, code + (b"\xcc" if image.is_x86_64 else b"\0") * (-len(code) % 16))
         replace_initializers(image, "__startup_init", first=ints(), last=ints([address]), only_offsets=True)
-    strings = add_strings(image, [run.name] if stage else [])
+    strings = add_strings(image, STAGE_LIST[0], [run.name] if stage else [])
     entry = reserve(image, STAGE_LIST, _ENTRY.size)
     offsets = layout.size, layout.offset(stage) if stage else 0, layout.offset(layout.function)
     write_bytes(image, entry, _ENTRY.pack(*(part.encode() for part in run.section), *offsets, _FORMAT))
     if stage:
-        pointer = Fixups.rows(ints([entry + _STAGE_POINTER]), Kind.REBASE, string_address(image, strings[run.name]))
+        name = string_address(image, STAGE_LIST[0], strings[run.name])
+        pointer = Fixups.rows(ints([entry + _STAGE_POINTER]), Kind.REBASE, name)
         image.fixups = Fixups.merged(image.fixups, pointer)
     return True
