@@ -53,6 +53,7 @@ _CALLS = re.compile(r"bl|blr|blra[ab]z?")
 _WRITES_NOTHING = ("cmp", "cmn", "tst", "ccmp", "ccmn")
 _LONGEST_WALK = 4000
 _FEWEST_UNKNOWN_WORDS = 3
+_LARGEST_FUNCTION = 1 << 22
 
 
 @cache
@@ -84,6 +85,11 @@ def is_among_constants(around: bytes) -> bool:
     """About half of all random words are no instruction, and no word of real code is."""
     unknown = sum(mnemonic == ".byte" for _, _, mnemonic, _ in disassembler().disasm_lite(around, 0))
     return unknown >= _FEWEST_UNKNOWN_WORDS
+
+
+def is_jump_table(data: bytes) -> bool:
+    entries = np.frombuffer(data, "<i4", len(data) // 4).astype(np.int64)
+    return bool(((entries % 4 == 0) & (np.abs(entries) < _LARGEST_FUNCTION)).all())
 
 
 def decode(data: bytes, address: int, starts: Column, movable: Ranges) -> Decoded:

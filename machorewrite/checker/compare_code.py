@@ -4,12 +4,12 @@ import numpy as np
 
 from ..text import counted
 from . import arm64
-from .arrays import Column, column, inside
+from .arrays import Column, column, inside, joined
 from .layout import PAGE
 from .pair import Pair
 from .references import Kind
 
-_NEIGHBOURHOOD = 64
+_NEIGHBOURHOOD, _WIDEST_LOAD = 64, 16
 _NOUNS = {
     Kind.BRANCH: "the branch",
     Kind.ADDRESS: "the address",
@@ -28,6 +28,7 @@ def compare_code(pair: Pair) -> None:
     findings.fail_each(paired[~same], lambda function: _changed(pair, function))
     _compare_references(pair, paired[same])
     _compare_marked_data(pair)
+    _compare_constants(pair, paired[same])
     listed = pair.matching.body(pair.old.starts)
     findings.fail_each(listed[~np.isin(listed, pair.new.starts)], lambda at: f"{at:#x} is no longer a function start")
     for count, noun, what in (
@@ -105,6 +106,33 @@ def _same_pages(pair: Pair, before: Column, after: Column) -> Column:
         held = np.append(old.starts[(old.starts > page) & (old.starts < page + PAGE)], page)
         good[row] = (pair.matching.body(held) - held == after[row] - page).all()
     return good
+
+
+def _compare_constants(pair: Pair, functions: Column) -> None:
+    """Where code holds constants, zeros at the end are not padding, and alignment matters."""
+    old, matching = pair.old_code, pair.matching
+    loaded = old.targets[old.kinds == Kind.LOAD]
+    loaded = np.unique(loaded[np.isin(old.holding(loaded), functions)])
+    alignment = np.minimum(loaded & -loaded, _WIDEST_LOAD)
+    # C++ marks a virtual member pointer by its lowest bit.
+    even = old.starts[functions][old.starts[functions] % 2 == 0]
+    misaligned = joined([loaded[matching.body(loaded) % alignment != 0], even[matching.body(even) % 2 != 0]])
+    pair.findings.fail_each(misaligned, lambda at: f"{pair.old.place(at)} lost its alignment")
+    holders = np.intersect1d(old.holding(joined([loaded, old.taken_addresses()])), functions)
+    holders = holders[old.limits[holders] > old.ends[holders]]
+    is_loaded, cut = np.isin(holders, old.holding(loaded)), []
+    for function, moved, is_read in zip(holders, matching.body(old.ends[holders]).tolist(), is_loaded):
+        start, end, size = (
+            int(old.starts[function]),
+            int(old.ends[function]),
+            int(old.limits[function] - old.ends[function]),
+        )
+        if pair.old.read(end, size) != pair.new.read(moved, size) and (
+            is_read
+            or (_is_constant(pair, function, end) and not arm64.is_jump_table(pair.old.read(start, end - start)))
+        ):
+            cut.append(start)
+    pair.findings.fail_each(cut, lambda start: f"the constants in {pair.old.place(start)} lost their last bytes")
 
 
 def _compare_marked_data(pair: Pair) -> None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from ..text import counted
 from . import relative
-from .arrays import Column, at_every_byte, column, inside, joined
-from .binary import WRITE, Binary, Section
+from .arrays import Column, at_every_byte, column, holder, inside, joined
+from .binary import WRITE, Section
 from .container import HEADER_SIZE
-from .pair import Pair
+from .pair import Pair, Side
 from .unwind import EH_FRAME, UNWIND_INFO
 
 _FILLERS = (0x00, 0x90, 0xCC)
@@ -96,7 +96,7 @@ def _compare_jump_tables(pair: Pair) -> None:
 
 
 def _compare_gaps(pair: Pair) -> None:
-    (before, was), (after, now) = _between_sections(pair.old), _between_sections(pair.new)
+    (before, was), (after, now) = _between_sections(pair.before), _between_sections(pair.after)
     kept = set(zip(pair.layout.moved(before).tolist(), was.tolist()))
     found = set(zip(after.tolist(), now.tolist()))
     shifted = {(address + pair.layout.shift, value) for address, value in zip(before.tolist(), was.tolist())}
@@ -105,9 +105,9 @@ def _compare_gaps(pair: Pair) -> None:
         pair.findings.faults.append(f"bytes that belong to no section changed, first at {first:#x}")
 
 
-def _between_sections(binary: Binary) -> tuple[Column, Column]:
-    """The address and value of each such byte that is not padding."""
-    addresses, values = [], []
+def _between_sections(side: Side) -> tuple[Column, Column]:
+    """The address and value of each such byte that is neither padding nor in a fixup."""
+    binary, slots, addresses, values = side.binary, side.fixups.all_slots, [], []
     for segment in binary.segments:
         taken = sorted((s.start, s.end) for s in binary.sections if s.segment == segment and s.size)
         at = segment.start + (max(binary.header_size, HEADER_SIZE) if segment.start == binary.base else 0)
@@ -115,6 +115,7 @@ def _between_sections(binary: Binary) -> tuple[Column, Column]:
         for start, end in [*taken, (limit, limit)] if taken else ():
             gap = np.frombuffer(binary.read(at, max(min(start, limit) - at, 0)), np.uint8)
             index = np.flatnonzero(~np.isin(gap, _FILLERS))
+            index = index[holder(slots, slots + 8, at + index) < 0]
             addresses.append(at + index)
             values.append(gap[index])
             at = max(at, end)

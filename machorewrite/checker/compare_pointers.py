@@ -8,7 +8,7 @@ import numpy as np
 from ..text import counted, shown
 from .arrays import Column, column, inside, position
 from .findings import addresses_named, spellings
-from .fixups import WEAK_LOOKUP, Import
+from .fixups import ADDRESS_BITS, WEAK_LOOKUP, Import
 from .pair import Pair, Side
 
 
@@ -91,7 +91,7 @@ def _compare_binds(pair: Pair) -> None:
         elif moved in new.fallback_rebases and slot in old.fallback_rebases:
             fallbacks.append((slot, old.fallback_rebases[slot], new.fallback_rebases[moved]))
         elif moved in new.fallback_rebases and (export := pair.old.exports.get(was.name)) and export.addresses:
-            fallbacks.append((slot, export.addresses[0] + was.addend, new.fallback_rebases[moved]))
+            fallbacks.append((slot, export.addresses[0] + was.addend & ADDRESS_BITS, new.fallback_rebases[moved]))
         elif moved in new.lazy_entries and slot in old.fallback_rebases:
             pair.findings.faults.append(f"the lazy pointer to {was} no longer leads to its stub helper")
 

@@ -17,7 +17,7 @@ from .container import Broken
 
 WEAK_LOOKUP = -3
 _OPCODE, _IMMEDIATE, _WEAK_IMPORT = 0xF0, 0x0F, 0x1
-_TOP_BYTE, _ADDRESS = 56, (1 << 56) - 1
+_TOP_BYTE, ADDRESS_BITS = 56, (1 << 56) - 1
 _NO_CHAIN = 0xFFFF
 _PLAIN_FORMATS, _ARM64E_FORMATS, _FORMATS_WITH_ADDRESSES, _USERLAND24 = (2, 6), (1, 9, 12), (1, 2), 12
 _SIGNED = 1 << 27  # Above the top byte and the 19 bits of key and diversity.
@@ -94,7 +94,7 @@ class Fixups:
         if (index < 0).any():
             raise Broken(f"the rebase at {slots[index < 0][0]:#x} is outside the file's content")
         values = at_every_byte(binary.data, "<i8")[slots - starts[index] + offsets[index]]
-        self._rebases += zip(slots.tolist(), (values & _ADDRESS).tolist(), (values >> _TOP_BYTE & 0xFF).tolist())
+        self._rebases += zip(slots.tolist(), (values & ADDRESS_BITS).tolist(), (values >> _TOP_BYTE & 0xFF).tolist())
         for slot, target, _ in self._bound_slots("bind"):
             self.binds[slot] = target
         for slot, target, entry in self._bound_slots("lazy bind"):
