@@ -10,7 +10,7 @@ import machorewrite
 from corpus.build import COMPILER, Variant
 from machorewrite import RewriteError
 from startup import ALL, Toolchain, each_cpu, every_toolchain, some_toolchains, task_file
-from support import OBJDUMP, Slot, complaints, each, image_of, link, read_slots, run_tool, write_order
+from support import OBJDUMP, Slot, complaints, each, image_of, link, read_slots, run, run_tool, write_order
 
 APP = """
 SAY(one) SAY(two) SAY(three) SAY(compiled)
@@ -184,3 +184,20 @@ def test_a_job_with_addresses_can_be_repeated_after_it_shifts_the_code(out: Path
     assert hex(image_of(out).symbols["_one"]) not in tasks
     assert not machorewrite.inject(out, tasks, run_stages=["early"])["changed"]
     assert said(out) == f"{STARTED} one main compiled"
+
+
+@each("exceptions", "objc", "assembly", "fixups")
+def test_programs_behave_the_same_with_a_stage(variant: Variant, out: Path) -> None:
+    options = {"library": "libSystem.B.dylib", "stage": "never", "run_stages": ["empty"]}
+    machorewrite.inject(variant.path, ["abort"], output=out, **options)
+    assert run(variant, out).stdout == variant.expected_output
+
+
+@each_cpu
+def test_a_link_map_still_serves_once_code_was_added(toolchain: Toolchain, out: Path) -> None:
+    maps = [out.with_name("app.map")]
+    toolchain.build(out, APP, "-headerpad", "0x1000", "-x", "-map", maps[0])
+    machorewrite.inject(out, defer=["slow"], run_stages=["early"], maps=maps)
+    assert not machorewrite.inject(out, defer=["slow"], run_stages=["early"], maps=maps)["changed"]
+    machorewrite.reorder(out, write_order(out.parent, ["_main", "_last"]), maps=maps)
+    assert said(out) == "first last slow main compiled"

@@ -72,8 +72,9 @@ LAYOUTS = """
 [layouts.own]
 section = "__DATA,__own"
 fields = [
-    { name = "stage", type = "u8" }, { name = "run", type = "function" }, { name = "priority", type = "i16", value = 7 },
-    { name = "name", type = "string", value = "plain" }, { name = "mask", type = "u64" }, { name = "on", type = "bool" },
+    { name = "stage", type = "u8" }, { name = "run", type = "function" },
+    { name = "priority", type = "i16", value = 7 }, { name = "name", type = "string", value = "plain" },
+    { name = "mask", type = "u64" }, { name = "on", type = "bool" },
 ]
 [[task]]
 layout = "own"

@@ -155,7 +155,10 @@ class Original:
 def _refuse_stale(image: Image, link_map: LinkMap) -> None:
     """A map has no UUID, so it must agree with the binary's sections, function starts and remaining symbols."""
     addresses, starts = ints(link_map.addresses), image.function_starts
-    agrees = all(link_map.sections.get(s.label, (s.addr, s.size)) == (s.addr, s.size) for s in image.code_sections)
+    # Injected code goes below the first function, and moves nothing.
+    may_have_grown = image.section("__startup_run") or image.section("__startup_data")
+    listed = [(s, *link_map.sections.get(s.label, (s.addr, s.size))) for s in image.code_sections]
+    agrees = all(at + size == s.end and (at >= s.addr if may_have_grown else at == s.addr) for s, at, size in listed)
     if text := image.section("__text"):
         starts = starts[(starts >= text.addr) & (starts < text.end)]
         # Maps leave out some assembler-local labels, which can be function starts too.

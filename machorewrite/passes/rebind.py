@@ -89,7 +89,7 @@ def _refuse_second_replacement(
         slots = slots[among(slots.address, distinct(named))]
     targets = distinct(slots.value[slots.is_rebase]).tolist()
     if entry:
-        is_done = slots.binds_to([other[:2] == entry[:2] for other in slots.imports]).any()
+        is_done = bool(slots.binds_to([other[:2] == entry[:2] for other in slots.imports]).any())
     else:
         is_done = function in targets or function in bodies_behind(image, original, targets).values()
     if not is_done:
