@@ -1,8 +1,21 @@
 """Make a linked Mach-O binary launch faster. The names in `__all__` are the public API; every submodule is private."""
 
-from .api import apply, check_signature, convert, header, inject, instrument, order, rebind, reorder, sign, verify
+from .api import (
+    apply,
+    check_signature,
+    convert,
+    header,
+    inject,
+    instrument,
+    order,
+    rebind,
+    reorder,
+    sign,
+    translate,
+    verify,
+)
 from .errors import RewriteError
-from .results import CheckResult, OrderResult, RewriteResult, VerifyResult
+from .results import CheckResult, OrderResult, RewriteResult, TranslateResult, VerifyResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -10,6 +23,7 @@ __all__ = [
     "OrderResult",
     "RewriteError",
     "RewriteResult",
+    "TranslateResult",
     "VerifyResult",
     "apply",
     "check_signature",
@@ -21,5 +35,6 @@ __all__ = [
     "rebind",
     "reorder",
     "sign",
+    "translate",
     "verify",
 ]

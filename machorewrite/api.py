@@ -5,6 +5,7 @@ NumPy is imported on first use, so that `--help` stays quick.
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Literal, Unpack, cast
 
 from .options import (
@@ -18,7 +19,7 @@ from .options import (
     SignOptions,
     StrPath,
 )
-from .results import CheckResult, OrderResult, RewriteResult, VerifyResult
+from .results import CheckResult, OrderResult, RewriteResult, TranslateResult, VerifyResult
 
 
 def apply(binary: StrPath, **options: Unpack[ApplyOptions]) -> RewriteResult:
@@ -69,6 +70,21 @@ def order(
 
     _check_keywords(options, OrderOptions)
     return make_order(binary, traces, output, options)
+
+
+def translate(
+    address_map: StrPath,
+    addresses: Sequence[int | str],
+    *,
+    to: Literal["original", "rewritten"] = "original",
+    arch: str | None = None,
+    image: str | None = None,
+    load_address: int | str | None = None,
+) -> TranslateResult:
+    """Turns addresses on one side of a saved address map into those on the other."""
+    from .address_map import Choice, translate_addresses
+
+    return translate_addresses(Path(address_map), addresses, to, Choice(arch, image), load_address)
 
 
 def header() -> str:

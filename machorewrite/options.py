@@ -12,6 +12,8 @@ class OutputOptions(TypedDict, total=False):
     archs: Sequence[str]
     images: Sequence[str]
     dsym: StrPath | None
+    dsym_output: StrPath | None
+    address_map: StrPath | None
     dry_run: bool
     strict: bool
 

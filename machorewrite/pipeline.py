@@ -1,6 +1,8 @@
 """Runs the passes over every slice of one file: bytes in, bytes out."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from uuid import UUID
 
 import numpy as np
 
@@ -9,8 +11,9 @@ from .code.runtimes import refuse_private_offsets
 from .columns import Buffer, octets
 from .errors import RewriteError, located
 from .image.debug_file import DebugFiles
-from .image.identity import remember, uuid_of
+from .image.identity import history_of, remember, uuid_of, uuid_text
 from .image.model import FixupForm, Image
+from .image.relocation import Relocation
 from .image.writer import find_payload, write_image
 from .inputs.link_map import LinkMap
 from .inputs.order_file import OrderFile
@@ -54,11 +57,30 @@ class Job:
 
 
 @dataclass(frozen=True)
+class Moved:
+    """A slice whose addresses changed."""
+
+    path: str
+    old_uuid: UUID | None
+    old_end: int
+    image: Image
+
+    @property
+    def new_uuid(self) -> str | None:
+        return uuid_text(self.image)
+
+    @cached_property
+    def relocation(self) -> Relocation:
+        return Relocation.of(self.image.moves)
+
+
+@dataclass(frozen=True)
 class Rewritten:
     pieces: list[Buffer]
     changed: bool
     slices: list[SliceResult]
     warnings: list[str]
+    moved: list[Moved]
 
 
 def rewrite_file(file: memoryview, job: Job) -> Rewritten:
@@ -88,13 +110,17 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
     contents: list[Buffer] = []
     results: list[SliceResult] = []
     warnings: list[str] = []
+    moved: list[Moved] = []
     for piece in slices:
         place = f"{job.name} ({piece.arch})"
         result: SliceResult = {"arch": piece.arch, "notes": []}
         content = piece.data
         if image := images.get(piece.offset):
+            before = Moved(job.name, uuid_of(image), image.linkedit.vmaddr, image)
             with located(place):
                 content = _rewrite_image(image, job, [other.arch for other in images.values()], result)
+                _check_debug_file(before, job)
+            moved += [before] if image.moves else []
             warnings += [f"{place}: {warning}" for warning in image.warnings]
         elif any(piece is other for other in chosen):
             result["skipped"] = "only 64-bit arm64 and x86_64 slices are rewritten"
@@ -106,12 +132,14 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
 
     changed = not all(np.array_equal(octets(new), octets(old.data)) for new, old in zip(contents, slices))
     if not changed:
-        return Rewritten([file], False, results, warnings)
+        return Rewritten([file], False, results, warnings, moved)
     with located(job.name):
         has_payload = octets(fat.trailing_bytes(file)).any() or (
             len(slices) > 1 and any(find_payload(i.source) for i in images.values())
         )
-        return Rewritten(fat.write_slices(file, contents, keep_offsets=bool(has_payload)), True, results, warnings)
+        return Rewritten(
+            fat.write_slices(file, contents, keep_offsets=bool(has_payload)), True, results, warnings, moved
+        )
 
 
 def choose_slices(slices: list[Slice], archs: tuple[str, ...]) -> list[Slice]:
@@ -140,6 +168,15 @@ def _is_converted_already(images: list[Image], job: Job) -> bool:
     if not job.to or job.edits_code or asks_to_sign or job.min_os not in (None, "keep"):
         return False
     return all(image.form in (job.to, None) for image in images)
+
+
+def _check_debug_file(before: Moved, job: Job) -> None:
+    image = before.image
+    # A repeated run has nothing to do, even though its dSYM went to --dsym-output.
+    is_repeat = not image.moves and history_of(before.old_uuid)
+    has_debug_file = job.debug_files and not is_repeat and job.debug_files.of(before.old_uuid, image.arch)
+    if image.moves and not has_debug_file:
+        image.warnings.append("its code moved, so any dSYM no longer matches. Give --dsym, or run dsymutil again.")
 
 
 def _refuse_debug_stub(image: Image) -> None:
@@ -183,6 +220,5 @@ def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResul
     content = write_image(image, signing)
     if cost_before:
         result["convert"] = convert.describe(image, cost_before)
-    uuid = uuid_of(image)
-    result["uuid"], result["notes"] = str(uuid).upper() if uuid else None, image.notes
+    result["uuid"], result["notes"] = uuid_text(image), image.notes
     return content

@@ -112,6 +112,7 @@ class RewriteResult(TypedDict):
     images: list[ImageResult]
     warnings: list[str]
     codesign: list[str]
+    dsym: str | None
 
 
 class OrderedSlice(TypedDict):
@@ -131,6 +132,19 @@ class OrderResult(TypedDict):
     estimated: bool
     slices: list[OrderedSlice]
     warnings: list[str]
+
+
+class Translation(TypedDict):
+    address: int
+    translated: int | None
+
+
+class TranslateResult(TypedDict):
+    version: int
+    path: str
+    arch: str
+    to: str
+    addresses: list[Translation]
 
 
 class Checked(TypedDict):

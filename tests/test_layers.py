@@ -15,7 +15,7 @@ PACKAGE = ROOT / "machorewrite"
 LAYERS = [
     *("__main__", "cli"),
     *("__init__", "api", "rewrite", "signature_check", "verification", "jobs"),
-    *("report", "ordering", "checker", "binaries", "dsym", "bundle"),
+    *("report", "address_map", "ordering", "checker", "binaries", "dsym", "bundle"),
     "pipeline",
     *("passes", "runtime", "code", "image", "macho"),
     *("inputs", "storage", "options", "results", "progress", "columns", "text", "errors"),

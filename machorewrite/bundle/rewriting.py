@@ -14,7 +14,7 @@ from ..image.signing import directory_hashes, has_constraints
 from ..macho import fat
 from ..macho.signature import Slot
 from ..passes.sign import SignRequest, needs_sha1
-from ..pipeline import Job, is_supported, rewrite_file
+from ..pipeline import Job, Moved, is_supported, rewrite_file
 from ..results import ImageResult, SliceResult
 from ..text import shown
 from .contents import Bundle, Code, Contents
@@ -27,6 +27,7 @@ from .tree import Name, Tree
 class Outcome:
     images: list[ImageResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    moved: list[Moved] = field(default_factory=list)
     needs_identity: list[Code] = field(default_factory=list)
     """What must be signed again before a device or Gatekeeper accepts it, inside out."""
 
@@ -40,6 +41,7 @@ class _Rewriter:
         self.tree, self.contents = tree, contents
         self.slices: dict[Code, list[SliceResult]] = {}
         self.warnings: dict[Code, list[str]] = {code: [] for code in contents.inside_out}
+        self.moved: dict[Code, list[Moved]] = {}
         self.old_minimum: dict[Code, Target] = {}
         self.main_target = self._target(contents.mains[0])
 
@@ -62,6 +64,7 @@ class _Rewriter:
 
         warnings = [warning for code in everything for warning in dict.fromkeys(self.warnings[code])]
         outcome = Outcome(warnings=warnings + self._stale_seals())
+        outcome.moved = [moved for code in everything for moved in self.moved.get(code, ())]
         outcome.images = [
             {"path": str(code.binary), "changed": code.binary in tree.edits, "slices": self.slices[code]}
             for code in everything
@@ -107,7 +110,7 @@ class _Rewriter:
             job = replace(job, signing=self._request(code, job.signing))
         rewritten = rewrite_file(file, job)
         self.tree.edit(code.binary, b"".join(rewritten.pieces))
-        self.slices[code] = rewritten.slices
+        self.slices[code], self.moved[code] = rewritten.slices, rewritten.moved
         self.warnings[code] += rewritten.warnings
         if before and (after := self._target(code)) and after.minimum != before.minimum:
             self.old_minimum[code] = before

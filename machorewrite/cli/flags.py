@@ -40,6 +40,8 @@ output = together(
     click.option("-o", "--output", type=PATH, help="Write here, and leave BINARY as it is."),
     choosing,
     dsym,
+    click.option("--dsym-output", type=PATH, metavar="DSYM", help="Write the dSYM here, and leave --dsym as it is."),
+    click.option("--address-map", type=PATH, metavar="FILE", help="Save where the code went, for `translate`."),
     caution,
     display,
 )

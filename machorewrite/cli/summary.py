@@ -26,7 +26,7 @@ def summary(result: RewriteResult, verbose: bool) -> Iterator[str]:
     if result["dry_run"]:
         yield f"Dry run: {output} would {'be written' if result['changed'] else 'not change'}."
     elif result["changed"]:
-        yield f"Wrote {output}."
+        yield f"Wrote {output}" + (f" and {shown(result['dsym'])}." if result["dsym"] else ".")
     else:
         yield "Nothing to change." if result["output"] == result["input"] else f"Nothing to change: copied to {output}."
     if result["codesign"]:

@@ -1,17 +1,25 @@
 """The DWARF files that `--dsym` names: one file, one .dSYM, or a folder or zip archive of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from uuid import UUID
 
 from ..bundle.tree import TOP, Name, Tree, open_tree
+from ..columns import Buffer
 from ..errors import RewriteError, located
 from ..image.debug_file import DebugFile, DebugFiles
 from ..inputs.files import read_bytes
 from ..macho import fat
 from ..macho.commands import MH_DSYM, MH_MAGIC_64
+from ..macho.fat import Slice
+from ..pipeline import Moved
+from ..storage import Staging
 from ..text import shown
+from .writer import write_debug_file
+
+_SEAL = "_CodeSignature/CodeResources"
 
 
 @dataclass(frozen=True)
@@ -34,14 +42,52 @@ def open_collection(path: Path) -> Iterator[Collection]:
 def collection_in(path: Path, tree: Tree | None, is_required: bool) -> Collection:
     names = [name for name in tree.modes if _is_dwarf_file(tree, name)] if tree else [TOP]
     files = {name: memoryview(tree.read(name) if tree else read_bytes(path)) for name in names}
-    by_uuid = {}
+    by_uuid: dict[UUID | None, DebugFile] = {}
     for name, file in files.items():
         with located(shown(str(path / name))):
-            for piece in fat.read_slices(file) if fat.is_macho(bytes(file[:8])) else ():
-                if piece.data[:4] == MH_MAGIC_64 and (debug := DebugFile(piece.data)).header.filetype == MH_DSYM:
-                    by_uuid[debug.uuid] = debug
+            by_uuid |= {debug.uuid: debug for _, debug in _slices(file) if debug}
     return Collection(path, tree, files, DebugFiles(shown(path.resolve().name), by_uuid, is_required))
 
 
 def _is_dwarf_file(tree: Tree, name: Name) -> bool:
-    return tree.is_file(name) and (tree.path.resolve() / name).parts[-3:-1] == ("Resources", "DWARF")
+    """One inside an app or framework is a sealed resource, which must not change after sealing."""
+    is_dwarf = name.parts[-2:-1] in ((), ("DWARF",)) and (tree.path.resolve() / name).parent.name == "DWARF"
+    return is_dwarf and tree.is_file(name) and not any(tree.is_file(parent / _SEAL) for parent in name.parents[3:])
+
+
+def follow_moves(collection: Collection, moves: Sequence[Moved]) -> dict[Name, bytes]:
+    """The files that change. A tree also gets them as edits."""
+    by_uuid, changed = {moved.old_uuid: moved for moved in moves}, {}
+    for name, file in collection.files.items():
+        pieces = _slices(file)
+        found = [(debug, by_uuid.get(debug.uuid)) if debug else (None, None) for _, debug in pieces]
+        if not any(moved for _, moved in found):
+            continue
+        with located(shown(str(collection.path / name))):
+            contents: list[Buffer] = [
+                write_debug_file(debug, moved.image, moved.relocation) if debug and moved else piece.data
+                for (piece, _), (debug, moved) in zip(pieces, found)
+            ]
+            changed[name] = b"".join(fat.write_slices(file, contents, keep_offsets=False))
+        if tree := collection.tree:
+            tree.edit(name, changed[name])
+            # Debuggers look for source path remappings in a file named after the UUID.
+            for moved in (moved for _, moved in found if moved):
+                if tree.is_file(remapping := name.parent.parent / f"{str(moved.old_uuid).upper()}.plist"):
+                    tree.edit(remapping.with_stem(str(moved.new_uuid)), tree.read(remapping))
+    return changed
+
+
+def save_collection(collection: Collection, changed: dict[Name, bytes], output: Path, stage: Staging) -> None:
+    if collection.tree:
+        collection.tree.save(stage, output)
+    else:
+        stage.write(output, [changed.get(TOP, collection.files[TOP])], collection.path.stat().st_mode)
+
+
+def _slices(file: memoryview) -> list[tuple[Slice, DebugFile | None]]:
+    slices = fat.read_slices(file) if fat.is_macho(bytes(file[:8])) else []
+    parsed = [DebugFile(piece.data) if piece.data[:4] == MH_MAGIC_64 else None for piece in slices]
+    return [
+        (piece, debug if debug and debug.header.filetype == MH_DSYM else None) for piece, debug in zip(slices, parsed)
+    ]

@@ -35,6 +35,11 @@ def uuid_of(image: Image) -> UUID | None:
     return UUID(bytes=bytes(command.body[:16].ljust(16, b"\0"))) if command else None
 
 
+def uuid_text(image: Image) -> str | None:
+    """As Apple's tools print it."""
+    return str(uuid).upper() if (uuid := uuid_of(image)) else None
+
+
 def history_of(uuid: UUID | None) -> History | None:
     """None unless this tool moved the image's code."""
     if not uuid or uuid.version != 8:

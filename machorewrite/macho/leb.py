@@ -11,6 +11,8 @@ LONGEST = 10
 
 def read_uleb(data: Buffer, position: int) -> tuple[int, int]:
     """The value, and the position after it."""
+    if (value := data[position]) < MORE:
+        return value, position + 1
     value = 0
     for index in range(LONGEST):
         byte = data[position + index]

@@ -1,0 +1,32 @@
+"""What every DWARF section shares."""
+
+import struct
+from collections.abc import Iterator
+
+from ...errors import MalformedError, RewriteError
+
+U32, U64 = struct.Struct("<I"), struct.Struct("<Q")
+ADDRESS_SIZE = 8
+_DWARF64 = 0xFFFFFFFF
+
+
+def contributions(data: bytes, name: str) -> Iterator[tuple[int, int]]:
+    """The start and end of each length-prefixed part of a section."""
+    start = 0
+    while start + 4 <= len(data):
+        [length] = U32.unpack_from(data, start)
+        if length == _DWARF64:
+            raise RewriteError(f"{name} is 64-bit DWARF, which is not supported. Build without -gdwarf64.")
+        if start + 4 + length > len(data):
+            raise MalformedError(f"{name}: the unit at {start:#x} runs past the section")
+        if length:
+            yield start, start + 4 + length
+        start += 4 + length
+
+
+def with_length(body: bytes | bytearray) -> bytes:
+    return U32.pack(len(body)) + body
+
+
+def padded_uleb(value: int, width: int) -> bytes:
+    return bytes(value >> 7 * index & 0x7F | 0x80 * (index < width - 1) for index in range(width))

@@ -1,0 +1,137 @@
+"""Range and location lists. Each is read when an entry points to it, and written again with plain addresses."""
+
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from ...errors import MalformedError
+from ...image.relocation import Relocation
+from ...macho.leb import read_uleb, uleb
+from .addresses import AddressTable
+from .common import ADDRESS_SIZE, U32, U64
+from .expressions import moved_expression
+
+Item: TypeAlias = tuple[int, int, bytes]
+"""A range and its location. An end of -1 marks the default location."""
+
+_PAIR, _COUNT, _HEADER = struct.Struct("<2Q"), struct.Struct("<H"), struct.Struct("<IHBBI")
+_BASE_SELECTION = (1 << 64) - 1
+_NAMES = {(False, False): "__debug_ranges", (False, True): "__debug_loc",
+          (True, False): "__debug_rnglists", (True, True): "__debug_loclists"}  # fmt: skip
+# The kinds of location entry in DWARF 5. Ranges have no default, so their later kinds are one less.
+_END, _BASE_INDEX, _INDEX_INDEX, _INDEX_LENGTH, _OFFSETS, _DEFAULT, _BASE, _START_END, _START_LENGTH = range(9)
+
+
+@dataclass
+class Unit:
+    version: int
+    base: int = 0
+    addresses: AddressTable = field(default_factory=AddressTable)
+    copied: dict[tuple[str, int], int] = field(default_factory=dict)
+    headers: dict[str, int] = field(default_factory=dict)
+    """In DWARF 5, where its part of each new section starts."""
+
+
+class Lists:
+    def __init__(self, sections: Mapping[str, bytes], move: Relocation) -> None:
+        self._old, self._move = sections, move
+        self._new = {name: bytearray() for name in _NAMES.values()}
+
+    def sections(self) -> dict[str, bytes]:
+        return {name: bytes(content) for name, content in self._new.items()}
+
+    def add_ranges(self, unit: Unit, ranges: Iterable[tuple[int, int]]) -> int:
+        return self._write(unit, [(low, high, b"") for low, high in ranges], is_location=False)
+
+    def copy(self, unit: Unit, offset: int, is_location: bool) -> int:
+        name = _NAMES[unit.version >= 5, is_location]
+        if (name, offset) not in unit.copied:
+            read = _read_new if unit.version >= 5 else _read_old
+            items = read(self._old.get(name, b""), offset, unit, is_location)
+            unit.copied[name, offset] = self._write(unit, items, is_location)
+        return unit.copied[name, offset]
+
+    def copy_indexed(self, unit: Unit, base: int, is_location: bool) -> int:
+        """For entries that name a list by its position in a table of offsets. Returns where that table now is."""
+        name = _NAMES[True, is_location]
+        old = self._old.get(name, b"")
+        offsets = struct.unpack_from(f"<{U32.unpack_from(old, base - U32.size)[0]}I", old, base)
+        new_base = self._open(unit, name, len(offsets))
+        for index, offset in enumerate(offsets):
+            moved = self.copy(unit, base + offset, is_location)
+            U32.pack_into(self._new[name], new_base + U32.size * index, moved - new_base)
+        return new_base
+
+    def finish(self, unit: Unit) -> None:
+        for name, start in unit.headers.items():
+            U32.pack_into(self._new[name], start, len(self._new[name]) - start - U32.size)
+
+    def _open(self, unit: Unit, name: str, offset_count: int) -> int:
+        out = self._new[name]
+        unit.headers[name] = len(out)
+        out += _HEADER.pack(0, 5, ADDRESS_SIZE, 0, offset_count) + bytes(U32.size * offset_count)
+        return unit.headers[name] + _HEADER.size
+
+    def _write(self, unit: Unit, items: Iterable[Item], is_location: bool) -> int:
+        is_new = unit.version >= 5
+        name = _NAMES[is_new, is_location]
+        if is_new and name not in unit.headers:
+            self._open(unit, name, 0)
+        out, move = self._new[name], self._move
+        start, moved = len(out), []
+        for low, high, expression in items:
+            expression = moved_expression(expression, move)
+            if high < 0:
+                out += bytes([_DEFAULT]) + uleb(len(expression)) + expression
+            moved += [(*piece, expression) for piece in move.ranges(low, high)]
+        for low, high, expression in moved if is_location else sorted(moved):
+            if is_new:
+                out += bytes([_START_LENGTH - (not is_location)]) + U64.pack(low) + uleb(high - low)
+            else:
+                out += _PAIR.pack(low, high)
+            if is_location:
+                out += (uleb(len(expression)) if is_new else _COUNT.pack(len(expression))) + expression
+        out += bytes(1 if is_new else _PAIR.size)
+        return start
+
+
+def _read_old(data: bytes, position: int, unit: Unit, is_location: bool) -> Iterator[Item]:
+    base = unit.base
+    while any(pair := _PAIR.unpack_from(data, position)):
+        position += _PAIR.size
+        if pair[0] == _BASE_SELECTION:
+            base = pair[1]
+            continue
+        size = _COUNT.size + _COUNT.unpack_from(data, position)[0] if is_location else 0
+        yield (
+            (base + pair[0]) & _BASE_SELECTION,
+            (base + pair[1]) & _BASE_SELECTION,
+            data[position + _COUNT.size : position + size],
+        )
+        position += size
+
+
+def _read_new(data: bytes, position: int, unit: Unit, is_location: bool) -> Iterator[Item]:
+    base, table = unit.base, unit.addresses.old
+    while kind := data[position]:
+        kind += kind >= _DEFAULT and not is_location
+        if kind > _START_LENGTH:
+            raise MalformedError(f"DWARF: unknown kind of list entry at {position:#x}")
+        low, high, position = 0, -1, position + 1
+        if kind >= _BASE:
+            low, position = U64.unpack_from(data, position)[0], position + ADDRESS_SIZE
+        elif kind != _DEFAULT:
+            low, position = read_uleb(data, position)
+            low = base + low if kind == _OFFSETS else table[low]
+        if kind in (_BASE_INDEX, _BASE):
+            base = low
+            continue
+        if kind == _START_END:
+            high, position = U64.unpack_from(data, position)[0], position + ADDRESS_SIZE
+        elif kind != _DEFAULT:
+            high, position = read_uleb(data, position)
+            high = table[high] if kind == _INDEX_INDEX else high + (base if kind == _OFFSETS else low)
+        size, position = read_uleb(data, position) if is_location else (0, position)
+        yield low, high, data[position : position + size]
+        position += size

@@ -1,0 +1,109 @@
+"""Writes one slice of a dSYM for a rewritten image, laid out as dsymutil does: symbols, `__eh_frame`, then DWARF."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..columns import Buffer, Column, covering, ints, round_up
+from ..errors import RewriteError
+from ..image.debug_file import DebugFile
+from ..image.identity import uuid_of
+from ..image.model import Image
+from ..image.relocation import Relocation
+from ..macho import linkedit
+from ..macho.commands import LC, Command, Section, Segment, write_commands
+from ..macho.linkedit import Table
+from ..macho.symbols import N_SECT
+from .dwarf import moved_sections
+
+_PAGE, _DWARF, _LINKEDIT = 0x1000, "__DWARF", "__LINKEDIT"
+_PLATFORM_COMMANDS = (LC.BUILD_VERSION, LC.VERSION_MIN_MACOSX, LC.VERSION_MIN_IPHONEOS, LC.VERSION_MIN_TVOS,
+                      LC.VERSION_MIN_WATCHOS)  # fmt: skip
+
+
+def write_debug_file(old: DebugFile, image: Image, move: Relocation) -> bytes:
+    mirrored = [_without_contents(segment) for segment in image.segments if segment.segname != _DWARF]
+    dwarf = next((s for s in old.segments if s.segname == _DWARF), Segment(_DWARF, 0, 0, 0, 0, 7, 3))
+    contents = {s.sectname: bytes(old.source[s.offset : s.offset + s.size]) for s in dwarf.sections}
+    contents |= moved_sections(contents, move)
+    known = {section.sectname: section for section in dwarf.sections}
+    dwarf = replace(
+        dwarf, sections=[replace(known.get(name) or Section(name, _DWARF, 0, 0, 0, 0)) for name in contents]
+    )
+    others = [Command(c.cmd, bytearray(c.body)) for c in old.commands if isinstance(c, Command)]
+    others = [c for c in others if c.cmd not in _PLATFORM_COMMANDS] + list(image.find_commands(*_PLATFORM_COMMANDS))
+    commands: list[Command | Segment] = [*others, *mirrored, dwarf]
+    for command in others:
+        if command.cmd == LC.UUID and (uuid := uuid_of(image)):
+            command.body[:16] = uuid.bytes
+
+    out = bytearray(round_up(len(write_commands(old.header, commands)), _PAGE))
+    tables: dict[Table, Buffer] = {
+        Table.SYMBOLS: _moved_symbols(old, [section for segment in mirrored for section in segment.sections], move),
+        Table.STRINGS: old.symbols.strings[:-1],
+    }
+    link_edit = next(segment for segment in mirrored if segment.segname == _LINKEDIT)
+    link_edit.fileoff = len(out)
+    for table, locator in linkedit.locators(commands).items():
+        locator.point_to(len(out), len(tables.get(table, b"")))
+        out += tables.get(table, b"")
+    link_edit.filesize = len(out) - link_edit.fileoff
+    link_edit.vmsize = round_up(link_edit.filesize, _PAGE)
+
+    had_frames = any(s.sectname == "__eh_frame" and s.offset for segment in old.segments for s in segment.sections)
+    for segment in mirrored:
+        for section in segment.sections:
+            if (
+                had_frames
+                and section.sectname == "__eh_frame"
+                and (frames := image.section("__eh_frame", section.segname))
+            ):
+                out += bytes(-len(out) % _PAGE)
+                segment.fileoff = section.offset = len(out)
+                segment.filesize = section.size
+                out += image.contents(frames).data
+    out += bytes(-len(out) % _PAGE)
+    dwarf.fileoff, dwarf.vmaddr = len(out), max(segment.end for segment in mirrored)
+    for section in dwarf.sections:
+        out += bytes(-len(out) % (1 << min(section.align, 12)))
+        section.offset, section.addr = len(out), dwarf.vmaddr + len(out) - dwarf.fileoff
+        section.size = len(contents[section.sectname])
+        out += contents[section.sectname]
+    dwarf.filesize = len(out) - dwarf.fileoff
+    dwarf.vmsize = round_up(dwarf.filesize, _PAGE)
+    if len(out) >> 32:
+        raise RewriteError("it would grow past the 4 GiB that a Mach-O file can address. Reorder fewer functions.")
+    header = write_commands(old.header, commands)
+    out[: len(header)] = header
+    return bytes(out)
+
+
+def _without_contents(segment: Segment) -> Segment:
+    sections = [replace(section, offset=0, reloff=0, nreloc=0) for section in segment.sections]
+    return replace(segment, fileoff=0, filesize=0, sections=sections)
+
+
+def _moved_symbols(old: DebugFile, sections: list[Section], move: Relocation) -> bytes:
+    symbols = old.symbols
+    records, rows = symbols.records.copy(), np.flatnonzero(symbols.holds_address())
+    records["n_value"][rows] = move.points(symbols.address[rows])
+    records = np.concatenate([records, _continuations(old, move)])
+    numbers = {section.label: number for number, section in enumerate(sections[:255], 1)}
+    labels = [section.label for segment in old.segments for section in segment.sections][:255]
+    renumbered = np.array([0, *(numbers.get(label, 1) for label in labels), *[1] * (255 - len(labels))], np.uint8)
+    records["n_sect"] = renumbered[records["n_sect"]]
+    return records.tobytes()
+
+
+def _continuations(old: DebugFile, move: Relocation) -> Column:
+    """Code with no symbol goes by the one before it. Parted from that, it gets a copy, and so keeps the same name."""
+    symbols, starts = old.symbols, ints(move.start)
+    row = np.append(symbols.defined, -1)[covering(symbols.address[symbols.defined], starts)]
+    starts, records = starts[row >= 0], symbols.records[row[row >= 0]]
+    sections = [section for segment in old.segments for section in segment.sections]
+    spans = ints([(0, 0), *((s.addr, s.end) if s.has_instructions else (0, 0) for s in sections), *[(0, 0)] * 255])
+    low, high = spans[records["n_sect"]].T
+    is_parted = (records["n_value"] >= low) & (records["n_value"] < starts) & (starts < high)
+    records = records[is_parted]
+    records["n_type"], records["n_value"] = N_SECT, move.points(starts[is_parted])
+    return records

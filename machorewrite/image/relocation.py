@@ -1,0 +1,67 @@
+"""All the moves of one run as a single map, for what must follow the code afterwards: a dSYM, or a crash report."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ..columns import Ints, covering, distinct, expand, ints, joined, run_starts
+from .addresses import AddressMap
+
+_END = 1 << 56
+
+
+@dataclass(frozen=True)
+class Relocation:
+    """Pieces that tile the old addresses. Lists, because DWARF is read one address at a time."""
+
+    start: list[int]
+    kept_end: list[int]
+    """Where a piece's bytes stop having a new place. The rest was padding, and something else lies there now."""
+    distance: list[int]
+    branches: dict[int, int]
+    """For each branch left behind: its new address, and the old entry of the function that it leads to."""
+
+    @classmethod
+    def of(cls, moves: Sequence[AddressMap]) -> Self:
+        start, distance, branch, entry = ints([0]), ints([0]), ints(), ints()
+        for move in moves:
+            cuts = distinct(joined([move.start, move.end]))
+            low, high = start + distance, np.append(start[1:], _END) + distance
+            first = np.searchsorted(cuts, low, "right")
+            piece, index = expand(np.maximum(np.searchsorted(cuts, high) - first, 0) + 1)
+            now = np.where(index == 0, low[piece], np.append(cuts, 0)[first[piece] + index - 1])
+            order = np.argsort(low)
+            entry = joined([entry, move.kept_entries - distance[order[covering(low[order], move.kept_entries)]]])
+            branch = joined([move(branch), move.kept_entries])
+            start = now - distance[piece]
+            distance = move(now) - start
+        is_first = run_starts(distance)
+        start, distance = start[is_first], distance[is_first]
+        end, taken = np.append(start[1:], _END), distinct(joined([start + distance, branch, ints([2 * _END])]))
+        following = taken[np.searchsorted(taken, start + distance, "right")]
+        return cls(start.tolist(), np.minimum(end, following - distance).tolist(), distance.tolist(),
+                   dict(zip(branch.tolist(), entry.tolist())))  # fmt: skip
+
+    def piece(self, address: int) -> int:
+        return bisect_right(self.start, address) - 1
+
+    def point(self, address: int) -> int:
+        return address + self.distance[self.piece(address)] if address < _END else address
+
+    def end_point(self, address: int) -> int:
+        """For an address that belongs to the bytes before it, such as a return address."""
+        return self.point(address - 1) + 1 if address else 0
+
+    def points(self, addresses: Ints) -> Ints:
+        return addresses + ints(self.distance)[covering(ints(self.start), addresses)]
+
+    def ranges(self, low: int, high: int) -> Iterator[tuple[int, int]]:
+        piece = self.piece(low)
+        while piece < len(self.start) and self.start[piece] < high:
+            start, end = max(low, self.start[piece]), min(high, self.kept_end[piece])
+            if start < end:
+                yield start + self.distance[piece], end + self.distance[piece]
+            piece += 1
