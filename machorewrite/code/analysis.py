@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Ints, Mask, among, distinct, ints, joined, latest, spans
+from ..columns import Column, Ints, Mask, among, distinct, ints, joined, latest, spans
 from ..errors import RewriteError
 from ..image.imports import stubs
 from ..image.model import Image
@@ -44,6 +44,7 @@ class Analysis:
     holds_data: Mask
     is_table: Mask
     is_pointed_to: Mask
+    ending: Column
 
 
 def refuse_undividable(image: Image) -> None:
@@ -92,7 +93,8 @@ def analyse(image: Image) -> Analysis:
         found, reached = found[~frozen[found.source]], reached[~frozen[found.source]]
     used_end = evidence.used_ends(unwinding.boundaries)
     return Analysis(cpu, functions, pins, found, reached, fields + unwinding.frame_fields, tables, unwinding,
-                    used_end, doubtful | decoded.has_table, decoded.is_table, functions.mask(evidence.pointed))  # fmt: skip
+                    used_end, doubtful | decoded.has_table, decoded.is_table, functions.mask(evidence.pointed),
+                    decoded.ending)  # fmt: skip
 
 
 def _scan_data(

@@ -38,6 +38,7 @@ class Pins:
         self._functions = functions
         self.body = np.full(len(functions), FREE)
         """A position in REASONS for each function that must stay."""
+        self._every_reason = np.zeros(len(functions), np.int64)
         self.entry = np.full(len(functions), FREE)
         """The same for each function that must only stay callable at its address."""
         self.glued = np.zeros(len(functions), bool)
@@ -47,6 +48,11 @@ class Pins:
 
     def pin(self, which: Mask, reason: Reason) -> None:
         self.body[which & (self.body == FREE)] = REASONS.index(reason)
+        self._every_reason[which] |= 1 << REASONS.index(reason)
+
+    def pinned_for(self, *reasons: Reason) -> Mask:
+        """`body` has only each function's first reason. This looks at them all."""
+        return self._every_reason & sum(1 << REASONS.index(reason) for reason in reasons) != 0
 
     def pin_at(self, addresses: Ints, reason: Reason) -> None:
         self.pin(self._functions.mask(self._functions.index(addresses)), reason)

@@ -12,8 +12,8 @@ from ...code.analysis import Analysis, analyse
 from ...code.code_space import add_code_section, write_bytes
 from ...code.data_space import add_section
 from ...code.initializers import replace_initializers
-from ...code.instructions import Role
-from ...code.pins import REASONS, Reason
+from ...code.instructions import Ending, Role
+from ...code.pins import Reason
 from ...columns import Mask, ints, round_up
 from ...errors import RewriteError
 from ...image.identity import uuid_of
@@ -71,10 +71,13 @@ def _unsafe(analysis: Analysis) -> dict[str, Mask]:
     at_entry = functions.start[analysis.reached] == found.target
     is_called = functions.mask(analysis.reached[at_entry & (found.role <= Role.SHORT_BRANCH)])
     is_read = functions.mask(analysis.reached[at_entry & (found.role == Role.LOAD)])
-    is_doubted = pins.body == REASONS.index(Reason.DATA)
-    is_code = is_called | (analysis.unwinding.covers(functions) & ~is_doubted)
     has_pointer = functions.mask(analysis.reached[at_entry]) | analysis.is_pointed_to
+    # Moving a table is harmless and hooking one is not. Unless it is called, it must also end as a function does.
+    is_unwound = analysis.unwinding.covers(functions) & (
+        analysis.unwinding.starts_record(functions) | (analysis.ending != Ending.FALLS_THROUGH)
+    )
+    looks_like_code = is_unwound | (has_pointer & (analysis.ending == Ending.STOPS))
     return {
-        "a runtime copies or hashes it": pins.body == REASONS.index(Reason.RUNTIME),
-        "it may be data": is_read | ~(is_code | (has_pointer & ~is_doubted)),
+        "a runtime copies or hashes it": pins.pinned_for(Reason.RUNTIME),
+        "it may be data": is_read | ~(is_called | (looks_like_code & ~pins.pinned_for(Reason.DATA))),
     }

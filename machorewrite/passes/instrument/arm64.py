@@ -28,6 +28,8 @@ _WORDS, _DISPLACED = 11, 7
 _BLR, _BR = Pattern(0xFFFFFC1F, 0xD63F0000), 0xD61F0000
 _LOAD_EXCLUSIVE = Pattern(0x3FC00000, 0x08400000)
 _LONGEST_EXCLUSIVE_SEQUENCE = 16
+# PACIASPPC, PACIBSPPC and the PACM prefix sign the return address with their own position.
+_SIGNS_WITH_PC = (0xDAC1A3FE, 0xDAC1A7FE, 0xD50324FF)
 _ROUTINES_SIZE = 1 << 20
 
 
@@ -38,6 +40,8 @@ def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
     is_plain_literal = np.isin(word >> 24, list(encoding.LITERAL_AS_OFFSET_LOAD)) & (rd(word) != encoding.REGISTER_MASK)
     is_fixed = (form >= Form.UNUSUAL) | ((form == Form.LITERAL) & ~is_plain_literal) | encoding.RETURN_SIGNED_PC(word)
     is_fixed |= encoding.CALL_REGISTER(word) & (~_BLR(word) | (rn(word) == _LINK))
+    # As an ADD's operand, register 31 is the stack pointer.
+    is_fixed |= ((form == Form.ADR) & (rd(word) == encoding.REGISTER_MASK)) | np.isin(word, _SIGNS_WITH_PC)
     # A store between LDXR and STXR can make the pair fail for ever.
     labels = np.flatnonzero(np.roll(analysis.pins.glued, 1))
     before = words_at(image, (start[labels, None] - WORD * np.arange(1, _LONGEST_EXCLUSIVE_SEQUENCE)).ravel())

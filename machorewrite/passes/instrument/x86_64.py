@@ -21,7 +21,7 @@ from capstone import x86_const as x86
 from ...code.analysis import Analysis
 from ...code.code_space import write_bytes
 from ...code.instructions import Role
-from ...code.pins import REASONS, Reason
+from ...code.pins import Reason
 from ...code.x86_64 import BRANCH_SIZE, write_branches
 from ...code.x86_64.disassembly import Instructions, disassemble
 from ...code.x86_64.displacements import CALL_REL32, JMP_REL32, REL32, decoded_references
@@ -37,7 +37,7 @@ _INDIRECT, _MODRM_OPERATION, _MODRM_JMP, _SIB = 0xFF, 0x38, 0x20, 4
 _JMP_REL8, _JCC_REL8, _JCC_REL32, _LOOPS = 0xEB, 0x70, 0x80, range(0xE0, 0xE4)
 _LONGEST_DISPLACED, _BATCH_BYTES = 19, 1 << 20
 _MODE_SHIFT, _MODE_MASK, _MODE_INDIRECT, _SIZE_OFFSET_SHIFT = 24, 0xF, 3, 16
-_UNSEEN_JUMPS = [REASONS.index(reason) for reason in (Reason.DATA, Reason.FROM_DATA, Reason.TABLE, Reason.COMPUTED)]
+_UNSEEN_JUMPS = (Reason.DATA, Reason.FROM_DATA, Reason.TABLE, Reason.COMPUTED, Reason.EXCEPTIONS)
 
 
 def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
@@ -61,7 +61,7 @@ def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
     return {
         "it is shorter than a jump": is_short,
         "a jump may land in its first five bytes": functions.mask(reached[(inside > 0) & (inside < BRANCH_SIZE)])
-        | np.isin(analysis.pins.body, _UNSEEN_JUMPS),
+        | analysis.pins.pinned_for(*_UNSEEN_JUMPS),
         "its first instructions cannot be displaced": functions.mask(owner[is_fixed]) | is_read,
     }
 
