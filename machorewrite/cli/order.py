@@ -15,7 +15,7 @@ from .display import Display
 @click.argument("traces", nargs=-1, type=flags.PATH, metavar="[TRACE]...")
 @click.option("-o", "--output", type=flags.PATH, required=True, metavar="FILE", help="The order file to write.")
 @click.option("--until", metavar="SYMBOL", help="The function whose first call ends the launch.")
-@click.option("--root", "roots", multiple=True, metavar="SYMBOL", help="Also estimate from here. Repeatable.")
+@click.option("--root", "roots", multiple=True, metavar="SYMBOL", help="Another start for the estimate. Repeatable.")
 @flags.maps
 @flags.dsym
 @flags.choosing
@@ -40,4 +40,6 @@ def _summary(result: OrderResult) -> Iterator[str]:
         unnamed = f", {piece['unnamed']:,} by address" if piece["unnamed"] else ""
         yield f"{piece['arch']}: {counted(piece['functions'], 'function')} {origin}{unnamed}"
         yield f"  on {counted(piece['pages_now'], 'page')} of 16 KiB now (fewest possible {piece['pages_fewest']:,})"
+    if any(piece["unnamed"] for piece in result["slices"]):
+        yield "Addresses tie this file to this build. For names, give --map or --dsym, or an unstripped binary."
     yield f"{'Dry run: would write' if result['dry_run'] else 'Wrote'} {shown(result['output'])}."

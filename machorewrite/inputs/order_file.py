@@ -2,6 +2,7 @@
 
 A line may also be a `0x…` address. A comment `# uuid: …` says which build such addresses belong to.
 After a name, a comment `# at 0x…` picks one of its namesakes, for as long as one is at that address.
+`# only: NAME at 0x…` is the same, but means nothing once none is there. Linkers take it for a comment.
 """
 
 import re
@@ -19,6 +20,7 @@ _OBJECT = re.compile(r"(.*?\.o)\s*:\s*|(.*?\.o\))\s*:\s*")
 _ADDRESS = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 _UUID = re.compile(r"\s*uuid:?\s*([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})\b", re.IGNORECASE)
 _HINT = re.compile(r"\s*at (0x[0-9a-f]{1,15})\s*$")
+_ONLY = re.compile(r"\s*only: (\S.*) at (0x[0-9a-f]{1,15})\s*$")
 _END_OF_STARTUP = re.compile(r"\s*begin\s+remaining\s+symbols", re.IGNORECASE)
 _FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 
@@ -30,6 +32,7 @@ class Line(NamedTuple):
     address: int | None = None
     hint: int | None = None
     """Of several functions with the name, the one that is meant."""
+    needs_hint: bool = False
 
     def __str__(self) -> str:
         return shown(self.object + b":" + self.name if self.object else self.name)
@@ -65,6 +68,8 @@ class OrderFile:
             if (entry := entry.strip()) and not entry.startswith("CSTR;"):
                 hint = _HINT.match(comment) if comment else None
                 lines.append(parse_line(entry)._replace(hint=int(hint[1], 16)) if hint else parse_line(entry))
+            elif comment and (match := _ONLY.match(comment)):
+                lines.append(parse_line(match[1])._replace(hint=int(match[2], 16), needs_hint=True))
             if comment and _END_OF_STARTUP.match(comment):
                 break
             if comment and (match := _UUID.match(comment)):

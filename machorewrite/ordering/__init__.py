@@ -24,16 +24,24 @@ from .writing import SliceOrder, order_text
 
 
 def make_order(binary: StrPath, traces: Sequence[StrPath], output: StrPath, options: OrderOptions) -> OrderResult:
+    if traces and options.get("roots"):
+        raise RewriteError("--root is for the static estimate, which traces replace. Leave out one or the other.")
     binaries = read_binaries(Path(binary), options.get("images", ()))
     if len(binaries) > 1:
         raise RewriteError(f"an order file is for one binary, and this has {len(binaries)}. Choose one with --image.")
     [(name, file)] = binaries.items()
     with located(shown(name)):
-        slices = choose_slices(fat.read_slices(file), tuple(options.get("archs", ())))
-        images = [image for piece in slices if is_supported(piece) and (image := Image(piece.data)).form]
-        if not images or any(map(is_instrumented, images)):
-            raise RewriteError("give the 64-bit binary as it was before it was instrumented.")
-        recordings = Recordings.read([Path(path) for path in traces], [uuid_of(image) for image in images])
+        slices = fat.read_slices(file)
+        chosen = choose_slices(slices, tuple(options.get("archs", ())))
+        images = [image for piece in chosen if is_supported(piece) and (image := Image(piece.data)).form]
+        if not images:
+            raise RewriteError("it has only 32-bit code or classic relocations, which cannot be ordered. "
+                               "Build it for arm64 or x86_64, and a newer OS.")  # fmt: skip
+        if any(map(is_instrumented, images)):
+            raise RewriteError("it is instrumented. Give the binary that it was made from.")
+        # A trace of a slice that was not chosen is passed over, not refused.
+        builds = [uuid_of(Image(piece.data)) for piece in slices if is_supported(piece)]
+        recordings = Recordings.read([Path(path) for path in traces], builds)
     if Path(output).resolve() in [Path(binary).resolve(), *recordings.paths]:
         raise RewriteError(f"{shown(str(output))} is one of the inputs. Give -o another name.")
     maps = [LinkMap.read(Path(path)) for path in options.get("maps", ())]
@@ -51,17 +59,19 @@ def make_order(binary: StrPath, traces: Sequence[StrPath], output: StrPath, opti
                 )
                 if runs and (last := options.get("until")):
                     runs = until(image, original, runs, last)
-                orders += (
-                    [SliceOrder.of(image, original.names, merged(runs), len(runs) if traces else 0)] if runs else []
-                )
+                if runs:
+                    orders.append(SliceOrder.of(image, original.names, merged(runs), len(runs) if traces else 0))
             warnings += [f"{shown(name)} ({image.arch}): {warning}" for warning in image.warnings]
+    if not orders:
+        raise RewriteError(f"{shown(name)}: none of the traces has a function of its "
+                           f"{' or '.join(image.arch for image in images)} code. Record it running.")  # fmt: skip
     if not traces:
         warnings.append("there is no trace, so this order is a static estimate. Use `instrument` for a measured one.")
     if options.get("strict"):
         refuse_warnings(warnings)
     if not options.get("dry_run"):
         with staging() as stage:
-            stage.write(Path(output), [order_text(name, orders, is_fat=len(fat.read_slices(file)) > 1)])
+            stage.write(Path(output), [order_text(name, orders, is_fat=len(slices) > 1)])
     return {
         "version": JSON_VERSION, "input": str(binary), "output": str(output), "dry_run": options.get("dry_run", False),
         "estimated": not traces, "slices": [order.result for order in orders], "warnings": warnings,

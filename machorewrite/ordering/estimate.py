@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..code.analysis import analyse
-from ..code.instructions import Role
+from ..code.instructions import Ending, Role
 from ..code.launch import Launch
-from ..columns import Ints, ints
+from ..columns import Ints, ints, joined
 from ..errors import RewriteError
 from ..image.model import Image
-from ..inputs.order_file import parse_line
+from ..inputs.order_file import parse_line, select_lines
 from ..passes.names import Original
 from ..passes.targets import one_function
 from .messages import Messages
@@ -19,7 +19,7 @@ from .messages import Messages
 def estimate(image: Image, original: Original, extra_roots: Sequence[str]) -> Ints:
     analysis = analyse(image)
     functions, found = analysis.functions, analysis.references
-    lines = [parse_line(text.strip()) for text in extra_roots]
+    lines = select_lines([parse_line(text.strip()) for text in extra_roots], image.arch, original.chosen, "--root")
     roots = Launch.of(image).addresses
     roots += [one_function(image, original, *pair) for pair in zip(lines, original.names.resolve(lines))]
     if not roots:
@@ -31,9 +31,10 @@ def estimate(image: Image, original: Original, extra_roots: Sequence[str]) -> In
     is_edge = (analysis.reached >= 0) & functions.movable[analysis.reached] & ~analysis.is_table[analysis.reached]
     is_edge &= (found.role <= Role.SHORT_BRANCH) | (found.role == Role.ADDRESS)
     message_site, message_target = Messages(image, analysis).sends()
-    site = np.concatenate([found.site[is_edge], message_site])
+    runs_on = np.flatnonzero((analysis.ending == Ending.FALLS_THROUGH)[:-1] & analysis.pins.glued[:-1])
+    site = joined([found.site[is_edge], message_site, functions.end[runs_on] - 1])
     order = np.argsort(site, kind="stable")
-    callee = np.concatenate([analysis.reached[is_edge], functions.index(message_target)])[order].tolist()
+    callee = joined([analysis.reached[is_edge], functions.index(message_target), runs_on + 1])[order].tolist()
     first = np.searchsorted(site[order], np.append(functions.start, functions.end[-1])).tolist()
 
     seen: dict[int, None] = {-1: None}

@@ -50,9 +50,13 @@ class Messages:
         functions, (site, slot) = self._analysis.functions, self._data_uses()
         in_sight: dict[int, set[int]] = {}
         edges = []
+        initialize = dict(self._methods.get(b"initialize", []))
         for at, direct, loaded in zip(site.tolist(), slot.tolist(), self._metadata.follow(slot).tolist()):
             for known in {direct, loaded} & self._classes:
-                in_sight.setdefault(int(functions.index(ints([at]))[0]), set()).update(self._metadata.lineage(known))
+                lineage = self._metadata.lineage(known)
+                in_sight.setdefault(int(functions.index(ints([at]))[0]), set()).update(lineage)
+                # The runtime sends this before a class's first message, to superclasses first.
+                edges += [(at, initialize[each]) for each in reversed(lineage) if each in initialize]
         for at, selector in self._selectors(site, slot):
             candidates = self._methods.get(selector, [])
             # `init` and its like are too common, unless the sender mentions the class or belongs to it.

@@ -1,5 +1,6 @@
 """Runs of a program, each as its functions in the order of their first calls, and how several become one order."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,13 +15,15 @@ from ..errors import RewriteError
 from ..image.identity import check_addresses
 from ..image.model import Image
 from ..inputs.files import LARGEST_TEXT_FILE, as_text, read_bytes
-from ..inputs.order_file import OrderFile, parse_line
+from ..inputs.order_file import Line, OrderFile, parse_line, select_lines
 from ..inputs.trace import MAGIC, Trace
 from ..passes.names import Original
 from ..passes.targets import no_such_symbol
 from ..text import counted, shown
 
-_NEVER = np.iinfo(np.int32).max
+# With or without 0x, and with or without a name after it. Short words such as `add` are more likely names.
+_LOOSE_ADDRESS = re.compile(rb"(0[xX][0-9a-fA-F]{1,15}|(?=\d|\w{8})[0-9a-fA-F]{4,16})(?:[\s,].*)?")
+_NEVER, _HIGHEST_ADDRESS = np.iinfo(np.int32).max, np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,11 @@ class Recordings:
                 traces.append(Trace.parse(data, source))
             else:
                 lists.append(OrderFile.parse(as_text(data, path), source))
+        if empty := next((file for file in lists if not file.lines), None):
+            raise RewriteError(f"{empty.source} is empty. Leave it out.")
         for trace in (trace for trace in traces if trace.uuid not in builds):
             raise RewriteError(f"{trace.source} is from another build or image, {str(trace.uuid).upper()}. Give the "
-                               "binary that was instrumented, and only its own traces.")  # fmt: skip
+                               "binary that was instrumented, and only the traces named after it.")  # fmt: skip
         return cls([path.resolve() for path in paths], traces, lists)
 
     def runs(self, image: Image, original: Original) -> list[Ints]:
@@ -51,19 +56,26 @@ class Recordings:
         runs = [image.base + trace.offsets for trace in self.traces if trace.uuid == original.uuid]
         if not all(among(run, functions.start).all() for run in runs):
             raise RewriteError("a trace has an address where no function starts. Record it again.")
-        runs += [
-            _listed(image, original, functions, file)
-            for file in self.lists
-            if file.for_slice(image.arch, original.chosen)
-        ]
-        if empty := next((file for file in self.lists if not file.lines), None):
-            raise RewriteError(f"{empty.source} is empty. Leave it out.")
-        return list(map(_first_of_each, runs))
+        if idle := sum(not len(run) for run in runs):
+            image.warnings.append(f"left out {counted(idle, 'trace')} in which none of its functions ran.")
+        for file in self.lists:
+            lines = [_as_address(line, original) for line in file.lines]
+            if lines := select_lines(lines, image.arch, original.chosen, file.source):
+                runs.append(_listed(image, original, functions, file, lines))
+        return [_first_of_each(run) for run in runs if len(run)]
 
 
-def _listed(image: Image, original: Original, functions: Functions, file: OrderFile) -> Ints:
+def _as_address(line: Line, original: Original) -> Line:
+    """Scripts print addresses in more ways than an order file allows."""
+    match = _LOOSE_ADDRESS.fullmatch(line.name) if line.address is None else None
+    if not match or (match[1][:1].isalpha() and original.names.resolve([line])[0]):
+        return line
+    address = min(int(match[1], 16), _HIGHEST_ADDRESS)
+    return Line(b"%#x" % address, arch=line.arch, address=address)
+
+
+def _listed(image: Image, original: Original, functions: Functions, file: OrderFile, lines: list[Line]) -> Ints:
     """Coverage tools give an address inside the function, and some give it as an offset from the Mach header."""
-    lines = file.for_slice(image.arch, original.chosen)
     if any(line.address is not None for line in lines):
         check_addresses(original.uuid, file.uuids, file.source, "add the line: # uuid:")
     resolved = original.names.resolve(lines)
@@ -78,12 +90,17 @@ def _listed(image: Image, original: Original, functions: Functions, file: OrderF
 
 
 def until(image: Image, original: Original, runs: list[Ints], symbol: str) -> list[Ints]:
-    line = parse_line(symbol.strip())
-    if not (found := original.names.resolve([line])[0]):
+    if not (lines := select_lines([parse_line(symbol.strip())], image.arch, original.chosen, "--until")):
+        image.warnings.append("--until is for another architecture, so its runs count whole.")
+        return runs
+    [line], [found] = lines, original.names.resolve(lines)
+    if not found:
         raise no_such_symbol(original, line)
+    if not among(ints(found), Functions.of(image).start).any():
+        raise RewriteError(f"no function starts at {line}. Give --until a function that runs as launch ends.")
     ends = [np.flatnonzero(np.isin(run, found))[:1] for run in runs]
     if missing := sum(not len(end) for end in ends):
-        image.warnings.append(f"{line} never ran in {missing} of {counted(len(runs), 'run')}, so those count whole.")
+        image.warnings.append(f"{line} is missing from {missing} of {counted(len(runs), 'run')}, so those count whole.")
     return [run[: end[0] + 1] if len(end) else run for run, end in zip(runs, ends)]
 
 

@@ -12,9 +12,10 @@ from ..inputs.order_file import Line, OrderFile
 from ..passes.names import Names
 from ..passes.reorder import count_pages
 from ..results import OrderedSlice
-from ..text import shown
+from ..text import counted, shown
 
-# In the next build a shared name means all its functions. OUTLINED_FUNCTION_0 can be in thousands.
+# In the next build a shared name means all its functions. OUTLINED_FUNCTION_0 can be in thousands,
+# so such a line is written to lapse instead.
 _MOST_NAMESAKES = 16
 _FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 
@@ -32,8 +33,8 @@ class SliceOrder:
         for address, line, found in zip(addresses.tolist(), named, names.resolve(named)):
             if (is_shared := len(found) > 1) and (owner := names.object_of(address)):
                 line, found = line._replace(object=owner), [address]
-            is_usable = address in found and len(found) <= _MOST_NAMESAKES and _reads_back(line)
-            line = line._replace(hint=address) if is_shared else line
+            is_usable = address in found and _reads_back(line)
+            line = line._replace(hint=address, needs_hint=len(found) > _MOST_NAMESAKES) if is_shared else line
             lines.append(line if is_usable else Line(b"%#x" % address, address=address))
         functions = Functions.of(image)
         size = functions.end[functions.index(addresses)] - addresses
@@ -48,14 +49,16 @@ def order_text(name: str, orders: list[SliceOrder], is_fat: bool) -> bytes:
     text = [f"# Startup functions of {shown(name)}, by first call.".encode()]
     for order in orders:
         arch, traces = order.result["arch"], order.result["traces"]
-        text.append(f"# {arch}: {f'merged from {traces} recorded' if traces else 'a static estimate'}".encode())
+        text.append(f"# {arch}: {counted(traces, 'trace') if traces else 'a static estimate'}".encode())
         if order.result["unnamed"] and order.uuid:
             text.append(f"# uuid: {str(order.uuid).upper()}".encode())
         for line in order.lines:
             prefix = _FAMILY.get(arch, arch) if len(orders) > 1 else ""
             prefix = arch if is_fat and line.address is not None else prefix
-            text.append(b":".join(filter(None, (prefix.encode(), line.object, line.name))))
-            text[-1] += b"" if line.hint is None else b"  # at %#x" % line.hint
+            entry = b":".join(filter(None, (prefix.encode(), line.object, line.name)))
+            if line.hint is not None:
+                entry = (b"# only: %s at %#x" if line.needs_hint else b"%s  # at %#x") % (entry, line.hint)
+            text.append(entry)
     return b"\n".join([*text, b""])
 
 

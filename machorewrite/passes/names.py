@@ -130,7 +130,9 @@ class Names:
             return [line.address]
         if line.object:
             addresses = [address for address in addresses if line.object in self._objects.get(address, [line.object])]
-        return [line.hint] if line.hint is not None and line.hint in addresses else addresses
+        if line.hint is not None and line.hint in addresses:
+            return [line.hint]
+        return [] if line.needs_hint else addresses
 
     @cached_property
     def _objects(self) -> dict[int, list[bytes]]:
