@@ -9,13 +9,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import threads
 from .errors import BadImage, Fault, LoaderError, Runaway, UnknownImport, UnwindError
+from .files import Files, System
 from .image import Image
 from .launch import launch
 from .linker import link
 from .process import Process
 
-__all__ = ["BadImage", "Fault", "Image", "LoaderError", "Result", "Runaway", "UnknownImport", "UnwindError", "run"]
+__all__ = ["BadImage", "Fault", "Image", "LoaderError", "Result", "Runaway", "System", "UnknownImport", "UnwindError",
+           "run"]  # fmt: skip
 
 PAGE_SIZE = 0x4000
 
@@ -35,14 +38,19 @@ def run(
     arch: str | None = None,
     arguments: Sequence[str] = (),
     block_limit: int = 200_000,
+    system: System | None = None,
+    seed: int = 0,
 ) -> Result:
     """Run an executable to its end, or raise a LoaderError.
 
     `libraries` are the dylibs that it needs, in load order; they are matched by install name. `arch` picks a slice of
     a fat file, and defaults to arm64 if there is one. `block_limit` is the most basic blocks that may execute.
+    `system` gives it an environment and files, and `seed` decides how its threads interleave.
     """
     main = Image(path, arch)
     process = Process([main, *(Image(library, main.arch) for library in libraries)], block_limit)
+    process.state(Files).system = system or System()
+    process.state(threads.Threads).random.seed(seed)
     try:
         link(process)
         status = launch(process, arguments)

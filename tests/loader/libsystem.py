@@ -56,6 +56,15 @@ def printf(process: Process, template: int) -> int:
     return len(text)
 
 
+@libsystem.export("_snprintf")
+def snprintf(process: Process, buffer: int, size: int, template: int) -> int:
+    machine = process.machine
+    text = _format(machine, machine.read_string(template), machine.variadic_arguments(3))
+    if size:
+        machine.write(buffer, text[: size - 1] + b"\0")
+    return len(text)
+
+
 @libsystem.export("_puts")
 def puts(process: Process, text: int) -> int:
     process.stdout += process.machine.read_string(text) + b"\n"

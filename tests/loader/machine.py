@@ -1,7 +1,9 @@
 """The emulator: memory, registers, and calls in both directions between Python and the program."""
 
+import ctypes
 import itertools
-from collections.abc import Callable, Iterator
+import mmap
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import unicorn
@@ -57,6 +59,10 @@ class Machine:
         self._unknown_imports: list[str] = []
         self._bad_access: tuple[int, int] | None = None
         self._heap_top = HEAP.start
+        self._shared: list[mmap.mmap] = []
+        self._is_stepping = False
+        self.other_threads: Callable[[], bool] = lambda: False
+        """Gives them a turn, and says whether any is left."""
 
         self._emulator = unicorn.Uc(*cpu.unicorn_target)
         if cpu.unicorn_model is not None:
@@ -74,6 +80,11 @@ class Machine:
         self._emulator.mem_map(address, size, protection)
         if content:
             self.write(address, content)
+
+    def map_shared(self, address: int, size: int, memory: mmap.mmap) -> None:
+        """The program's stores go straight to `memory`."""
+        self._shared.append(memory)
+        self._emulator.mem_map_ptr(address, size, READ_WRITE, ctypes.addressof(ctypes.c_char.from_buffer(memory)))
 
     def make_read_only(self, address: int, size: int) -> None:
         self._emulator.mem_protect(address, size, unicorn.UC_PROT_READ)
@@ -144,7 +155,39 @@ class Machine:
     def call(self, function: int, *arguments: int) -> int:
         """Run a function to its return, leaving every register as it was. Shims may use this too."""
         cpu, saved = self.cpu, self._emulator.context_save()
-        stack = (self.register(cpu.stack_pointer) - RED_ZONE) & ~15
+        self._enter((self.register(cpu.stack_pointer) - RED_ZONE) & ~15, arguments)
+
+        pc = function
+        while (pc := self._run_to_shim(pc)) != RETURN_TO_PYTHON:
+            pc = self._run_shim(pc)
+        result = self.register(cpu.results[0])
+        self._emulator.context_restore(saved)
+        return result
+
+    def new_thread(self, function: int, argument: int, stack: int) -> Callable[[int], bool]:
+        """Returns a function that runs up to so many of its instructions, and says whether it has more."""
+        emulator = self._emulator
+        if not self._is_stepping:
+            self._is_stepping = True
+            emulator.ctl_flush_tb()  # Blocks that were translated before do not count instructions.
+        creator = emulator.context_save()
+        self._enter(stack, [argument])
+        context, pc = emulator.context_save(), function
+        emulator.context_restore(creator)
+
+        def advance(count: int) -> bool:
+            nonlocal context, pc
+            interrupted = emulator.context_save()
+            emulator.context_restore(context)
+            pc = self._run_shim(pc) if pc in SHIMS else self._emulate(pc, count)
+            context = emulator.context_save()
+            emulator.context_restore(interrupted)
+            return pc != RETURN_TO_PYTHON
+
+        return advance
+
+    def _enter(self, stack: int, arguments: Sequence[int]) -> None:
+        cpu = self.cpu
         if cpu.link_register is None:
             stack -= 8
             self.write_pointer(stack, RETURN_TO_PYTHON)
@@ -154,16 +197,15 @@ class Machine:
         for number, value in zip(cpu.arguments, arguments, strict=False):
             self.set_register(number, value)
 
-        pc = function
-        while (pc := self._run_to_shim(pc)) != RETURN_TO_PYTHON:
-            pc = self._run_shim(pc)
-        result = self.register(cpu.results[0])
-        self._emulator.context_restore(saved)
-        return result
-
     def _run_to_shim(self, pc: int) -> int:
+        while pc not in SHIMS and self.other_threads():
+            pc = self._emulate(pc, 1)
+        return pc if pc in SHIMS else self._emulate(pc, 0)
+
+    def _emulate(self, pc: int, count: int) -> int:
+        """Runs to a shim, or for `count` instructions unless that is 0."""
         try:
-            self._emulator.emu_start(pc, MASK64)
+            self._emulator.emu_start(pc, MASK64, count=count)
         except unicorn.UcError as error:
             raise self._explain(error) from None
         pc = int(self._emulator.reg_read(self.cpu.unicorn_pc))
