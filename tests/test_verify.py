@@ -165,3 +165,21 @@ def test_each_image_of_a_bundle_is_checked(tmp_path: Path) -> None:
     assert faults(app, new) == ["the image is gone"]
     assert machorewrite.verify(app, new, images=["App"])["passed"]
     assert "two of a kind" in cli(app, LAUNCH.path, status=1).stderr
+
+
+def test_an_instrumented_binary_is_checked_alone(out: Path) -> None:
+    machorewrite.instrument(LAUNCH.path, output=out)
+    result = machorewrite.verify(LAUNCH.path, out)
+    assert result["passed"]
+    assert not result["checked"][0]["compared"]
+    assert "it is instrumented" in result["warnings"][0]
+
+
+@each("launch", "exceptions", linker="ld64")
+def test_a_shift_is_listed(variant: build.Variant, out: Path) -> None:
+    too_long = f"/{'long/' * 7000}libSystem.dylib"
+    order = shuffled(variant.path, out.parent)
+    machorewrite.apply(variant.path, tasks=["_abort"], library=too_long, order=order, output=out)
+    listed = changes(variant.path, out)
+    assert "contents shifted up" in listed
+    assert "library added: /long/" in listed

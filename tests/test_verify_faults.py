@@ -9,7 +9,7 @@ import pytest
 import machorewrite
 from benchmarks.faults import KINDS, Subject
 from corpus import build
-from support import LAUNCH, command_offset, each, image_of, patched
+from support import LAUNCH, command_offset, each, image_of, link, patched, write_order
 
 LC_SEGMENT_64, LC_UUID, LC_MAIN, LC_FUNCTION_STARTS, LC_SYMTAB = 0x19, 0x1B, 0x80000028, 0x26, 0x2
 UNSIGNED = build.Variant("launch", "x86_64", "ld64", "chained")
@@ -87,3 +87,52 @@ def test_damage_is_a_fault_and_never_a_crash(variant: build.Variant, out: Path) 
         at = rng.choice(rng.choice([commands[16:], range(len(data) & -0x4000, len(data) - 0x400)]))
         out.write_bytes(patched(data, at, bytes([data[at] ^ rng.randrange(1, 256)])))
         assert report(variant.path, out)
+
+
+RELATIVE = """
+.subsections_via_symbols
+.text
+.p2align 2
+.globl _main
+.irp name, _main, _cold, _described, _colder, _hidden, _coldest
+\\name: .rept 8
+  add x0, x0, #1
+.endr
+  adr x1, .
+  ret
+.endr
+.section __TEXT,__swift5_entry
+.p2align 2
+.long _described - ., 0
+.section __TEXT,__const
+.p2align 2
+.long _hidden - .
+.data
+.p2align 3
+.quad _hidden
+"""
+
+
+@pytest.fixture
+def relative(tmp_path: Path) -> tuple[Path, Path]:
+    """One function is reached by Swift metadata, and another by a relative pointer that nothing explains."""
+    program = link(tmp_path / "program", {"main.s": RELATIVE})
+    machorewrite.reorder(program, write_order(tmp_path, ["_hidden", "_described"]), output=tmp_path / "new", sign=False)
+    (checked,) = machorewrite.verify(program, tmp_path / "new")["checked"]
+    assert checked["faults"] == []
+    assert "1 function left a branch at the old entry" in checked["changes"]
+    return program, tmp_path / "new"
+
+
+def test_a_stale_relative_pointer_is_caught(relative: tuple[Path, Path]) -> None:
+    old, new = relative
+    at = image_of(old).section("__swift5_entry").address - (1 << 32)
+    new.write_bytes(patched(new.read_bytes(), at, old.read_bytes()[at : at + 4]))
+    assert "the relative pointer at __TEXT,__swift5_entry" in report(old, new)
+
+
+def test_a_pointer_must_keep_the_old_entry_where_a_branch_is_left(relative: tuple[Path, Path]) -> None:
+    old, new = relative
+    at = image_of(new).section("__data").address - (1 << 32)
+    new.write_bytes(patched(new.read_bytes(), at, struct.pack("<Q", image_of(new).symbols["_hidden"])))
+    assert "the pointer at __DATA,__data" in report(old, new)

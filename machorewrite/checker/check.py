@@ -52,8 +52,10 @@ def check_slice(original: Slice | None, rewritten: Slice, expected: Expectations
         return findings
     # A rewrite is not to blame for what the original did, and is to blame for any warning that it brings in.
     known, everything = {*inherited.faults, *inherited.warnings}, findings.faults + findings.warnings
+    chosen = list(rules.minimum_os_warnings(after.binary))  # By --min-os.
+    everything = [text for text in everything if text not in chosen]
     findings.faults = [text for text in everything if text not in known or text.startswith("the signature")]
-    findings.warnings = [f"{text}, as in the original" for text in everything if text not in findings.faults]
+    findings.warnings = [f"{text}, as in the original" for text in everything if text not in findings.faults] + chosen
     if after.binary.section(_TRACE_STATE) and not before.binary.section(_TRACE_STATE):
         findings.warnings.append("it is instrumented, so it was checked alone and not compared")
         return findings

@@ -9,7 +9,7 @@ from .layout import PAGE
 from .pair import Pair
 from .references import Kind
 
-_NEIGHBOURHOOD, _WIDEST_LOAD = 64, 16
+_NEIGHBOURHOOD, _WIDEST_LOAD_BITS = 64, 4
 _NOUNS = {
     Kind.BRANCH: "the branch",
     Kind.ADDRESS: "the address",
@@ -113,9 +113,11 @@ def _compare_constants(pair: Pair, functions: Column) -> None:
     old, matching = pair.old_code, pair.matching
     loaded = old.targets[old.kinds == Kind.LOAD]
     loaded = np.unique(loaded[np.isin(old.holding(loaded), functions)])
-    alignment = np.minimum(loaded & -loaded, _WIDEST_LOAD)
+    # More alignment than a section declares is chance.
+    declared = 1 << min(text.alignment, _WIDEST_LOAD_BITS) if (text := pair.old.section("__TEXT,__text")) else 1
+    alignment = np.minimum(loaded & -loaded, declared)
     # C++ marks a virtual member pointer by its lowest bit.
-    even = old.starts[functions][old.starts[functions] % 2 == 0]
+    even = old.starts[functions][(old.starts[functions] % 2 == 0) & (declared > 1)]
     misaligned = joined([loaded[matching.body(loaded) % alignment != 0], even[matching.body(even) % 2 != 0]])
     pair.findings.fail_each(misaligned, lambda at: f"{pair.old.place(at)} lost its alignment")
     holders = np.intersect1d(old.holding(joined([loaded, old.taken_addresses()])), functions)

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from ..text import counted, shown
-from .arrays import Column, column, inside, position
+from .arrays import Column, column, inside, position, signed
 from .findings import addresses_named, spellings
 from .fixups import ADDRESS_BITS, WEAK_LOOKUP, Import
 from .pair import Pair, Side
@@ -72,7 +72,7 @@ def _compare_binds(pair: Pair) -> None:
                 continue
             if (now := new.binds.get(moved)) and now.name in spellings(replacement) and now.addend == was.addend:
                 return text
-            if row >= 0 and new.targets[row] - was.addend in entries(replacement):
+            if row >= 0 and signed(new.value(row) - was.addend, 64) in entries(replacement):
                 return text
         return None
 

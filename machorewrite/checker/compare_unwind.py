@@ -2,8 +2,11 @@
 
 import numpy as np
 
-from .arrays import column, joined
+from .arrays import column, inside, joined
+from .binary import S_SYMBOL_STUBS
 from .pair import Pair
+
+_STUBS = (",__stub_helper", ",__objc_stubs")
 
 
 def compare_unwind(pair: Pair) -> None:
@@ -37,7 +40,9 @@ def _compare_compact(pair: Pair) -> None:
     owners = owners[known]
     brought_back = pair.after.unwind.starts[known] - new.starts[owners] + old.starts[matching.origin[owners]]
     points = np.unique(joined([old.starts, pair.before.unwind.starts, brought_back]))
-    # ld64 ends the table one byte into whatever follows the last function.
+    # Linkers let the last record run on into the stubs, which are never on the stack.
+    stubs = [(s.start, s.end) for s in pair.old.sections if s.type == S_SYMBOL_STUBS or s.name.endswith(_STUBS)]
+    points = points[~inside(stubs, points)]
     points = points[~np.isin(points + 1, pair.before.unwind.starts[-1:]) | np.isin(points, pair.old.starts)]
     functions = old.holding(points)
     points, functions = points[functions >= 0], functions[functions >= 0]

@@ -132,7 +132,7 @@ def read_slices(data: bytes) -> list[Slice]:
 
 
 def _slice(data: bytes, offset: int) -> Slice:
-    if data[:4] not in _BYTE_ORDERS or len(data) < HEADER_SIZE:
+    if data[:4] not in _BYTE_ORDERS or len(data) < (HEADER_SIZE if data[:4] == _MAGIC_64 else HEADER_SIZE - 4):
         raise RewriteError("it is not a Mach-O file. Give an executable, a dynamic library or a bundle.")
     cpu, subtype = struct.unpack_from(_BYTE_ORDERS[data[:4]] + "2I", data, 4)
     family = _CPUS.get(cpu, f"cpu{cpu:#x}")

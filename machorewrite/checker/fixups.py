@@ -68,6 +68,10 @@ class Fixups:
         self.slots, self.targets, self.extras = np.ascontiguousarray(rebases[~is_bound].T)
         self.all_slots = np.sort(np.concatenate([self.slots, column(self.binds)]))
 
+    def value(self, row: int) -> int:
+        """A rebased pointer with its top byte."""
+        return int(self.targets[row]) | (int(self.extras[row]) & 0xFF) << _TOP_BYTE
+
     def initializers(self) -> list[int]:
         """In the order that dyld calls them. One that is no pointer into the image reads as 0."""
         found: list[int] = []

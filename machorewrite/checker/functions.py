@@ -11,7 +11,7 @@ from .binary import Binary, Section
 from .layout import Ranges
 from .references import Decoded, Kind
 
-Shapes = dict[tuple[bytes, int, int], int]
+Shapes = dict[tuple[bytes, int], int]
 """Numbers the shapes of both files."""
 _FILLERS = b"\x00\x90\xcc"
 _DEEPEST_THUNK = 8
@@ -44,7 +44,7 @@ class Functions:
                 for (section, starts), part in zip(parts, decoded)
                 for start, end in zip(starts.tolist(), part.body_ends.tolist())
             )
-            keys = zip(bodies, self.counts.tolist(), self._depths().tolist())
+            keys = zip(bodies, self.counts.tolist())
             self.shapes = column(shapes.setdefault(key, len(shapes)) for key in keys)
 
     def __len__(self) -> int:
@@ -73,7 +73,7 @@ class Functions:
         code = self.binary.read(address, 4)
         return arm64.B.matches(int.from_bytes(code, "little")) if self.binary.is_arm else code[0] == x86_64.JMP
 
-    def _depths(self) -> Column:
+    def depths(self) -> Column:
         """How many jumps lead on to real code. It tells a thunk from the branch that was left for it."""
         depths, onward = np.zeros(len(self), np.int64), np.append(self.forwards_to, NOTHING)
         reached = self.forwards_to

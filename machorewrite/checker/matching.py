@@ -26,7 +26,11 @@ class Matching:
         self._in_place = position(new.starts, layout.moved(old.starts))
         """The new function at each old function's address."""
         onward = np.append(new.forwards_to, NOTHING)[self._in_place]
-        self._behind_branch = np.where(np.append(new.shapes, NOTHING)[onward] == old.shapes, onward, NOTHING)
+        is_alike = np.append(new.shapes, NOTHING)[onward] == old.shapes
+        is_alike &= np.append(new.depths(), NOTHING)[onward] == old.depths()
+        is_alike &= ~np.isin(onward, self._in_place[is_alike])
+        self._behind_branch = np.where(is_alike, onward, NOTHING)
+        """Each function's body, if what is at its old address could be a branch left for it."""
         self._hints: list[tuple[Column, Column]] = []
         size = int(joined([old.shapes, new.shapes]).max(initial=0)) + 1
         unique = (np.bincount(old.shapes, minlength=size) == 1) & (np.bincount(new.shapes, minlength=size) == 1)
