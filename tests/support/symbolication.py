@@ -1,0 +1,82 @@
+"""Compares what LLVM reads from a dSYM before and after a rewrite."""
+
+import json
+import re
+import subprocess
+from collections import Counter
+
+import machorewrite
+
+from .tools import need
+
+SYMBOLIZER, DWARFDUMP = "llvm-symbolizer-19", "llvm-dwarfdump-19"
+
+
+def dwarf_file(dsym):
+    return next((dsym / "Contents/Resources/DWARF").iterdir()) if dsym.is_dir() else dsym
+
+
+def frames(dsym, arch, addresses):
+    """For each address, its function, file, line and column, from the innermost inlined frame outwards."""
+    need(SYMBOLIZER)
+    command = [SYMBOLIZER, "--inlines", "--output-style=JSON", f"--default-arch={arch}", f"--obj={dwarf_file(dsym)}"]
+    done = subprocess.run(command, input="\n".join(map(hex, addresses)), capture_output=True, text=True, check=True)
+    answers = [json.loads(line)["Symbol"] for line in done.stdout.splitlines()]
+    return [[(f["FunctionName"], f["FileName"], f["Line"], f["Column"]) for f in answer] for answer in answers]
+
+
+def complaints_about(dsym):
+    """What `--verify` reports, counted by kind."""
+    need(DWARFDUMP)
+    done = subprocess.run([DWARFDUMP, "--verify", dwarf_file(dsym)], capture_output=True, text=True, errors="replace")
+    found = re.findall(r"^(?:error|warning): .*", done.stdout + done.stderr, re.MULTILINE)
+    return Counter(re.sub(r"0x[0-9a-f]+|\d+", "N", line) for line in found)
+
+
+def locations(dsym, arch):
+    """For each entry's offset, where its variable is: ranges with an expression, or one expression with no range."""
+    need(DWARFDUMP)
+    command = [DWARFDUMP, "--debug-info", f"--arch={arch}", dwarf_file(dsym)]
+    text = subprocess.run(command, capture_output=True, text=True, errors="replace", check=True).stdout
+    found = {}
+    for entry in text.split("\n\n"):
+        if location := re.search(r"DW_AT_location\t\((.*?)\)\n?(?=\s+DW_AT_|$)", entry, re.DOTALL):
+            ranges = re.findall(r"\[(0x\w+), (0x\w+)\): (.*)", location[1])
+            found[entry.split(":")[0].strip()] = [(int(a, 16), int(b, 16), e) for a, b, e in ranges] or location[1]
+    return found
+
+
+def translated(address_map, arch, addresses):
+    result = machorewrite.translate(address_map, addresses, to="rewritten", arch=arch)
+    return [row["translated"] for row in result["addresses"]]
+
+
+def lost_locations(old, new, arch, address_map):
+    """The entries whose variable is somewhere else at the first or last byte of one of its ranges."""
+    before, after, lost = locations(old, arch), locations(new, arch), []
+    assert before and before.keys() == after.keys()
+    points = {point for value in before.values() for point in _addresses_in(value)}
+    moved = dict(zip(points, translated(address_map, arch, list(points))))
+    for offset, value in before.items():
+        if isinstance(value, str):
+            expected = _ADDRESS.sub(lambda match: hex(moved[int(match[0], 16)] or int(match[0], 16)), value)
+            is_kept = after[offset] == expected
+        else:
+            pieces = after[offset] if isinstance(after[offset], list) else []
+            is_kept = all(
+                any(a <= moved[point] < b and _ADDRESS.sub("", e) == _ADDRESS.sub("", expression) for a, b, e in pieces)
+                for low, high, expression in value
+                for point in (low, high - 1)
+                if low < high and moved[point] is not None
+            )
+        lost += [] if is_kept else [offset]
+    return lost
+
+
+_ADDRESS = re.compile(r"(?:(?<=DW_OP_addr )|(?<=DW_OP_const8u ))0x\w+")
+
+
+def _addresses_in(value):
+    if isinstance(value, str):
+        return [int(address, 16) for address in _ADDRESS.findall(value)]
+    return [point for low, high, _ in value for point in (low, high - 1)]
