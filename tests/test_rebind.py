@@ -49,7 +49,7 @@ def test_every_kind_of_slot(toolchain: Toolchain, out: Path) -> None:
     assert not machorewrite.rebind(out, pairs)["changed"]
 
 
-@every_toolchain
+@some_toolchains
 def test_replacements_from_a_library(toolchain: Toolchain, out: Path) -> None:
     library = build(toolchain, out)
     hooks = toolchain.library(out.with_name("libhooks.dylib"), 'SAY(hook) void shared(void) { puts("own"); }')

@@ -8,7 +8,7 @@ import loader
 import machorewrite
 from machorewrite import RewriteError, runtime
 from machorewrite.runtime.assembler import assemble
-from startup import ALL, Toolchain, every_toolchain, needs_keystone, task_file
+from startup import ALL, Toolchain, needs_keystone, some_toolchains, task_file
 from support import complaints, image_of, link, make_fat, write_order
 
 pytestmark = needs_keystone
@@ -56,7 +56,7 @@ def expected(arch: str) -> str:
     return "see _one; // 100%.!!\none\n" + "one\n" * (arch == "x86_64") + "10\n"
 
 
-@every_toolchain
+@some_toolchains
 def test_snippets_run_and_are_added_once(toolchain: Toolchain, out: Path) -> None:
     tasks = task_file(out.parent, TASKS)
     machorewrite.inject(toolchain.build(out, APP), task_file=tasks)

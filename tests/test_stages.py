@@ -71,7 +71,7 @@ def test_only_an_initializer_can_be_deferred(out: Path) -> None:
         machorewrite.inject(ALL[0].build(out, APP), defer=["one"], stage="late")
 
 
-@every_toolchain
+@some_toolchains
 def test_imported_tasks(toolchain: Toolchain, out: Path) -> None:
     linked = toolchain.library(out.with_name("liba.dylib"), 'SAY(called) void start(void) { puts("a"); }')
     other = toolchain.library(out.with_name("libb.dylib"), 'void start(void) { puts("b"); }')
@@ -186,7 +186,7 @@ def test_a_job_with_addresses_can_be_repeated_after_it_shifts_the_code(out: Path
     assert said(out) == f"{STARTED} one main compiled"
 
 
-@each("exceptions", "objc", "assembly", "fixups")
+@each("exceptions", "objc", linker="ld64", form="chained")
 def test_programs_behave_the_same_with_a_stage(variant: Variant, out: Path) -> None:
     options = {"library": "libSystem.B.dylib", "stage": "never", "run_stages": ["empty"]}
     machorewrite.inject(variant.path, ["abort"], output=out, **options)

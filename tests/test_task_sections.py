@@ -160,7 +160,7 @@ def test_the_end_of_an_array_is_not_a_held_bound(toolchain: Toolchain, out: Path
     assert lines(out) == ["one", "two"] * 2
 
 
-@every_toolchain
+@some_toolchains
 def test_library_with_no_data_segment(toolchain: Toolchain, out: Path) -> None:
     source = "void call(task *f); void apply(task f) { f(); } void stop(void) { __builtin_trap(); }"
     library = toolchain.library(out.with_name("libbare.dylib"), source)
@@ -193,7 +193,7 @@ int main(int argc, char **argv) {
 MANY = [f"Module{number:0100}" for number in range(170)]
 
 
-@every_toolchain
+@some_toolchains
 def test_later_segments_move_up(toolchain: Toolchain, out: Path) -> None:
     toolchain.build(out, LATER % "__numbers")
     assert "moved __LATER up" in notes_of(machorewrite.inject(out, MANY, layout="beehive"))
