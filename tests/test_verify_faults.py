@@ -94,13 +94,7 @@ RELATIVE = """
 .text
 .p2align 2
 .globl _main
-.irp name, _main, _cold, _described, _colder, _hidden, _coldest
-\\name: .rept 8
-  add x0, x0, #1
-.endr
-  adr x1, .
-  ret
-.endr
+{functions}
 .section __TEXT,__swift5_entry
 .p2align 2
 .long _described - ., 0
@@ -116,8 +110,15 @@ RELATIVE = """
 @pytest.fixture
 def relative(tmp_path: Path) -> tuple[Path, Path]:
     """One function is reached by Swift metadata, and another by a relative pointer that nothing explains."""
-    program = link(tmp_path / "program", {"main.s": RELATIVE})
-    machorewrite.reorder(program, write_order(tmp_path, ["_hidden", "_described"]), output=tmp_path / "new", sign=False)
+    names = ["_main", "_cold", "_described", "_colder", "_hidden", "_coldest"]
+    functions = "".join(f"{name}:\n" + f"add x0, x0, #{n}\n" * 8 + "ret\n" for n, name in enumerate(names))
+    program = link(tmp_path / "program", {"main.s": RELATIVE.format(functions=functions)})
+    machorewrite.reorder(
+        program,
+        write_order(tmp_path, ["_described", "_coldest", "_hidden", "_main"]),
+        output=tmp_path / "new",
+        sign=False,
+    )
     (checked,) = machorewrite.verify(program, tmp_path / "new")["checked"]
     assert checked["faults"] == []
     assert "1 function left a branch at the old entry" in checked["changes"]
