@@ -73,10 +73,9 @@ def _unsafe(analysis: Analysis) -> dict[str, Mask]:
     is_read = functions.mask(analysis.reached[at_entry & (found.role == Role.LOAD)])
     has_pointer = functions.mask(analysis.reached[at_entry]) | analysis.is_pointed_to
     # Moving a table is harmless and hooking one is not. Unless it is called, it must also end as a function does.
-    is_unwound = analysis.unwinding.covers(functions) & (
-        analysis.unwinding.starts_record(functions) | (analysis.ending != Ending.FALLS_THROUGH)
-    )
-    looks_like_code = is_unwound | (has_pointer & (analysis.ending == Ending.STOPS))
+    ends_well = analysis.ending != Ending.FALLS_THROUGH
+    is_unwound = analysis.unwinding.covers(functions) & (ends_well | analysis.unwinding.starts_record(functions))
+    looks_like_code = is_unwound | (has_pointer & ends_well)
     return {
         "a runtime copies or hashes it": pins.pinned_for(Reason.RUNTIME),
         "it may be data": is_read | ~(is_called | (looks_like_code & ~pins.pinned_for(Reason.DATA))),

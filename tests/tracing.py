@@ -1,0 +1,59 @@
+"""What the tests of `instrument` and `order` share. Traces are read and written here from the documented format."""
+
+import struct
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import loader
+import machorewrite
+from machorewrite.results import InstrumentResult
+from support import image_of, uuid_of
+
+HEADER = struct.Struct("<8s2I16s")
+
+
+def instrument(binary: Path, output: Path) -> InstrumentResult:
+    return machorewrite.instrument(binary, output=output)["images"][0]["slices"][0]["instrument"]
+
+
+def system_in(folder: Path, **fields: object) -> loader.System:
+    """One whose traces land in a new folder, its root."""
+    return loader.System(Path(tempfile.mkdtemp(dir=folder)), {"MACHOREWRITE_TRACE": "/"}, **fields)
+
+
+def run_traced(binary: Path, **options: object) -> tuple[loader.Result, Path]:
+    system = system_in(binary.parent)
+    result = loader.run(binary, system=system, **options)
+    [trace] = system.root.iterdir()
+    return result, trace
+
+
+def numbers_in(trace: Path, original: Path) -> dict[int, int]:
+    """The sequence number of every hooked function, by its address in the original."""
+    data, base = trace.read_bytes(), image_of(original).base
+    assert HEADER.unpack_from(data) == (b"MRTRACE\0", 1, (len(data) - HEADER.size) // 8, uuid_of(original).bytes)
+    return {base + offset: number for offset, number in struct.iter_unpack("<2I", data[HEADER.size :])}
+
+
+def recorded(trace: Path, original: Path) -> list[int]:
+    numbers = numbers_in(trace, original)
+    return sorted(filter(numbers.get, numbers), key=numbers.get)
+
+
+def write_trace(path: Path, binary: Path, functions: Iterable[str | int]) -> Path:
+    image = image_of(binary)
+    symbols = image.symbols
+    entries = sorted((symbols.get(name, name) - image.base, number) for number, name in enumerate(functions, 1))
+    header = HEADER.pack(b"MRTRACE\0", 1, len(entries), uuid_of(binary).bytes)
+    path.write_bytes(header + b"".join(struct.pack("<2I", *entry) for entry in entries))
+    return path
+
+
+def entries_of(order: Path) -> list[str]:
+    return [line for line in order.read_text().splitlines() if not line.startswith("#")]
+
+
+def order(binary: Path, *traces: Path, output: Path, **options: object) -> list[str]:
+    machorewrite.order(binary, traces, output=output, **options)
+    return entries_of(output)
