@@ -6,7 +6,7 @@ import pytest
 
 import machorewrite
 from corpus.build import Variant
-from reordering import each_cpu
+from reordering import MACROS, each_cpu
 from support import LAUNCH, each, image_of, link, run
 from tracing import entries_of, order
 
@@ -70,6 +70,16 @@ def test_startup_tasks_come_before_main(variant: Variant, tmp_path: Path, out: P
     machorewrite.inject(variant.path, tasks=["_task_two"], output=tmp_path / "injected")
     names = order(tmp_path / "injected", output=out)
     assert 0 < names.index("_task_two") < names.index("_main")
+
+
+@each_cpu
+def test_async_function_pointers_and_fall_through_are_followed(arch: str, tmp_path: Path, out: Path) -> None:
+    take = "adrp x0, _bodyTu@PAGE\nadd x0, x0, _bodyTu@PAGEOFF" if arch == "arm64" else "lea _bodyTu(%rip), %rax"
+    change = "mov x1, #1" if arch == "arm64" else "mov $1, %ecx"
+    code = f"function _unused\nret\nfunction _main\n{take}\nret\nfunction _body\n{change}\n_rest: ret\n"
+    record = ".data\n.p2align 3\n.quad 0\n_bodyTu: .long _body - _bodyTu, 32\n"
+    program = link(tmp_path / "program", {"main.s": MACROS + code + record}, arch=arch)
+    assert order(program, output=out) == ["_main", "_body", "_rest"]
 
 
 def test_the_estimate_says_that_it_is_one(out: Path) -> None:

@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..code.analysis import analyse
+from ..code.functions import Functions
 from ..code.instructions import Ending, Role
 from ..code.launch import Launch
-from ..columns import Ints, ints, joined
+from ..columns import Ints, among, ints, joined
 from ..errors import RewriteError
 from ..image.model import Image
 from ..inputs.order_file import parse_line, select_lines
 from ..passes.names import Original
 from ..passes.targets import one_function
+from .data_uses import data_uses
 from .messages import Messages
 
 
@@ -30,11 +32,14 @@ def estimate(image: Image, original: Original, extra_roots: Sequence[str]) -> In
     # A function whose address is taken is usually a block or callback that is about to run.
     is_edge = (analysis.reached >= 0) & functions.movable[analysis.reached] & ~analysis.is_table[analysis.reached]
     is_edge &= (found.role <= Role.SHORT_BRANCH) | (found.role == Role.ADDRESS)
-    message_site, message_target = Messages(image, analysis).sends()
+    uses = data_uses(image, analysis)
+    message_site, message_target = Messages(image, analysis).sends(*uses)
+    async_site, async_target = _async_calls(image, functions, *uses)
     runs_on = np.flatnonzero((analysis.ending == Ending.FALLS_THROUGH)[:-1] & analysis.pins.glued[:-1])
-    site = joined([found.site[is_edge], message_site, functions.end[runs_on] - 1])
+    site = joined([found.site[is_edge], message_site, async_site, functions.end[runs_on] - 1])
     order = np.argsort(site, kind="stable")
-    callee = joined([analysis.reached[is_edge], functions.index(message_target), runs_on + 1])[order].tolist()
+    indirect = functions.index(joined([message_target, async_target]))
+    callee = joined([analysis.reached[is_edge], indirect, runs_on + 1])[order].tolist()
     first = np.searchsorted(site[order], np.append(functions.start, functions.end[-1])).tolist()
 
     seen: dict[int, None] = {-1: None}
@@ -46,3 +51,12 @@ def estimate(image: Image, original: Original, extra_roots: Sequence[str]) -> In
             seen[function] = None
             stack.append(iter(callee[first[function] : first[function + 1]]))
     return functions.start[ints(list(seen)[1:])]
+
+
+def _async_calls(image: Image, functions: Functions, site: Ints, slot: Ints) -> tuple[Ints, Ints]:
+    """Swift calls an async function, `main` included, through a record that starts with a relative pointer to it."""
+    is_record = (functions.index(slot) < 0) & (slot % 4 == 0)
+    site, slot = site[is_record], slot[is_record]
+    target = slot + image.read(slot, "<i4")
+    is_function = among(target, functions.start[functions.movable])
+    return site[is_function], target[is_function]

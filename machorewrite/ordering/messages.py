@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..code.analysis import Analysis
-from ..code.arm64 import encoding
-from ..code.arm64.encoding import WORD, Form, rd, rn
 from ..code.holders import objc
 from ..code.instructions import Role
 from ..columns import Ints, find, ints, joined
@@ -14,7 +12,6 @@ from ..image.imports import stubs
 from ..image.model import Image
 
 _MOST_CANDIDATES = 3
-_SCHEDULING_WINDOW = 16
 _ALLOCATION = (b"alloc", b"allocWithZone:")
 _SHORTCUTS = {
     b"_objc_alloc": _ALLOCATION,
@@ -43,11 +40,11 @@ class Messages:
             self._methods.setdefault(selector, []).append((owner, address))
         self._class_of_method = dict(zip(implementations, owners))
 
-    def sends(self) -> tuple[Ints, Ints]:
-        """Sites in the code, and a method that each may reach."""
+    def sends(self, site: Ints, slot: Ints) -> tuple[Ints, Ints]:
+        """From the code's uses of data: sites, and a method that each may reach."""
         if not self._methods:
             return ints(), ints()
-        functions, (site, slot) = self._analysis.functions, self._data_uses()
+        functions = self._analysis.functions
         in_sight: dict[int, set[int]] = {}
         edges = []
         initialize = dict(self._methods.get(b"initialize", []))
@@ -87,17 +84,3 @@ class Messages:
         for name, address in stubs(image).items():
             for selector in _SHORTCUTS.get(name, ()):
                 yield from ((at, selector) for at in calls.site[find(ints([address]), calls.target) >= 0].tolist())
-
-    def _data_uses(self) -> tuple[Ints, Ints]:
-        found = self._analysis.references
-        exact = found[(found.role == Role.LOAD) | (found.role == Role.ADDRESS)]
-        sites, targets = [exact.site], [exact.target]
-        pages = found[(found.role == Role.PAGE) & (found.form == Form.ADRP)]
-        register = rd(self._image.read(pages.site, "<u4"))
-        for distance in range(1, _SCHEDULING_WINDOW):
-            word = self._image.read(pages.site + WORD * distance, "<u4")
-            uses = (rn(word) == register) & (encoding.LOAD_STORE_OFFSET(word) | encoding.ADD_IMMEDIATE(word))
-            sites.append(pages.site[uses])
-            targets.append(pages.target[uses] + encoding.page_offsets(word[uses]))
-            pages, register = pages[~uses], register[~uses]
-        return joined(sites), joined(targets)
