@@ -78,8 +78,12 @@ class _Decoder:
         filler = at + len(self.data[at:limit].rstrip(_FILLERS))
         while at < filler:
             if at in tables and tables[at] > at:
-                yield at, min(tables[at], limit) - at, ".byte", ""
-                at = tables[at]
+                # Nothing marks a table's end, so it can seem to run part of the way through the next.
+                end = tables[at]
+                for start in sorted(tables):
+                    end = max(end, tables[start]) if at < start < end else end
+                yield at, min(end, limit) - at, ".byte", ""
+                at = end
                 continue
             stop = min(at + _WINDOW, filler)
             for instruction in disassembler().disasm_lite(self.data[at : min(stop + _LONGEST_INSTRUCTION, limit)], at):
