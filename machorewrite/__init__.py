@@ -6,6 +6,7 @@ from .api import (
     convert,
     header,
     inject,
+    inspect,
     instrument,
     order,
     rebind,
@@ -15,11 +16,12 @@ from .api import (
     verify,
 )
 from .errors import RewriteError
-from .results import CheckResult, OrderResult, RewriteResult, TranslateResult, VerifyResult
+from .results import CheckResult, InspectResult, OrderResult, RewriteResult, TranslateResult, VerifyResult
 
 __version__ = "0.1.0"
 __all__ = [
     "CheckResult",
+    "InspectResult",
     "OrderResult",
     "RewriteError",
     "RewriteResult",
@@ -30,6 +32,7 @@ __all__ = [
     "convert",
     "header",
     "inject",
+    "inspect",
     "instrument",
     "order",
     "rebind",

@@ -12,6 +12,7 @@ from .options import (
     ApplyOptions,
     ConvertOptions,
     InjectOptions,
+    InspectOptions,
     OrderOptions,
     RebindOptions,
     ReorderOptions,
@@ -19,11 +20,14 @@ from .options import (
     SignOptions,
     StrPath,
 )
-from .results import CheckResult, OrderResult, RewriteResult, TranslateResult, VerifyResult
+from .results import CheckResult, InspectResult, OrderResult, RewriteResult, TranslateResult, VerifyResult
 
 
-def apply(binary: StrPath, **options: Unpack[ApplyOptions]) -> RewriteResult:
-    """Runs any of the passes in one read and one write: convert, inject, reorder, then sign."""
+def apply(binary: StrPath | None = None, **options: Unpack[ApplyOptions]) -> RewriteResult:
+    """Runs any of the passes in one read and one write: convert, rebind, inject, reorder, then sign.
+
+    Options given here override those of a `config` file, which may also name the binary.
+    """
     from .rewrite import rewrite
 
     _check_keywords(options, ApplyOptions)
@@ -72,6 +76,14 @@ def order(
     return make_order(binary, traces, output, options)
 
 
+def inspect(binary: StrPath, **options: Unpack[InspectOptions]) -> InspectResult:
+    """Tells the launch in dyld's order. Going over `max_pages` is a result, not an exception."""
+    from .inspection import inspect_binary
+
+    _check_keywords(options, InspectOptions)
+    return inspect_binary(binary, options)
+
+
 def translate(
     address_map: StrPath,
     addresses: Sequence[int | str],
@@ -117,7 +129,7 @@ def verify(
     expect: Sequence[str] = (),
     strict: bool = False,
 ) -> VerifyResult:
-    """Checks one file against the loader's rules, or a rewritten one against those and `binary`. A fault is a result."""
+    """Checks a file against the loader's rules, or a rewritten one against `binary` too. A fault is a result."""
     from . import verification
 
     if any(isinstance(value, str) for value in (archs, images, expect)):

@@ -22,6 +22,7 @@ from .text import shown
 _INJECTING = ("tasks", "task_file", "defer", "run_stages")
 _NEEDS = {
     "min_os": ("to",), "pin": ("order",), "min_match": ("order",), "dsym_output": ("dsym",),
+    "max_pages": ("order",),
     "section": _INJECTING, "stage": _INJECTING, "layout": _INJECTING,
     "uuid": (*_INJECTING, "rebind"), "library": (*_INJECTING, "rebind"),
 }  # fmt: skip
@@ -44,6 +45,7 @@ def job_for(binary: Path, options: ApplyOptions) -> Job:
         order=OrderFile.read(Path(order)) if order is not None else None,
         pins=OrderFile.read(Path(pin)) if pin is not None else None,
         min_match=options.get("min_match", 0),
+        max_pages=options.get("max_pages"),
         injection=_injection(options, uuids) if any(map(options.get, _INJECTING)) else None,
         rebinding=_rebinding(pairs, options.get("library"), uuids) if (pairs := options.get("rebind")) else None,
         maps=tuple(LinkMap.read(Path(path)) for path in options.get("maps", ())),

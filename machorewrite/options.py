@@ -5,6 +5,8 @@ from os import PathLike
 from typing import Literal, TypeAlias, TypedDict
 
 StrPath: TypeAlias = str | PathLike[str]
+DEFAULT_FAULT_COST = 0.5
+"""Milliseconds to read and validate one page of code. An assumption, not a measurement."""
 
 
 class OutputOptions(TypedDict, total=False):
@@ -35,8 +37,14 @@ class NamingOptions(RewriteOptions, total=False):
     maps: Sequence[StrPath]
 
 
-class ReorderOptions(NamingOptions, total=False):
+class ReportOptions(TypedDict, total=False):
     pin: StrPath | None
+    html: StrPath | None
+    max_pages: int | None
+    fault_cost: float
+
+
+class ReorderOptions(NamingOptions, ReportOptions, total=False):
     min_match: float
 
 
@@ -57,6 +65,7 @@ class InjectOptions(RebindOptions, total=False):
 class ApplyOptions(ConvertOptions, ReorderOptions, InjectOptions, SignOptions, total=False):
     to: Literal["chained", "opcodes"] | None
     order: StrPath | None
+    config: StrPath | None
     tasks: Sequence[str]
     rebind: Sequence[str]
 
@@ -73,3 +82,7 @@ class OrderOptions(ReadingOptions, total=False):
     until: str | None
     roots: Sequence[str]
     dry_run: bool
+
+
+class InspectOptions(ReadingOptions, ReportOptions, total=False):
+    order: StrPath | None

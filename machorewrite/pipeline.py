@@ -1,5 +1,6 @@
 """Runs the passes over every slice of one file: bytes in, bytes out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from uuid import UUID
@@ -26,9 +27,9 @@ from .passes.instrument import instrument, is_instrumented
 from .passes.minimum_os import MinimumOS
 from .passes.names import Names, Original
 from .passes.rebind import Rebinding, rebind
-from .passes.reorder import reorder
+from .passes.reorder import Matches, reorder
 from .passes.sign import SignRequest, needs_sha1, prepare_signature
-from .results import SliceResult
+from .results import ReorderResult, SliceResult
 from .text import counted, shown
 
 
@@ -44,6 +45,8 @@ class Job:
     order: OrderFile | None = None
     pins: OrderFile | None = None
     min_match: float = 0
+    max_pages: int | None = None
+    on_reorder: Callable[[str, Image, Names, Matches, ReorderResult], None] | None = None
     injection: Injection | None = None
     rebinding: Rebinding | None = None
     instrument: bool = False
@@ -211,7 +214,12 @@ def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResul
             if is_instrumented(image):
                 raise RewriteError("it is instrumented. Reorder the binary that it was made from.")
             progress.report(f"Reordering {job.name}")
-            result["reorder"] = reorder(image, original, job.order, job.pins, job.min_match)
+            result["reorder"], matches = reorder(image, original, job.order, job.pins, job.min_match)
+            if job.max_pages is not None and (pages := result["reorder"]["pages_after"]) > job.max_pages:
+                raise RewriteError(f"startup code would be on {pages:,} pages, over the limit of {job.max_pages:,}. "
+                                   "Run less at launch, or raise --max-pages.")  # fmt: skip
+            if job.on_reorder:
+                job.on_reorder(job.name, image, original.names, matches, result["reorder"])
     if job.signing:
         signing, result["sign"] = prepare_signature(image, job.signing)
     if job.injection:

@@ -134,6 +134,69 @@ class OrderResult(TypedDict):
     warnings: list[str]
 
 
+class Library(TypedDict):
+    name: str
+    kind: str
+    imports: int
+    unused: bool
+
+
+class FixupCounts(FixupCost):
+    rebases: int
+    binds: int
+    lazy_binds: int
+    weak_binds: int
+    segments: list[SegmentLinking]
+
+
+class LaunchEntry(TypedDict):
+    name: str
+    address: int
+    stage: str | None
+
+
+class SignatureFacts(TypedDict):
+    kind: str
+    identifier: str | None
+    entitlements: bool
+    hardened_runtime: bool
+    faults: list[str]
+
+
+class Suggestion(TypedDict):
+    text: str
+    command: str
+
+
+class InspectedSlice(TypedDict):
+    path: str
+    arch: str
+    uuid: str | None
+    platforms: list[str]
+    functions: int
+    libraries: list[Library]
+    fixups: FixupCounts
+    class_loads: list[LaunchEntry]
+    category_loads: list[LaunchEntry]
+    initializers: list[LaunchEntry]
+    tasks: list[LaunchEntry]
+    main: LaunchEntry | None
+    signature: SignatureFacts
+    order: NotRequired[ReorderResult]
+    estimated_saving_ms: NotRequired[float]
+    suggestions: list[Suggestion]
+
+
+class InspectResult(TypedDict):
+    version: int
+    input: str
+    passed: bool
+    fault_cost_ms: float
+    slices: list[InspectedSlice]
+    faults: list[str]
+    warnings: list[str]
+
+
 class Translation(TypedDict):
     address: int
     translated: int | None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from .address_map import address_map_text
 from .bundle.contents import Code, Contents
@@ -12,18 +13,24 @@ from .bundle.rewriting import rewrite_tree
 from .bundle.tree import Archive, Tree, open_tree
 from .dsym.collection import Collection, collection_in, follow_moves, open_collection, save_collection
 from .errors import RewriteError, located
+from .inputs.config import Config
 from .inputs.files import read_bytes
 from .jobs import job_for
-from .options import ApplyOptions, StrPath
+from .options import DEFAULT_FAULT_COST, ApplyOptions, StrPath
 from .pipeline import Job, Moved, refuse_warnings, rewrite_file
+from .report.page import page, slice_data
 from .results import JSON_VERSION, RewriteResult
-from .storage import Staging, staging
+from .storage import Staging, other_than, staging
 from .text import shown
 
 Saver = Callable[[Staging], None]
 
 
-def rewrite(binary: StrPath, options: ApplyOptions, instrument: bool = False) -> RewriteResult:
+def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = False) -> RewriteResult:
+    config = Config.read(Path(path)) if (path := options.get("config")) else Config(None, {}, {})
+    options = config.options | options
+    if not (binary := binary or config.binary):
+        raise RewriteError("there is no binary to work on. Give one, or name it in the config.")
     source = Path(binary)
     result: RewriteResult = {
         "version": JSON_VERSION, "input": str(source), "output": str(Path(options.get("output") or source)),
@@ -31,14 +38,24 @@ def rewrite(binary: StrPath, options: ApplyOptions, instrument: bool = False) ->
         "dsym": None,
     }  # fmt: skip
     job = replace(job_for(source, options), instrument=instrument)
+    image_jobs = {name: job_for(source, own) for name, own in config.by_image.items()}
+    if options.get("html") and not any(each.order for each in (job, *image_jobs.values())):
+        raise RewriteError("--html does nothing without --order. Give both, or neither.")
+    reordered: list[tuple[Any, ...]] = []
+    job = replace(job, on_reorder=lambda *facts: reordered.append(facts))
     with open_tree(source) as tree, _dsyms(tree, options) as dsyms, staging() as stage:
         job = replace(job, debug_files=dsyms.slices if dsyms else None)
-        if not tree and options.get("images"):
+        if not tree and (options.get("images") or image_jobs):
             raise RewriteError(f"{job.name} is one binary, and --image chooses among those of a bundle. Leave it out.")
-        moved, save = _rewrite_bundle(tree, job, options, result) if tree else _rewrite_binary(source, job, result)
+        moved, save = (
+            _rewrite_bundle(tree, job, image_jobs, options, result) if tree else _rewrite_binary(source, job, result)
+        )
         if options.get("strict"):
             refuse_warnings(result["warnings"])
         changed = follow_moves(dsyms, moved) if dsyms else {}
+        if html := options.get("html"):
+            pictures = [slice_data(*facts) for facts in sorted(reordered, key=lambda facts: facts[0])]
+            report = page(pictures, options.get("fault_cost", DEFAULT_FAULT_COST))
         if result["dry_run"]:
             return result
         if dsyms and not (tree and dsyms.tree is tree):
@@ -46,9 +63,11 @@ def rewrite(binary: StrPath, options: ApplyOptions, instrument: bool = False) ->
             if changed or not output.exists():
                 save_collection(dsyms, changed, output, stage)
                 result["dsym"] = str(output)
+        if html:
+            stage.write(other_than(Path(html), source, options.get("order")), [report])
         # A repeated run must not replace the map of the run that moved the code.
         if (address_map := options.get("address_map")) and (moved or not Path(address_map).exists()):
-            stage.write(_beside(source, address_map), [address_map_text(moved)])
+            stage.write(other_than(Path(address_map), source, options.get("order")), [address_map_text(moved)])
         if result["changed"] or Path(result["output"]).resolve() != source.resolve():
             save(stage)
     return result
@@ -64,12 +83,6 @@ def _dsyms(tree: Tree | None, options: ApplyOptions) -> AbstractContextManager[C
     return nullcontext(collection_in(tree.path, tree, is_required=False) if tree else None)
 
 
-def _beside(source: Path, output: StrPath) -> Path:
-    if Path(output).resolve().is_relative_to(source.resolve()):
-        raise RewriteError(f"{shown(str(output))} is the input, or lies inside it. Choose another name.")
-    return Path(output)
-
-
 def _rewrite_binary(source: Path, job: Job, result: RewriteResult) -> tuple[list[Moved], Saver]:
     rewritten = rewrite_file(memoryview(read_bytes(source)), job)
     result["changed"], result["warnings"] = rewritten.changed, rewritten.warnings
@@ -77,15 +90,27 @@ def _rewrite_binary(source: Path, job: Job, result: RewriteResult) -> tuple[list
     return rewritten.moved, lambda stage: stage.write(Path(result["output"]), rewritten.pieces, source.stat().st_mode)
 
 
-def _rewrite_bundle(tree: Tree, job: Job, options: ApplyOptions, result: RewriteResult) -> tuple[list[Moved], Saver]:
+def _rewrite_bundle(
+    tree: Tree, job: Job, image_jobs: dict[str, Job], options: ApplyOptions, result: RewriteResult
+) -> tuple[list[Moved], Saver]:
     output = Path(result["output"])
     with located(shown(tree.path.resolve().name)):
         contents = Contents.of(tree)
-        outcome = rewrite_tree(tree, contents, _jobs_by_image(contents, job, options), sign=bool(job.signing))
+        jobs = _jobs_by_image(contents, job, options)
+        for name, own in image_jobs.items():
+            jobs |= dict.fromkeys(contents.named([name]), _within_run(own, job))
+        outcome = rewrite_tree(tree, contents, jobs, sign=bool(job.signing))
     result["changed"], result["images"], result["warnings"] = bool(tree.edits), outcome.images, outcome.warnings
     if outcome.needs_identity:
         result["codesign"] = finishing_commands(output, isinstance(tree, Archive), outcome.needs_identity)
     return outcome.moved, lambda stage: tree.save(stage, output)
+
+
+def _within_run(own: Job, run: Job) -> Job:
+    """An image's own passes, with the options that apply to the whole run."""
+    debug_files = run.debug_files and replace(run.debug_files, is_required=False)
+    return replace(own, archs=run.archs, to=run.to, min_os=run.min_os, on_reorder=run.on_reorder,
+                   debug_files=debug_files, signing=run.signing and own.signing)  # fmt: skip
 
 
 def _jobs_by_image(contents: Contents, job: Job, options: ApplyOptions) -> dict[Code, Job]:

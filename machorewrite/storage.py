@@ -71,6 +71,13 @@ def staging() -> Iterator[Staging]:
         stage.commit()
 
 
+def other_than(output: Path, *inputs: str | os.PathLike[str] | None) -> Path:
+    """For a report or map, which must not replace what it was made from."""
+    if any(path and output.resolve().is_relative_to(Path(path).resolve()) for path in inputs):
+        raise RewriteError(f"{shown(str(output))} is an input, or lies inside one. Choose another name.")
+    return output
+
+
 def write_new_file(path: Path, pieces: Iterable[Buffer], mode: int | None) -> None:
     with path.open("xb") as file:
         file.writelines(pieces)

@@ -1,5 +1,6 @@
 """Names and numbers as people read them."""
 
+import shlex
 from collections.abc import Sequence
 
 
@@ -7,6 +8,14 @@ def shown(name: bytes | str) -> str:
     """A name from a binary, with anything that could steer a terminal spelled out."""
     text = name if isinstance(name, str) else name.decode(errors="backslashreplace")
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def shell_word(text: str) -> str:
+    """A path or name as one argument of a command that the user will paste."""
+    text = f"./{text}" if text.startswith("-") and not text.startswith("-[") else text
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogateescape")) + "'"
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -13,7 +13,7 @@ import machorewrite
 from corpus import build
 from machorewrite.cli import main
 from support import image_of, link, make_fat, need, run_tool, uuid_of, write_order
-from support.symbolication import complaints_about, frames, lost_locations, translated
+from symbolication import complaints_about, frames, lost_locations, translated
 
 DSYMUTIL = "dsymutil-19"
 INLINING = """

@@ -1,9 +1,9 @@
 """The codesign commands that replace ad-hoc signatures with a real identity."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..text import shell_word
 from .contents import Code
 
 _CODESIGN = 'codesign --force --sign "$IDENTITY" --preserve-metadata=identifier,entitlements,flags,runtime'
@@ -14,17 +14,10 @@ _CONSTRAINTS = ",launch-constraints,library-constraints"
 def finishing_commands(output: Path, is_archive: bool, inside_out: Sequence[Code]) -> list[str]:
     root = output.with_name(output.name + ".unzipped") if is_archive else output
     commands = [
-        f"{_CODESIGN}{_CONSTRAINTS if code.has_constraints else ''} {_quoted(root / code.signed_path)}"
+        f"{_CODESIGN}{_CONSTRAINTS if code.has_constraints else ''} {shell_word(str(root / code.signed_path))}"
         for code in inside_out
     ]
     if is_archive:
-        archive, folder = _quoted(output), _quoted(root)
+        archive, folder = shell_word(str(output)), shell_word(str(root))
         return [f"ditto -x -k {archive} {folder}", *commands, f"ditto -c -k --norsrc {folder} {archive}"]
     return commands
-
-
-def _quoted(path: Path) -> str:
-    text = f"./{path}" if str(path).startswith("-") else str(path)
-    if text.isprintable():
-        return shlex.quote(text)
-    return "$'" + "".join(f"\\x{byte:02x}" for byte in text.encode(errors="surrogateescape")) + "'"

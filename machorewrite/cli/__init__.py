@@ -3,7 +3,7 @@
 import click
 
 from .. import __version__
-from . import apply, convert, header, inject, instrument, order, rebind, reorder, sign, translate, verify
+from . import apply, convert, header, inject, inspect, instrument, order, rebind, reorder, sign, translate, verify
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -17,5 +17,5 @@ def main() -> None:
     """
 
 
-for _module in (apply, convert, header, inject, instrument, order, rebind, reorder, sign, translate, verify):
+for _module in (apply, convert, header, inject, inspect, instrument, order, rebind, reorder, sign, translate, verify):
     main.add_command(_module.command)

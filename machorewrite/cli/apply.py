@@ -9,6 +9,9 @@ from .display import run_rewrite
 
 @click.command("apply")
 @flags.binary
+@click.option(
+    "--config", type=flags.PATH, metavar="FILE.toml", help="Take options from here. [default: machorewrite.toml]"
+)
 @flags.converting(required=False)
 @flags.reordering(required=False)
 @flags.injecting

@@ -14,6 +14,7 @@ from ..results import JSON_VERSION, CheckResult, RewriteResult
 from ..text import shown
 from .progress_bar import progress_bar
 from .summary import summary
+from .surroundings import completed, in_xcode
 
 _FAULTS_SHOWN = 5
 
@@ -33,10 +34,13 @@ class Display:
         try:
             with progress_bar(wanted=not self.quiet):
                 yield
-        except RewriteError as error:
+        except (RewriteError, OSError, MemoryError) as error:
+            message = str(error)
+            if not isinstance(error, RewriteError):
+                message = f"{shown(message) or 'out of memory'}. Check the paths, and the free memory and disk space."
             if self.as_json:
-                click.echo(json.dumps({"version": JSON_VERSION, "error": str(error)}, indent=2))
-            complain("error", str(error))
+                click.echo(json.dumps({"version": JSON_VERSION, "error": message}, indent=2))
+            complain("error", message)
             sys.exit(1)
 
     def show(self, result: Mapping[str, Any], lines: Iterable[str]) -> None:
@@ -60,7 +64,8 @@ class Display:
 
 
 def complain(kind: str, message: str) -> None:
-    """Xcode lists lines that start this way."""
+    """Xcode lists lines that start this way, and shows no more of a message than that line."""
+    message = " ".join(map(str.strip, message.splitlines())) if in_xcode() else message
     label = click.style(f"{kind}:", fg="red" if kind == "error" else "yellow", bold=True)
     click.echo(f"{label} {message}", err=True)
 
@@ -68,5 +73,5 @@ def complain(kind: str, message: str) -> None:
 def run_rewrite(operation: Callable[..., RewriteResult], options: dict[str, Any]) -> None:
     display = Display.taken_from(options)
     with display.running():
-        result = operation(**options)
+        result = operation(**completed(options))
     display.show(result, summary(result, display.verbose))

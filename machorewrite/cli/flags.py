@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import click
 
+from ..options import DEFAULT_FAULT_COST
+
 Command: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Command], Command]
 PATH = click.Path(readable=False)
@@ -19,7 +21,7 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-binary = click.argument("binary", type=PATH)
+binary = click.argument("binary", type=PATH, required=False)
 choosing = together(
     click.option("--arch", "archs", multiple=True, metavar="ARCH", help="Work on this slice only. Repeatable."),
     click.option(
@@ -69,6 +71,15 @@ injecting = together(
 )
 
 
+pin = click.option("--pin", type=PATH, metavar="FILE", help="Functions that must stay put, listed as in an order file.")
+reporting = together(
+    click.option("--html", type=PATH, metavar="FILE", help="Write a page that shows the code before and after."),
+    click.option("--max-pages", type=click.IntRange(0), metavar="N", help="Fail if startup code is on more pages."),
+    click.option("--fault-cost", type=click.FloatRange(0, 1000), default=DEFAULT_FAULT_COST, show_default=True,
+                 metavar="MS", help="The time to assume for one page fault, in estimates."),
+)  # fmt: skip
+
+
 def converting(required: bool) -> Decorator:
     return together(
         click.option("--to", type=click.Choice(["chained", "opcodes"]), required=required, help="The fixup form."),
@@ -79,7 +90,8 @@ def converting(required: bool) -> Decorator:
 def reordering(required: bool) -> Decorator:
     return together(
         click.option("--order", type=PATH, metavar="FILE", required=required, help="An order file, as ld64 reads."),
-        click.option("--pin", type=PATH, metavar="FILE", help="Functions that must stay put, listed the same way."),
+        pin,
+        reporting,
         click.option("--min-match", type=click.FloatRange(0, 100), default=0, metavar="PERCENT",
                      help="Fail if fewer of the order file's lines match."),
     )  # fmt: skip

@@ -11,7 +11,7 @@ from .display import Display
 
 
 @click.command("order")
-@flags.binary
+@click.argument("binary", type=flags.PATH)
 @click.argument("traces", nargs=-1, type=flags.PATH, metavar="[TRACE]...")
 @click.option("-o", "--output", type=flags.PATH, required=True, metavar="FILE", help="The order file to write.")
 @click.option("--until", metavar="SYMBOL", help="The function whose first call ends the launch.")

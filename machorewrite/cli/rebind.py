@@ -1,3 +1,5 @@
+import os
+from functools import partial
 from typing import Any
 
 import click
@@ -9,7 +11,7 @@ from .display import run_rewrite
 
 @click.command("rebind")
 @flags.binary
-@click.argument("pairs", nargs=-1, required=True, metavar="OLD=NEW...")
+@click.argument("pairs", nargs=-1, metavar="OLD=NEW...")
 @flags.naming
 @flags.rewriting
 def command(**options: Any) -> None:
@@ -19,4 +21,8 @@ def command(**options: Any) -> None:
     Example:
       machorewrite rebind App _NSLog=_quiet_log
     """
-    run_rewrite(api.rebind, options)
+    if "=" in (first := options["binary"] or "") and not os.path.exists(first):
+        options |= {"binary": None, "pairs": (first, *options["pairs"])}
+    if not (pairs := options.pop("pairs")):
+        raise click.UsageError("Give at least one OLD=NEW.")
+    run_rewrite(partial(api.rebind, pairs=pairs), options)

@@ -5,6 +5,7 @@ import click
 from .. import api
 from . import flags
 from .display import Display, run_rewrite
+from .surroundings import completed
 
 
 @click.command("sign")
@@ -26,5 +27,5 @@ def command(check: bool, **options: Any) -> None:
         raise click.UsageError("--check writes nothing. Leave out -o, --identifier and --entitlements.")
     display = Display.taken_from(options)
     with display.running():
-        result = api.check_signature(options["binary"], archs=options["archs"], images=options["images"])
+        result = api.check_signature(completed(options)["binary"], archs=options["archs"], images=options["images"])
     display.show_check(result, "hashes match")

@@ -21,7 +21,7 @@ from .names import Names, Original
 
 def reorder(
     image: Image, original: Original, order: OrderFile, pins: OrderFile | None, min_match: float
-) -> ReorderResult:
+) -> tuple[ReorderResult, "Matches"]:
     lines = order.for_slice(image.arch, original.chosen)
     pin_lines = pins.for_slice(image.arch, original.chosen) if pins else []
     digest = identity.order_digest(
@@ -29,7 +29,8 @@ def reorder(
     )
     history = identity.history_of(original.uuid)
     if history and history.order == digest:
-        return _describe(image, Matches.of(image, Names(image), [line for line in lines if line.address is None]), None)
+        matches = Matches.of(image, Names(image), [line for line in lines if line.address is None])
+        return _describe(image, matches, None), matches
 
     refuse_undividable(image)
     matches = Matches.checked(image, original, order, lines)
@@ -44,7 +45,7 @@ def reorder(
     arrangement.apply(image)
     if arrangement.move:
         identity.remember(image, order=digest)
-    return result
+    return result, matches
 
 
 @dataclass(frozen=True)

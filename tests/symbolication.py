@@ -6,8 +6,7 @@ import subprocess
 from collections import Counter
 
 import machorewrite
-
-from .tools import need
+from support import need
 
 SYMBOLIZER, DWARFDUMP = "llvm-symbolizer-19", "llvm-dwarfdump-19"
 

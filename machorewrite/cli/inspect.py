@@ -1,0 +1,121 @@
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from .. import api
+from ..results import InspectedSlice, InspectResult, LaunchEntry
+from ..text import counted, shown
+from . import flags
+from .display import Display, complain
+from .summary import line_notes
+from .surroundings import completed
+
+_ENTRIES_SHOWN = 8
+
+
+@click.command("inspect")
+@flags.binary
+@click.option("--order", type=flags.PATH, metavar="FILE", help="Count the pages of this order file's functions.")
+@flags.pin
+@flags.reporting
+@flags.maps
+@flags.dsym
+@flags.choosing
+@flags.strict
+@flags.display
+def command(**options: Any) -> None:
+    """Show what happens at launch, and what could be improved.
+
+    \b
+    Example:
+      machorewrite inspect App --order app.order --html launch.html
+    """
+    display = Display.taken_from(options)
+    with display.running():
+        result = api.inspect(**completed(options))
+    display.show(result, (line for piece in result["slices"] for line in _slice(piece, result, display.verbose)))
+    for fault in result["faults"]:
+        complain("error", fault)
+    sys.exit(0 if result["passed"] else 1)
+
+
+def _slice(piece: InspectedSlice, result: InspectResult, verbose: bool) -> Iterator[str]:
+    title = click.style(f"{shown(piece['path'])} ({piece['arch']})", bold=True)
+    yield ", ".join([title, *piece["platforms"], counted(piece["functions"], "function")])
+    sections = {
+        "Libraries": _libraries(piece, verbose),
+        "Fixups": _fixups(piece),
+        "Class +load": _entries(piece["class_loads"], verbose),
+        "Category +load": _entries(piece["category_loads"], verbose),
+        "Initializers": _entries(piece["initializers"], verbose),
+        "Startup tasks": _tasks(piece["tasks"], verbose),
+        "main": _entries([piece["main"]] if piece["main"] else [], verbose),
+        "Signature": _signature(piece),
+        "Startup code": _order(piece, result["fault_cost_ms"], verbose),
+        "Could improve": (line for s in piece["suggestions"] for line in (s["text"], f"  {s['command']}")),
+    }
+    for label, lines in sections.items():
+        for number, line in enumerate(list(lines) or ([] if label == "Startup code" else ["none"])):
+            yield f"  {'' if number else label:<15} {line}"
+
+
+def _libraries(piece: InspectedSlice, verbose: bool) -> Iterator[str]:
+    for library in piece["libraries"]:
+        use = "nothing is imported from it" if library["unused"] else counted(library["imports"], "import")
+        name = library["name"] if verbose else library["name"].rpartition("/")[2]
+        yield f"{name}: {use}" + ("" if library["kind"] == "required" else f" ({library['kind']})")
+
+
+def _fixups(piece: InspectedSlice) -> Iterator[str]:
+    fixups = piece["fixups"]
+    if fixups["form"] == "classic":
+        yield "classic relocations, which are not counted"
+        return
+    counts = {"rebase": fixups["rebases"], "bind": fixups["binds"], "lazy bind": fixups["lazy_binds"],
+              "weak bind": fixups["weak_binds"]}  # fmt: skip
+    yield f"{fixups['form']}: " + (", ".join(counted(count, kind) for kind, count in counts.items() if count) or "none")
+    yield f"dyld dirties {counted(fixups['dirty_pages'], 'page')} before main"
+    for segment in fixups["segments"]:
+        verdict = "linked at page-in" if segment["page_in_linking"] else "linked by dyld"
+        yield f"{shown(segment['segment'])}: {verdict}" + (f" ({segment['reason']})" if segment["reason"] else "")
+
+
+def _entries(entries: list[LaunchEntry], verbose: bool) -> Iterator[str]:
+    count = len(entries) if verbose or len(entries) == _ENTRIES_SHOWN + 1 else _ENTRIES_SHOWN
+    yield from (entry["name"] or hex(entry["address"]) for entry in entries[:count])
+    if len(entries) > count:
+        yield f"and {len(entries) - count:,} more (-v lists them)"
+
+
+def _tasks(tasks: list[LaunchEntry], verbose: bool) -> Iterator[str]:
+    by_stage: dict[str | None, list[LaunchEntry]] = {}
+    for task in tasks:
+        by_stage.setdefault(task["stage"], []).append(task)
+    for stage, entries in by_stage.items():
+        yield f"stage {stage}:" if stage else "no stage:"
+        yield from (f"  {line}" for line in _entries(entries, verbose))
+
+
+def _signature(piece: InspectedSlice) -> Iterator[str]:
+    facts = piece["signature"]
+    if facts["kind"] != "none":
+        extras = ["entitlements"] * facts["entitlements"] + ["hardened runtime"] * facts["hardened_runtime"]
+        yield ", ".join([f"{facts['kind']}, as {facts['identifier']}", *extras])
+        yield from facts["faults"]
+
+
+def _order(piece: InspectedSlice, cost: float, verbose: bool) -> Iterator[str]:
+    if order := piece.get("order"):
+        yield (f"{counted(order['pages_before'], 'page')} of 16 KiB now, {order['pages_after']:,} after a reorder, "
+               f"{order['pages_fewest']:,} at best")  # fmt: skip
+        yield f"estimated saving {piece['estimated_saving_ms']:g} ms, assuming {cost:g} ms a fault (--fault-cost)"
+        yield (
+            "this order is already applied"
+            if order["already_applied"]
+            else (f"{order['matched']:,} of {counted(order['lines'], 'line')} matched")
+        )
+        yield from line_notes("unknown", order["unknown"], verbose)
+        yield from line_notes("pinned", order["pinned"], verbose)
+        yield from line_notes("not honoured", order["not_honoured"], verbose)

@@ -1,0 +1,1 @@
+"""What `inspect` shows, as data and as a page."""

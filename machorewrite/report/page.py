@@ -1,0 +1,60 @@
+"""One self-contained HTML page. The data goes in as JSON, and `page.js` draws it."""
+
+import json
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import numpy as np
+
+from ..code.functions import Functions
+from ..columns import ints
+from ..image.model import PAGE_SIZE, Image
+from ..passes.names import Names
+from ..passes.reorder import Matches
+from ..results import ReorderResult
+from ..text import shown
+from .demangling import demangled
+
+
+def slice_data(
+    path: str, image: Image, names: Names, matches: Matches | None, result: ReorderResult | None
+) -> dict[str, Any]:
+    """`image` may have been rewritten. Rows are its functions as they were read."""
+    before = Image(image.source)
+    functions = Functions.of(before)
+    is_shown = functions.movable | functions.mask(functions.index(matches.address if matches else ints()))
+    functions = Functions(
+        functions.start[is_shown], functions.end[is_shown], functions.section[is_shown], functions.sections
+    )
+    rank = np.zeros(len(functions), np.int64)
+    rows = functions.index(matches.address) if matches else ints()
+    rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
+    rank[rows] = np.arange(1, len(rows) + 1)
+    notes = {note["line"]: note["reason"] for note in [*result["not_honoured"], *result["pinned"]]} if result else {}
+    lines = zip(functions.index(matches.address).tolist(), matches.line.tolist()) if matches and notes else ()
+    symbols = names.at(functions.start.tolist())
+    readable = list(map(demangled, symbols))
+    return {
+        "title": f"{shown(path)} ({image.arch})",
+        "pageSize": PAGE_SIZE,
+        "base": before.base,
+        "old": (functions.start - before.base).tolist(),
+        "new": (image.moved(functions.start) - before.base).tolist(),
+        "size": (functions.end - functions.start).tolist(),
+        "rank": rank.tolist(),
+        "name": readable,
+        "symbol": [
+            "" if shown(symbol) in (name, "_" + name) else shown(symbol) for symbol, name in zip(symbols, readable)
+        ],
+        "note": {row: notes[key] for row, line in lines if matches and (key := str(matches.lines[line])) in notes},
+        "unknown": len(result["unknown"]) if result else 0,
+    }
+
+
+def page(slices: list[dict[str, Any]], fault_cost: float) -> bytes:
+    folder = files(__package__)
+    # With every `<` escaped, no name can end the script element.
+    data = json.dumps({"slices": slices, "faultCost": fault_cost}, separators=(",", ":")).replace("<", "\\u003c")
+    parts = {name: folder.joinpath(f"page.{name}").read_text("utf-8") for name in ("html", "css", "js")}
+    return Template(parts.pop("html")).substitute(parts, data=data).encode()
