@@ -12,7 +12,7 @@ import pytest
 
 import machorewrite
 from machorewrite import RewriteError, storage
-from support import LAUNCH, LAUNCH_ORDER, checked_signature, image_of, link, make_fat, patched, run, slices_of
+from support import LAUNCH, LAUNCH_ORDER, checked_signature, image_of, link, make_fat, patched, run, slices_of, uuid_of
 from support.bundles import (
     IOS_SIMULATOR,
     LIBRARY,
@@ -115,8 +115,11 @@ def test_every_kind_with_every_command(kind: str, job: str, tmp_path: Path) -> N
 
     # A macOS seal needs its nested code signed, whatever the command.
     covers_all = job in ("convert", "sign", "apply") or kind.startswith("mac")
-    assert changed_code(before, after) == {*mains, *(others if covers_all else [])}
-    assert {image["path"] for image in result["images"]} == changed_code(before, after)
+    code = {*mains, *(others if covers_all else [])}
+    dsyms = {name for name in before if "/DWARF/" in name and "order" in JOBS[job]}
+    assert changed_code(before, after) == code | dsyms
+    assert {image["path"] for image in result["images"]} == code
+    assert all(uuid_of(folder / name) in {uuid_of(folder / main) for main in mains} for name in dsyms)
     assert {name: after[name][0] for name in before} == {name: mode for name, (mode, _) in before.items()}
     assert checked_seals(folder)
     for name in mains + others:

@@ -74,7 +74,13 @@ App (arm64)
 Wrote App.fast.
 """,
     )
-    assert_transcript(result.stderr, "warning: App (arm64): 4 lazy imports will be bound at launch. ...")
+    assert_transcript(
+        result.stderr,
+        """
+warning: App (arm64): 4 lazy imports will be bound at launch. ...
+warning: App (arm64): its code moved, so any dSYM no longer matches. ...
+""",
+    )
     assert "task one" in loader.run("App.fast").stdout
 
 
@@ -135,7 +141,8 @@ def test_output_elsewhere_is_what_in_place_would_be(command: str) -> None:
 
 def test_strict_fails_only_on_a_warning() -> None:
     assert "lazy imports" in refusal("convert App --to chained --strict")
-    assert cli("reorder App --order app.order --strict").stderr == ""
+    assert "dSYM" in refusal("reorder App --order app.order --strict")
+    assert cli("inject App --task _task_one --strict").stderr == ""
 
 
 @pytest.mark.parametrize("mode", [0o755, 0o640, 0o555], ids=oct)
