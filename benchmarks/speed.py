@@ -6,6 +6,7 @@ Exits with 1 if a target is missed. docs/performance.md has the targets and the 
 """
 
 import argparse
+import compileall
 import os
 import platform
 import random
@@ -98,6 +99,8 @@ def main() -> int:
         print(f"{what:<44} {value:8.2f}   at most {limit:g}{'' if value <= limit else '   MISSED'}")
         missed.extend([what] if value > limit else [])
 
+    # As pip does on installing.
+    compileall.compile_dir(build.CORPUS.parent / "machorewrite", quiet=1)
     print(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     with tempfile.TemporaryDirectory() as temporary:
         binary, commands = generated(FUNCTIONS, Path(temporary))

@@ -10,6 +10,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 Octets: TypeAlias = NDArray[np.uint8]
 Column: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = bytes | bytearray | memoryview
+_FEW_STARTS, _FEW_WANTED = 1000, 50_000
 
 
 def ints(values: ArrayLike = ()) -> Ints:
@@ -32,7 +33,7 @@ def at_every_byte(data: Octets, dtype: str) -> Column:
 
 def distinct(values: Column) -> Column:
     """Sorted and without repeats. Much quicker than `np.unique`, which hashes."""
-    ordered = np.sort(values)
+    ordered = values if (values[1:] >= values[:-1]).all() else np.sort(values)
     return ordered[run_starts(ordered)]
 
 
@@ -47,7 +48,7 @@ def find(keys: Ints, wanted: Ints) -> Ints:
     """The position of each wanted value among the sorted keys, or -1."""
     if not len(keys):
         return np.full(len(wanted), -1)
-    position = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+    position = np.minimum(covering(keys, wanted - 1) + 1, len(keys) - 1)
     return np.where(keys[position] == wanted, position, -1)
 
 
@@ -58,7 +59,19 @@ def among(wanted: Ints, keys: Ints) -> Mask:
 
 def covering(starts: Ints, wanted: Ints) -> Ints:
     """The position of the last of the sorted starts at or below each wanted value, or -1."""
-    return np.searchsorted(starts, wanted, "right") - 1
+    if len(starts) < _FEW_STARTS or len(wanted) < max(len(starts), _FEW_WANTED):
+        return np.searchsorted(starts, wanted, "right") - 1
+    # A binary search misses the cache at every step. A table of buckets gets within a start or two in one.
+    low, span = int(starts[0]), int(starts[-1]) - int(starts[0])
+    shift = (span // (4 * len(starts))).bit_length()
+    counts = np.bincount((starts - low >> shift) + 1, minlength=(span >> shift) + 2)
+    row = (np.cumsum(counts) - 1)[np.clip(wanted - low >> shift, 0, len(counts) - 1)]
+    following = np.append(starts, np.iinfo(np.int64).max)
+    row += following[row + 1] <= wanted
+    row = np.minimum(row, len(starts) - 1)
+    behind = np.flatnonzero(following[row + 1] <= wanted)
+    row[behind] = np.searchsorted(starts, wanted[behind], "right") - 1
+    return row
 
 
 def latest(mask: Mask) -> Ints:

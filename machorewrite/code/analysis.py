@@ -1,6 +1,7 @@
 """Decides what can move: finds every reference to code, glues what belongs together, and pins the rest."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,13 +60,14 @@ def refuse_undividable(image: Image) -> None:
 def analyse(image: Image) -> Analysis:
     refuse_undividable(image)
     cpu, functions = cpu_of(image), Functions.of(image)
-    pins, tables, unwinding = Pins(functions), Tables.of(image), Unwinding.of(image)
+    pins, unwinding = Pins(functions), Unwinding.of(image)
     pins.pin(~functions.movable, Reason.SECTION)
     hashed = runtimes.pin_blobs(image, pins)
     has_landing_pads = functions.mask(functions.index(unwinding.lsda_function))
-    decoded = cpu.decode(image, functions, has_landing_pads, pins)
-    fields = [initializer_offsets(image), metadata_fields(image, functions)]
-    pointers = joined([tables.targets(image), *(field.target for field in fields)])
+    with ThreadPoolExecutor(1) as other_core:
+        holders = other_core.submit(_read_holders, image, functions)
+        decoded = cpu.decode(image, functions, has_landing_pads, pins)
+    tables, fields, pointers = holders.result()
     evidence = _Evidence(cpu, functions, decoded, unwinding.covers(functions), pointers)
 
     doubtful = evidence.doubtful(image)
@@ -97,13 +99,20 @@ def analyse(image: Image) -> Analysis:
                     decoded.ending)  # fmt: skip
 
 
+def _read_holders(image: Image, functions: Functions) -> tuple[Tables, list[Fields], Ints]:
+    """Everything outside the code that refers to it, and the addresses that the program can get from there."""
+    tables, fields = Tables.of(image), [initializer_offsets(image), metadata_fields(image, functions)]
+    return tables, fields, joined([tables.targets(image), *(field.target for field in fields)])
+
+
 def _scan_data(
     image: Image, evidence: "_Evidence", doubtful: Mask, explained: Ints, alignment: int, pins: Pins
 ) -> None:
     functions = evidence.functions
     scans.pin_relative_pointers(image, functions, scans.data_sections(image), explained, pins)
     scans.pin_data_in_code(image, functions, doubtful, pins)
-    bases = distinct(joined([evidence.decoded.addresses, evidence.pointers]))
+    pointers = evidence.pointers[(evidence.pointed < 0) | doubtful[evidence.pointed]]
+    bases = distinct(joined([evidence.decoded.addresses, pointers]))
     owner = functions.index(bases)
     in_doubt = (owner >= 0) & doubtful[owner]
     scans.pin_offset_tables(image, functions, bases[(owner < 0) | in_doubt], explained, alignment, pins)
@@ -234,7 +243,8 @@ class _Evidence:
 
     def pin_bounds(self, image: Image, pins: Pins) -> None:
         """A section's bound and a function can be one address. Code that takes both bounds may mean the former."""
-        taken = distinct(joined([self.decoded.addresses, image.fixups.value[image.fixups.is_rebase]]))
+        taken = joined([self.decoded.addresses, image.fixups.value[image.fixups.is_rebase]])
+        taken = distinct(taken[among(taken, distinct(ints([(s.addr, s.end) for s in image.sections]).ravel()))])
         for section in image.sections:
             if section.size and among(bounds := ints([section.addr, section.end]), taken).all():
                 pins.pin_at(bounds, Reason.BOUNDS)

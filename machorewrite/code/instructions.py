@@ -52,7 +52,9 @@ class References:
     def __len__(self) -> int:
         return len(self.site)
 
-    def __getitem__(self, rows: Column) -> Self:
+    def __getitem__(self, rows: Column | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
     @classmethod

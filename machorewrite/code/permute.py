@@ -1,5 +1,6 @@
 """Applies an address map that rearranges functions, and proves that every reference followed."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,8 @@ from .instructions import References, Role
 from .units import Units
 from .unwind_space import grow_code_downward
 
+_BLOCK = 1 << 15
+
 
 def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) -> None:
     """Everything but `__unwind_info`, whose size changes."""
@@ -24,19 +27,22 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
     image.edit()[last.offset + last.size : last.offset + top - last.addr] = cpu.FILLER
     last.size = top - last.addr
     grow_code_downward(image, analysis.functions.sections[0], int((units.start + distance).min()))
-    moved = np.flatnonzero(distance)
-    _copy(image, units.start[moved], distance[moved], units.size[moved], length[moved], cpu.FILLER)
-    cpu.write_branches(image, move.kept_entries, move(move.kept_entries))
-
-    old = analysis.references
-    new = _moved_references(analysis, move, np.append(distance[units.of_function], 0))
-    cpu.patch(image, new[(new.site != old.site) | (new.target != old.target)])
-    for fields in analysis.fields:
-        fields.apply(image, move)
-    analysis.tables.apply(image, move)
+    # The tables and the code share no bytes.
+    with ThreadPoolExecutor(1) as other_core:
+        tables = other_core.submit(analysis.tables.apply, image, move)
+        moved = np.flatnonzero(distance)
+        _copy(image, units.start[moved], distance[moved], units.size[moved], length[moved], cpu.FILLER)
+        cpu.write_branches(image, move.kept_entries, move(move.kept_entries))
+        old = analysis.references
+        new = _moved_references(analysis, move, np.append(distance[units.of_function], 0))
+        cpu.patch(image, new[(new.site != old.site) | (new.target != old.target)])
+        for fields in analysis.fields:
+            fields.apply(image, move)
+        reached = [cpu.read_targets(image, new[slice(at, at + _BLOCK)]) for at in range(0, len(new), _BLOCK)]
+    tables.result()
     identity.record_move(image, move)
 
-    if (wrong := cpu.read_targets(image, new) != new.target).any():
+    if (wrong := joined(reached) != new.target).any():
         raise SelfCheckError(f"the instruction now at {image.describe(int(new.site[wrong][0]))} has lost its target")
     if not all(fields.holds(image, move) for fields in analysis.fields):
         raise SelfCheckError("a relative pointer has lost its target")

@@ -46,6 +46,7 @@ class Image:
         self._fixups: Fixups | None = None
         self._fixups_replaced = False
         self._symbols: tuple[Buffer, Symbols] | None = None
+        self._function_starts: tuple[Buffer, Ints] | None = None
         self.moves: list[AddressMap] = []
         """Every move since the image was read, in order."""
         self.warnings: list[str] = []
@@ -200,7 +201,10 @@ class Image:
 
     @property
     def function_starts(self) -> Ints:
-        return self.base + read_function_starts(self.table(Table.FUNCTION_STARTS))
+        table = self.table(Table.FUNCTION_STARTS)
+        if not self._function_starts or self._function_starts[0] is not table:
+            self._function_starts = table, read_function_starts(table)
+        return self.base + self._function_starts[1]
 
     def moved(self, addresses: Ints, moves_so_far: int = 0) -> Ints:
         """Where bytes of the image as it was read, or as it was after some moves, are now."""

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..columns import Buffer, Ints, Mask, ints
+from ..columns import Buffer, Ints, Mask, covering, ints, octets
 
 NLIST = np.dtype([("n_strx", "<u4"), ("n_type", "u1"), ("n_sect", "u1"), ("n_desc", "<u2"), ("n_value", "<i8")])
 N_STAB, N_TYPE, N_EXT = 0xE0, 0x0E, 0x01
@@ -44,8 +44,12 @@ class Symbols:
         return np.flatnonzero(self.records["n_type"] & (N_STAB | N_TYPE) == N_UNDF)
 
     def names(self, rows: Ints) -> list[bytes]:
-        strings = self.strings
-        return [strings[start : strings.find(0, start)] for start in self.records["n_strx"][rows].tolist()]
+        strings, starts = self.strings, ints(self.records["n_strx"][rows])
+        if len(rows) < len(strings) // 1024:
+            return [strings[start : strings.find(0, start)] for start in starts.tolist()]
+        ends = np.flatnonzero(octets(strings) == 0)
+        ends = ends[np.minimum(covering(ends, starts - 1) + 1, len(ends) - 1)]
+        return [strings[start:end] for start, end in zip(starts.tolist(), ends.tolist())]
 
     def addresses_of(self, wanted: Iterable[bytes]) -> dict[bytes, list[int]]:
         """The definitions of each name that has any. Static symbols of several objects can share a name."""

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..columns import Buffer, Ints, ints, joined, octets, padded
+from ..columns import Buffer, Column, Ints, at_every_byte, covering, ints, joined, octets, padded
 from ..errors import MalformedError, reading
 from .leb import read_uleb, read_ulebs, uleb_widths, write_ulebs
 
 KIND_MASK, KIND_ABSOLUTE = 0x03, 0x02
 WEAK_DEFINITION, REEXPORT, STUB_AND_RESOLVER = 0x04, 0x08, 0x10
+_ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _LONGEST_NAME = 1 << 16
 
 
@@ -57,28 +58,42 @@ class Trie:
 
         sizes = self._sizes.value + ints(np.bincount(self._owner, widths - old_widths, len(self._sizes.value)))
         position, end, _ = map(np.concatenate, zip(self._offsets, self._sizes, self._children))
-        widths, children = end - position, self._children.value
+        values, old_widths = np.concatenate([offsets, sizes, self._children.value]), end - position
+        widths, first_child = np.maximum(old_widths, uleb_widths(values)), len(offsets) + len(sizes)
+        # A number that grows pushes later nodes back, which can make the offsets of those grow in turn.
         while True:
-            values = np.concatenate([offsets, sizes, children])
-            needed = np.maximum(widths, uleb_widths(values))
-            if (needed == widths).all():
+            grown = np.flatnonzero(widths != old_widths)
+            inserted = np.sort(np.repeat(end[grown], (widths - old_widths)[grown]))
+            values[first_child:] = self._children.value + covering(inserted, self._children.value) + 1
+            needed = np.maximum(widths[first_child:], uleb_widths(values[first_child:]))
+            if (needed == widths[first_child:]).all():
                 break
-            widths = needed
-            growth = np.zeros(len(old) + 1, np.int64)
-            growth[end] = widths - (end - position)
-            moved = np.arange(len(growth)) + np.cumsum(growth)
-            children = moved[self._children.value]
-        out = np.zeros(moved[-1], np.uint8)
-        out[moved[:-1]] = old
-        write_ulebs(out, moved[position], values, widths)
+            widths[first_child:] = needed
+        out = np.insert(old, inserted, 0)
+        changed = (values != np.concatenate([self.offsets, self._sizes.value, self._children.value])) | (
+            widths != old_widths
+        )
+        position = position[changed]
+        write_ulebs(out, position + covering(inserted, position) + 1, values[changed], widths[changed])
         return padded(out.tobytes())
+
+
+def _after_labels(words: Column, cursor: Ints) -> Ints:
+    """Finds each label's NUL eight bytes at a time. `words` has the eight bytes at each position."""
+    after, longer = cursor.copy(), np.arange(len(cursor))
+    while len(longer):
+        word = words[after[longer]]
+        zeros = (word - _ONES) & ~word & _HIGH_BITS
+        after[longer] += np.bitwise_count(zeros ^ zeros - np.uint64(1)) >> 3
+        longer = longer[zeros == 0]
+    return after
 
 
 @reading("export trie")
 def read_trie(table: Buffer) -> Trie:
     """Visits all nodes of one depth together."""
     data = octets(table)
-    label_ends = np.flatnonzero(data == 0) + 1
+    words = at_every_byte(np.append(data, np.zeros(8, np.uint8)), "<u8")
     seen = np.zeros(len(data), bool)
     nodes, visited = ints([0] if len(data) else []), 0
     sizes, children = [_Numbers(ints(), ints(), ints())], [_Numbers(ints(), ints(), ints())]
@@ -93,7 +108,7 @@ def read_trie(table: Buffer) -> Trie:
         found = []
         for child in range(int(remaining.max())):
             cursor, remaining = cursor[remaining > child], remaining[remaining > child]
-            start = label_ends[np.searchsorted(label_ends, cursor, "right")]
+            start = _after_labels(words, cursor)
             node, cursor = read_ulebs(data, start)
             children.append(_Numbers(start, cursor, node))
             found.append(node)

@@ -17,7 +17,7 @@ from .noise import is_chance
 from .pages import PageTracer
 
 _ROLES = np.array([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE], np.uint8)
-_PAGE = 1 << PAGE_SHIFT
+_PAGE, _BLOCK = 1 << PAGE_SHIFT, 1 << 15
 # How far compilers' schedulers part the instructions of one idiom.
 _IDIOM_LENGTH = 4
 _SCHEDULING_WINDOW = 48
@@ -31,7 +31,9 @@ class Marked:
     word: Ints
     form: Column
 
-    def __getitem__(self, rows: Column) -> "Marked":
+    def __getitem__(self, rows: Column | slice) -> "Marked":
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
         return Marked(self.site[rows], self.word[rows], self.form[rows])
 
 
@@ -85,8 +87,9 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     stops |= encoding.RETURN(last) | encoding.RETURN_SIGNED_PC(last)
     calls = encoding.CALL(last) | encoding.CALL_REGISTER(last)
     is_empty = used_end == functions.start
-    branches = found[found.role <= Role.SHORT_BRANCH]
-    jumps_out = functions.mask(branches.source[~encoding.CALL(words_at(image, branches.site))])
+    jumps_out = functions.mask(
+        found.source[(found.role <= Role.SHORT_BRANCH) & ~encoding.CALL(words_at(image, found.site))]
+    )
     return Decoded(
         references=found,
         ending=np.select([is_table, is_empty, stops, calls],
@@ -104,8 +107,10 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
 
 
 def relative_references(marked: Marked, functions: Functions) -> tuple[References, Ints]:
-    """Also returns the targets of the branches within a function, sorted."""
-    target = encoding.targets_of(marked.word, marked.form, marked.site)
+    """Also returns the targets of all branches, those within a function included."""
+    # In blocks that fit the cache.
+    blocks = (marked[slice(at, at + _BLOCK)] for at in range(0, len(marked.site), _BLOCK))
+    target = joined([encoding.targets_of(block.word, block.form, block.site) for block in blocks])
     counts = np.diff(np.searchsorted(marked.site, functions.start), append=len(marked.site))
     source = np.repeat(np.arange(len(functions)), counts)
     is_branch = marked.form < Form.LITERAL
@@ -115,7 +120,12 @@ def relative_references(marked: Marked, functions: Functions) -> tuple[Reference
     found = References(
         marked.site[keep], target[keep], _ROLES[form], form, np.full(len(keep), NO_PARTNER), source[keep]
     )
-    return found, np.sort(target[is_branch])
+    return found, target[is_branch]
+
+
+def _is_any_of(sites: Ints, many: Ints) -> Mask:
+    """Spares sorting the many."""
+    return among(sites, np.sort(many[among(many, np.sort(sites))])) if len(sites) else np.zeros(0, bool)
 
 
 def _used_ends(image: Image, functions: Functions) -> Ints:
@@ -194,7 +204,7 @@ def find_hint_nops(
     """Linkers shorten ADRP pairs to `adr; nop` or `nop; ldr`. Where the NOP is adjacent, that can be undone."""
     adr = np.flatnonzero((found.form == Form.ADR) & (found.role == Role.ADDRESS))
     nop = found.site[adr] + WORD
-    usable = (words_at(image, nop) == NOP) & ~among(nop, branch_targets) & (nop < functions.end[found.source[adr]])
+    usable = (words_at(image, nop) == NOP) & ~_is_any_of(nop, branch_targets) & (nop < functions.end[found.source[adr]])
     found.partner[adr[usable]] = taken = nop[usable]
 
     literal = np.flatnonzero(found.form == Form.LITERAL)
@@ -204,7 +214,7 @@ def find_hint_nops(
                      [size for _, size in encoding.LITERAL_AS_OFFSET_LOAD.values()])  # fmt: skip
     usable = (size > 0) & (found.target[literal] & size - 1 == 0) & (rd(word) != encoding.REGISTER_MASK)
     usable &= (words_at(image, site - WORD) == NOP) & ~among(site - WORD, taken) & (site > functions.start[source])
-    usable &= ~among(site, branch_targets) & ~has_jump_table[source]
+    usable &= ~_is_any_of(site, branch_targets) & ~has_jump_table[source]
     found.partner[literal[usable]] = site[usable] - WORD
 
 
@@ -229,7 +239,7 @@ def is_closed(image: Image, sites: Ints, branch_targets: Ints) -> Mask:
     """`adrp xN; add xN, xN, #low`, with no branch to the ADD."""
     register, following = rd(words_at(image, sites)), words_at(image, sites + WORD)
     pairs = encoding.ADD_IMMEDIATE(following) & (rn(following) == register) & (rd(following) == register)
-    return pairs & ~among(sites + WORD, branch_targets)
+    return pairs & ~_is_any_of(sites + WORD, branch_targets)
 
 
 def _resolve_pages(image: Image, found: References, functions: Functions, branch_targets: Ints, has_jump_table: Mask,
@@ -273,7 +283,7 @@ def _resolve_pages(image: Image, found: References, functions: Functions, branch
                     form=np.where(stuck, Form.OTHER, Form.ADRP).astype(np.uint8), partner=user)[in_code]  # fmt: skip
     untouched = np.ones(len(found), bool)
     untouched[owner[in_code & ~stuck]] = False
-    return References.joined([found[untouched], exact])
+    return References.joined([found[untouched], exact]) if len(exact) else found
 
 
 def _disagree(keys: Ints, values: Ints) -> Mask:

@@ -100,6 +100,8 @@ class Stock:
         if end - start < 4 * self._shapes.strict and (unit := self.fitting(end - start, start)) is not None:
             self.discard(unit)
             return [(unit, start)]
+        if len(self._shelves) == 1 and (pair := self._take_one_or_two(start, end)):
+            return pair
         fill: Fill = []
         trail, dead_ends = [(start, waste, self._choices(start, end, waste))], set[int]()
         while trail and len(dead_ends) < _MOST_DEAD_ENDS:
@@ -122,6 +124,22 @@ class Stock:
         for unit, _ in fill:
             self.add(unit)
         return None
+
+    def _take_one_or_two(self, start: int, end: int) -> Fill:
+        """The common case, where all units have one alignment."""
+        [shelf], rest = self._shelves.values(), end - start
+        sizes, units = shelf.sizes, shelf.units
+        for index in range(bisect_left(sizes, rest + 1) - 1, -1, -1) if start % shelf.modulus == shelf.residue else ():
+            size, other = sizes[index], rest - sizes[index]
+            if other > size:
+                break
+            if not other or (other in units and not size % shelf.modulus and (other < size or len(units[size]) > 1)):
+                fill = []
+                for part, address in ((size, start), (other, start + size))[: 2 if other else 1]:
+                    self.discard(unit := shelf.one(part))
+                    fill.append((unit, address))
+                return fill
+        return []
 
     def take_most(self, start: int, end: int, waste: int = 0) -> Fill:
         """Removes and returns units from `start` on, for as long as one fits."""
