@@ -6,6 +6,7 @@ from .. import __version__
 from . import apply, convert, header, inject, inspect, instrument, order, rebind, reorder, sign, translate, verify
 from .display import complain
 from .surroundings import in_xcode
+from .tuning import tune_process
 
 
 class _Commands(click.Group):
@@ -17,9 +18,6 @@ class _Commands(click.Group):
                 raise
             complain("error", error.format_message())
             ctx.exit(error.exit_code)
-
-
-from .tuning import tune_process
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..columns import Buffer, Column, Ints, Mask, Octets, at_every_byte, covering, ints, octets
+from ..columns import Buffer, Column, Ints, Octets, at_every_byte, covering, ints, octets
 from ..errors import MalformedError, RewriteError
 from ..macho import chains, commands, linkedit, opcode_writer, opcodes
 from ..macho.commands import LC, Command, Section, Segment
@@ -167,9 +167,6 @@ class Image:
         row = covering(vmaddr, addresses)
         inside = addresses - vmaddr[row]
         return np.where((row >= 0) & (inside <= filesize[row] - width), fileoff[row] + inside, -1)
-
-    def is_mapped(self, addresses: Ints, width: int = 1) -> Mask:
-        return self.file_offsets(addresses, width) >= 0
 
     def read(self, addresses: Ints, dtype: str) -> Ints:
         """The number at each address; 0 outside the file."""
