@@ -7,9 +7,11 @@ program whose pages changed under it.
 import ctypes
 import os
 import shutil
+import signal
 import stat
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -68,7 +70,8 @@ class Staging:
 def staging() -> Iterator[Staging]:
     with ExitStack() as cleanup:
         yield (stage := Staging(cleanup))
-        stage.commit()
+        with _signals_held(), cleanup:
+            stage.commit()
 
 
 def other_than(output: Path, *inputs: str | os.PathLike[str] | None) -> Path:
@@ -102,6 +105,23 @@ def _discard(folder: str) -> None:
 
 
 @contextmanager
+def _signals_held() -> Iterator[None]:
+    """A cancelled build must not part a binary from its dSYM. A signal mask would leave other threads open."""
+    held: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    try:
+        with ExitStack() as restore:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ():
+                if (handler := signal.getsignal(number)) is not None:
+                    restore.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda caught, _: held.append(caught))
+            yield
+    finally:
+        for caught in held:
+            signal.raise_signal(caught)
+
+
+@contextmanager
 def _writing(path: Path) -> Iterator[None]:
     try:
         yield
@@ -111,13 +131,17 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def _exchange(staged: Path, target: Path) -> None:
-    """In one step where the file system can. Elsewhere the target is missing for an instant."""
+    """In one step where the file system can. Elsewhere a folder is missing for an instant."""
     libc, one, other = ctypes.CDLL(None), bytes(staged), bytes(target)
     if sys.platform == "darwin":
         failed = libc.renamex_np(one, other, _RENAME_EXCHANGE)
     else:
         failed = not hasattr(libc, "renameat2") or libc.renameat2(_AT_FDCWD, one, _AT_FDCWD, other, _RENAME_EXCHANGE)
-    if failed:
+    if failed and staged.is_file():
+        link_or_copy(target, old := staged.with_name("old"))
+        staged.replace(target)
+        old.rename(staged)
+    elif failed:
         old = target.rename(staged.with_name("old"))
         try:
             staged.rename(target)
