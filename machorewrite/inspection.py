@@ -12,25 +12,27 @@ from .image.identity import uuid_of
 from .image.model import Image
 from .inputs.link_map import LinkMap
 from .inputs.order_file import OrderFile
+from .jobs import check_numbers, named_inputs
 from .macho import fat
 from .options import DEFAULT_FAULT_COST, InspectOptions, StrPath
+from .passes.instrument import is_instrumented
 from .passes.names import Names, Original
 from .passes.reorder import reorder
 from .pipeline import choose_slices, is_supported, refuse_warnings
 from .report.facts import facts_of
 from .report.page import page, slice_data
-from .report.suggestions import suggestions
-from .results import JSON_VERSION, InspectResult
+from .report.suggestions import Arguments, suggestions
+from .results import JSON_VERSION, InspectResult, ReorderResult
 from .storage import other_than, staging
-from .text import shell_word, shown
+from .text import counted, shown
 
 
 def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
-    source, order_path, html = Path(binary), options.get("order"), options.get("html")
-    limit, cost = options.get("max_pages"), options.get("fault_cost", DEFAULT_FAULT_COST)
-    if limit is not None and not order_path:
-        raise RewriteError("--max-pages counts the pages of an order file's functions. Give --order too.")
-    order, pins = (OrderFile.read(Path(path)) if path else None for path in (order_path, options.get("pin")))
+    check_numbers(options)
+    source, html, cost = Path(binary), options.get("html"), options.get("fault_cost", DEFAULT_FAULT_COST)
+    order, pins = (OrderFile.read(Path(path)) if path else None for path in (options.get("order"), options.get("pin")))
+    if pins and not order:
+        raise RewriteError("--pin does nothing without --order. Give both, or neither.")
     maps = [LinkMap.read(Path(path)) for path in options.get("maps", ())]
     result: InspectResult = {"version": JSON_VERSION, "input": str(source), "passed": True, "fault_cost_ms": cost,
                              "slices": [], "faults": [], "warnings": []}  # fmt: skip
@@ -51,25 +53,17 @@ def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
                     names = Names(image, maps, dsyms.slices if dsyms else None)
                     facts = facts_of(name, image, names)
                     if order:
+                        if is_instrumented(image):
+                            raise RewriteError("it is instrumented. Inspect the binary that it was made from.")
                         original = Original(names, uuid_of(image), [s.arch for s in slices if is_supported(s)])
                         facts["order"], matches = reorder(image, original, order, pins, 0)
                         saved = facts["order"]["pages_before"] - facts["order"]["pages_after"]
                         facts["estimated_saving_ms"] = round(saved * cost, 3)
-                        if limit is not None and (pages := facts["order"]["pages_before"]) > limit:
-                            result["faults"].append(f"{place}: startup code is on {pages:,} pages, over the limit of "
-                                                    f"{limit:,}. Reorder it, or raise --max-pages.")  # fmt: skip
-                    pictures += [slice_data(name, image, names, matches, facts.get("order"))] if html else []
-                    is_bundle = name != source.name
-                    target = shell_word(str(source)) + (f" --image {shell_word(name)}" if is_bundle else "")
-                    target += f" --arch {piece.arch}" if len(every_slice) > 1 else ""
-                    found = suggestions(
-                        facts,
-                        Image(piece.data),
-                        target,
-                        source.suffix * is_bundle,
-                        str(order_path) if order_path else None,
-                    )
-                    facts["suggestions"] = list(found)
+                        _judge(place, facts["order"], options.get("max_pages"), result)
+                    if html:
+                        pictures.append(slice_data(name, image, names, matches, facts.get("order")))
+                    arguments = Arguments.of(source, name, piece.arch if len(every_slice) > 1 else None, options)
+                    facts["suggestions"] = list(suggestions(facts, Image(piece.data), arguments))
                 result["slices"].append(facts)
     if not result["slices"]:
         raise RewriteError(f"{shown(source.name)} has no 64-bit arm64 or x86_64 slice. Build it for one of those.")
@@ -77,6 +71,19 @@ def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
         refuse_warnings(result["warnings"])
     if html:
         with staging() as stage:
-            stage.write(other_than(Path(html), source, order_path), [page(pictures, cost)])
+            stage.write(other_than(Path(html), source, *named_inputs(options)), [page(pictures, cost)])
     result["passed"] = not result["faults"]
     return result
+
+
+def _judge(place: str, order: ReorderResult, limit: int | None, result: InspectResult) -> None:
+    if not order["matched"]:
+        # Only an order that is already applied gets this far with no match. Its count of 0 must not pass a limit.
+        result["warnings" if limit is None else "faults"].append(
+            f"{place}: this order is applied, but its lines no longer identify any function, so no pages were "
+            "counted. Inspect the binary from before the reorder."
+        )
+    elif limit is not None and (pages := order["pages_before"]) > limit:
+        remedy = "Reorder it" if order["pages_after"] <= limit else "Run less at launch"
+        result["faults"].append(f"{place}: startup code is on {counted(pages, 'page')}, over the limit of {limit:,}. "
+                                f"{remedy}, or raise --max-pages.")  # fmt: skip

@@ -1,7 +1,8 @@
 """Turns a caller's options into a job: reads the files that they name, and refuses what cannot be meant."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 from uuid import UUID
 
 from .errors import RewriteError
@@ -11,7 +12,7 @@ from .inputs.link_map import LinkMap
 from .inputs.order_file import OrderFile, parse_line
 from .inputs.plists import read_plist
 from .inputs.tasks import Defaults, TaskFile, layout_for, parse_uuid, read_task_file, task_from_text
-from .options import ApplyOptions
+from .options import ApplyOptions, StrPath
 from .passes.inject import Injection, RunStage
 from .passes.minimum_os import MinimumOS
 from .passes.rebind import Rebinding
@@ -22,14 +23,16 @@ from .text import shown
 _INJECTING = ("tasks", "task_file", "defer", "run_stages")
 _NEEDS = {
     "min_os": ("to",), "pin": ("order",), "min_match": ("order",), "dsym_output": ("dsym",),
-    "max_pages": ("order",),
     "section": _INJECTING, "stage": _INJECTING, "layout": _INJECTING,
     "uuid": (*_INJECTING, "rebind"), "library": (*_INJECTING, "rebind"),
 }  # fmt: skip
+_LARGEST = {"min_match": 100, "fault_cost": 1000, "max_pages": 1_000_000}
+_FILES = ("output", "order", "pin", "config", "task_file", "entitlements", "dsym", "dsym_output")
 _FLAGS = {"tasks": "--task", "library": "--from"}
 
 
 def job_for(binary: Path, options: ApplyOptions) -> Job:
+    check_numbers(options)
     for option, needed in _NEEDS.items():
         if options.get(option) and not any(map(options.get, needed)):
             raise RewriteError(f"{_flag(option)} does nothing without {_flag(needed[0])}. Give both, or neither.")
@@ -51,6 +54,20 @@ def job_for(binary: Path, options: ApplyOptions) -> Job:
         maps=tuple(LinkMap.read(Path(path)) for path in options.get("maps", ())),
         signing=_signing(binary, options),
     )
+
+
+def check_numbers(options: Mapping[str, Any]) -> None:
+    """The command line checks ranges, but a config file and the API do not pass through it."""
+    for option, most in _LARGEST.items():
+        if (value := options.get(option)) is not None and not 0 <= value <= most:
+            raise RewriteError(f"{_flag(option)} cannot be {value}. Give a number from 0 to {most:,}.")
+    if options.get("max_pages") is not None and not options.get("order"):
+        raise RewriteError("--max-pages counts the pages of an order file's functions. Give --order too.")
+
+
+def named_inputs(options: Mapping[str, Any]) -> list[StrPath | None]:
+    """The files that a report must not replace."""
+    return [*map(options.get, _FILES), *options.get("maps", ())]
 
 
 def _flag(option: str) -> str:

@@ -13,9 +13,10 @@ from .bundle.rewriting import rewrite_tree
 from .bundle.tree import Archive, Tree, open_tree
 from .dsym.collection import Collection, collection_in, follow_moves, open_collection, save_collection
 from .errors import RewriteError, located
+from .image.debug_file import DebugFiles
 from .inputs.config import Config
 from .inputs.files import read_bytes
-from .jobs import job_for
+from .jobs import job_for, named_inputs
 from .options import DEFAULT_FAULT_COST, ApplyOptions, StrPath
 from .pipeline import Job, Moved, refuse_warnings, rewrite_file
 from .report.page import page, slice_data
@@ -28,7 +29,7 @@ Saver = Callable[[Staging], None]
 
 def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = False) -> RewriteResult:
     config = Config.read(Path(path)) if (path := options.get("config")) else Config(None, {}, {})
-    options = config.options | options
+    given, options = options, config.options | options
     if not (binary := binary or config.binary):
         raise RewriteError("there is no binary to work on. Give one, or name it in the config.")
     source = Path(binary)
@@ -38,22 +39,24 @@ def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = Fa
         "dsym": None,
     }  # fmt: skip
     job = replace(job_for(source, options), instrument=instrument)
-    image_jobs = {name: job_for(source, own) for name, own in config.by_image.items()}
-    if options.get("html") and not any(each.order for each in (job, *image_jobs.values())):
+    if options.get("html") and not any(each.get("order") for each in (options, *config.by_image.values())):
         raise RewriteError("--html does nothing without --order. Give both, or neither.")
     reordered: list[tuple[Any, ...]] = []
     job = replace(job, on_reorder=lambda *facts: reordered.append(facts))
     with open_tree(source) as tree, _dsyms(tree, options) as dsyms, staging() as stage:
         job = replace(job, debug_files=dsyms.slices if dsyms else None)
-        if not tree and (options.get("images") or image_jobs):
-            raise RewriteError(f"{job.name} is one binary, and --image chooses among those of a bundle. Leave it out.")
+        if not tree and (options.get("images") or config.by_image):
+            cause = "--image" if options.get("images") else "an [image.…] table"
+            raise RewriteError(f"{job.name} is one binary, and {cause} chooses among those of a bundle. Leave it out.")
         moved, save = (
-            _rewrite_bundle(tree, job, image_jobs, options, result) if tree else _rewrite_binary(source, job, result)
+            _rewrite_bundle(tree, job, config, given, result) if tree else _rewrite_binary(source, job, result)
         )
         if options.get("strict"):
             refuse_warnings(result["warnings"])
         changed = follow_moves(dsyms, moved) if dsyms else {}
         if html := options.get("html"):
+            if not reordered:
+                raise RewriteError("--html has nothing to show, as no chosen image has an order file. Leave it out.")
             pictures = [slice_data(*facts) for facts in sorted(reordered, key=lambda facts: facts[0])]
             report = page(pictures, options.get("fault_cost", DEFAULT_FAULT_COST))
         if result["dry_run"]:
@@ -63,11 +66,12 @@ def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = Fa
             if changed or not output.exists():
                 save_collection(dsyms, changed, output, stage)
                 result["dsym"] = str(output)
+        inputs = [source, *named_inputs(options)]
         if html:
-            stage.write(other_than(Path(html), source, options.get("order")), [report])
+            stage.write(other_than(Path(html), *inputs, options.get("address_map")), [report])
         # A repeated run must not replace the map of the run that moved the code.
         if (address_map := options.get("address_map")) and (moved or not Path(address_map).exists()):
-            stage.write(other_than(Path(address_map), source, options.get("order")), [address_map_text(moved)])
+            stage.write(other_than(Path(address_map), *inputs), [address_map_text(moved)])
         if result["changed"] or Path(result["output"]).resolve() != source.resolve():
             save(stage)
     return result
@@ -91,14 +95,12 @@ def _rewrite_binary(source: Path, job: Job, result: RewriteResult) -> tuple[list
 
 
 def _rewrite_bundle(
-    tree: Tree, job: Job, image_jobs: dict[str, Job], options: ApplyOptions, result: RewriteResult
+    tree: Tree, job: Job, config: Config, given: ApplyOptions, result: RewriteResult
 ) -> tuple[list[Moved], Saver]:
     output = Path(result["output"])
     with located(shown(tree.path.resolve().name)):
         contents = Contents.of(tree)
-        jobs = _jobs_by_image(contents, job, options)
-        for name, own in image_jobs.items():
-            jobs |= dict.fromkeys(contents.named([name]), _within_run(own, job))
+        jobs = _jobs_by_image(contents, job, given) | _configured_jobs(contents, job, config, given)
         outcome = rewrite_tree(tree, contents, jobs, sign=bool(job.signing))
     result["changed"], result["images"], result["warnings"] = bool(tree.edits), outcome.images, outcome.warnings
     if outcome.needs_identity:
@@ -106,11 +108,25 @@ def _rewrite_bundle(
     return outcome.moved, lambda stage: tree.save(stage, output)
 
 
-def _within_run(own: Job, run: Job) -> Job:
-    """An image's own passes, with the options that apply to the whole run."""
-    debug_files = run.debug_files and replace(run.debug_files, is_required=False)
-    return replace(own, archs=run.archs, to=run.to, min_os=run.min_os, on_reorder=run.on_reorder,
-                   debug_files=debug_files, signing=run.signing and own.signing)  # fmt: skip
+def _configured_jobs(contents: Contents, run: Job, config: Config, given: ApplyOptions) -> dict[Code, Job]:
+    """For the images that have a table in the config. `--image` leaves out the others' tables."""
+    chosen = contents.named(names) if (names := given.get("images")) else contents.mains
+    jobs: dict[Code, Job] = {}
+    for name in config.by_image:
+        for code in (code for code in contents.named([name]) if not names or code in chosen):
+            if code in jobs:
+                raise RewriteError(f"two [image.…] tables name {shown(str(code.binary))}. Make them one.")
+            is_main = code in contents.mains
+            with located(f"image.{shown(name)}"):
+                own = job_for(Path(code.binary), config.for_image(name, given, is_main, code in chosen))
+            # A dSYM of the app alone need not cover its frameworks.
+            debug_files = run.debug_files if is_main else _optional(run.debug_files)
+            jobs[code] = replace(own, on_reorder=run.on_reorder, debug_files=debug_files)
+    return jobs
+
+
+def _optional(debug_files: DebugFiles | None) -> DebugFiles | None:
+    return debug_files and replace(debug_files, is_required=False)
 
 
 def _jobs_by_image(contents: Contents, job: Job, options: ApplyOptions) -> dict[Code, Job]:
@@ -119,7 +135,6 @@ def _jobs_by_image(contents: Contents, job: Job, options: ApplyOptions) -> dict[
     jobs = dict.fromkeys(chosen, job)
     if job.to or not (names or job.edits_code):
         signing = job.signing and replace(job.signing, identifier=None, entitlements=None)
-        optional = job.debug_files and replace(job.debug_files, is_required=False)
-        general = Job(job.name, job.archs, job.to, job.min_os, signing=signing, debug_files=optional)
+        general = Job(job.name, job.archs, job.to, job.min_os, signing=signing, debug_files=_optional(job.debug_files))
         jobs = jobs if names and not job.edits_code else dict.fromkeys(contents.inside_out, general) | jobs
     return jobs

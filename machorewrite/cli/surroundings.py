@@ -31,6 +31,7 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
         return typed
     config = Config.read(Path(found)) if (found := typed.get("config") or next(iter(nearby), None)) else None
     has_images = typed.get("images") or (config and config.by_image and "config" in options)
+    settings: dict[str, Any] = {**config.options, **typed} if config and "config" in options else typed
     dsym = config and config.options.get("dsym")
     if config and config.binary:
         typed["binary"] = config.binary
@@ -39,7 +40,9 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
         dsym = dsym or (None if has_images and typed.get("images") else _xcode_dsym())
     if not typed["binary"]:
         raise click.UsageError(f"Give BINARY, or name it in {DEFAULT_NAME}.")
-    return {"dsym": dsym} | typed if dsym else typed
+    # When the binary stays as it is, so must a dSYM that the user did not name.
+    is_for_a_copy = settings.get("output") and not settings.get("dsym_output")
+    return {"dsym": dsym} | typed if dsym and not is_for_a_copy else typed
 
 
 def _xcode_dsym() -> Path | None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from ..options import ApplyOptions
+from ..text import shown
 from .toml_table import TomlTable
 
 FORMAT, DEFAULT_NAME = 1, "machorewrite.toml"
@@ -34,6 +35,8 @@ class Config:
         for name, inner in table.named("image").items():
             if misplaced := sorted(inner.entries.keys() & {"version", "binary", *_GENERAL}):
                 inner.refuse(f"{misplaced[0]} applies to the whole run. Move it above the first [image.…] line.")
+            if rest := next((key for key, value in inner.entries.items() if isinstance(value, dict)), None):
+                inner.refuse(f'a name with a dot needs quotes. Write [image."{shown(name)}.{shown(rest)}"].')
             inner.allow(_PER_IMAGE)
             by_image[name] = _options(inner, _PER_IMAGE, path.parent)
         binary = table.get("binary", str)
@@ -42,6 +45,18 @@ class Config:
             _options(table, _GENERAL | _PER_IMAGE, path.parent),
             by_image,
         )
+
+    def for_image(self, name: str, given: ApplyOptions, is_main: bool, is_chosen: bool) -> ApplyOptions:
+        """Passes at the top of the file are the main executable's, and those in `given` are the chosen images'."""
+        return (
+            (self.options if is_main else _general(self.options))
+            | self.by_image[name]
+            | (given if is_chosen else _general(given))
+        )
+
+
+def _general(options: ApplyOptions) -> ApplyOptions:
+    return cast(ApplyOptions, {key: value for key, value in options.items() if key not in _PER_IMAGE})
 
 
 def _options(table: TomlTable, kinds: dict[str, Any], folder: Path) -> ApplyOptions:

@@ -30,14 +30,19 @@ def demangled(name: bytes) -> str:
 
 
 @cache
-def _runtime() -> tuple[Callable[..., int | None], Callable[[int], None]]:
-    library = ctypes.CDLL("libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6")
+def _runtime() -> tuple[Callable[..., int | None], Callable[[int], None]] | None:
+    try:
+        library = ctypes.CDLL("libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6")
+    except OSError:
+        return None
     demangle = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_void_p] * 3)(("__cxa_demangle", library))
     return demangle, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", library))
 
 
 def _cxx(name: bytes) -> str:
-    demangle, free = _runtime()
+    if not (runtime := _runtime()):
+        return ""
+    demangle, free = runtime
     if not (result := demangle(name, None, None, None)):
         return ""
     text = shown(ctypes.string_at(result))
