@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import shutil
 import stat
 import struct
@@ -11,11 +10,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner, Result
 
 import loader
 import machorewrite
-from machorewrite.cli import main
+from command_line import cli
 from support import LAUNCH, LAUNCH_ORDER, apple, command_offset, link, make_fat, patched, run_tool, write_order
 
 ORIGINAL = LAUNCH.path.read_bytes()
@@ -29,13 +27,6 @@ def app(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     monkeypatch.chdir(tmp_path)
     shutil.copy(LAUNCH_ORDER, "app.order")
     return Path(shutil.copy(LAUNCH.path, "App"))
-
-
-def cli(line: str, status: int = 0) -> Result:
-    """An exception that the user would see as a traceback fails the test."""
-    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def files() -> dict[str, bytes]:

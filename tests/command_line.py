@@ -1,0 +1,14 @@
+"""Runs the command line inside the test's process."""
+
+import shlex
+
+from click.testing import CliRunner, Result
+
+from machorewrite.cli import main
+
+
+def cli(line: str, status: int = 0) -> Result:
+    """An exception that the user would see as a traceback fails the test."""
+    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
