@@ -26,6 +26,8 @@ from .unwind_space import find_unwind_space, lift_unwind_info, space_below, stor
 
 _GROWTH_STEP = 16
 _MOST_SHIFTS = 2
+# Past this many moved units, avoiding a shift costs seconds and saves a fraction of a percent of the file.
+_MOST_FOLDED = 15_000
 _RESERVE = 512
 _MOST_GROWTH_ATTEMPTS, _FIRST_GROWTH = 8, 256
 
@@ -149,11 +151,14 @@ class _Attempt:
         if layout.shortfall or growth > available:
             self.wanted = growth - available + _RESERVE
             return None
-        unwind_info = None
-        if layout.move and len(self.analysis.unwinding.compact.start) and (section := unwind_section(image)):
-            cuts = joined([units.start, ints([section.end for section in self.analysis.functions.sections])])
-            records = self.analysis.unwinding.moved(_with_top(layout.move, units), cuts)
-            content = write_unwind_info(records, image.is_x86_64)
+        move, unwind_info = layout.move, None
+        if move and len(self.analysis.unwinding.compact.start) and (section := unwind_section(image)):
+            content = self._unwind_info(move)
+            if (
+                not find_unwind_space(image, section, len(content), code.addr - growth)
+                and len(move.start) < _MOST_FOLDED
+            ):
+                content = self._unwind_info(move := self.planner.fold(move, listed))
             needs_shift = not find_unwind_space(image, section, len(content), code.addr - growth)
             if needs_shift and not (
                 section in image.first_segment.sections and self.can_shift(len(content), "__unwind_info")
@@ -161,9 +166,11 @@ class _Attempt:
                 self.wanted = 0
                 return None
             unwind_info = NewUnwindInfo(section, content, needs_shift)
-        return Arrangement(
-            self.analysis, units, layout.move, unwind_info, joined([self.listed[count:], layout.left_out])
-        )
+        return Arrangement(self.analysis, units, move, unwind_info, joined([self.listed[count:], layout.left_out]))
+
+    def _unwind_info(self, move: AddressMap) -> bytes:
+        cuts = joined([self.units.start, ints([section.end for section in self.analysis.functions.sections])])
+        return write_unwind_info(self.analysis.unwinding.moved(_with_top(move, self.units), cuts), self.image.is_x86_64)
 
     def can_shift(self, size: int, purpose: str) -> bool:
         if not self._is_refused:

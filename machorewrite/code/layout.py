@@ -8,6 +8,7 @@ from ..columns import Ints, Mask, among, distinct, ints, joined, latest, offsets
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE
 from .analysis import Analysis
+from .folding import folded
 from .instructions import Role
 from .packing import Packing, Problem, pack
 from .pins import FREE, REASONS, Reason
@@ -92,6 +93,13 @@ class Planner:
                 return Layout(self._map(start), 0, joined(left_out))
             units.pinned[strays] = REASONS.index(Reason.REACH)
         return Layout(AddressMap(), 1, ints())
+
+    def fold(self, move: AddressMap, listed: Ints) -> AddressMap:
+        """A map with the listed units where they were, for which `__unwind_info` is smaller."""
+        units, unwinding, zone = self._units, self._analysis.unwinding, self._zone.copy()
+        zone[listed] = zone[self._guests(listed)] = -1
+        start = folded(units, move, zone, unwinding.compact.at(units.start - unwinding.base)[0])
+        return move if len(self._out_of_reach(start - units.start, listed)) else self._map(start)
 
     def _guests(self, listed: Ints) -> Ints:
         """Only the first zone can grow. The others get their free bytes by sending it units that can live anywhere."""

@@ -22,7 +22,7 @@ _UUID = re.compile(r"\s*uuid:?\s*([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})
 _HINT = re.compile(r"\s*at (0x[0-9a-f]{1,15})\s*$")
 _ONLY = re.compile(r"\s*only: (\S.*) at (0x[0-9a-f]{1,15})\s*$")
 _END_OF_STARTUP = re.compile(r"\s*begin\s+remaining\s+symbols", re.IGNORECASE)
-_FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
+FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 
 
 class Line(NamedTuple):
@@ -82,7 +82,7 @@ class OrderFile:
 
 
 def select_lines(lines: list[Line], arch: str, chosen: list[str], source: str) -> list[Line]:
-    family = _FAMILY.get(arch, arch)
+    family = FAMILY.get(arch, arch)
     selected = []
     for line in lines:
         if line.address is not None and not line.arch and len(chosen) > 1:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..columns import Buffer, Ints, Mask, covering, ints, octets
+from ..errors import check_reuse
 
 NLIST = np.dtype([("n_strx", "<u4"), ("n_type", "u1"), ("n_sect", "u1"), ("n_desc", "<u2"), ("n_value", "<i8")])
 N_STAB, N_TYPE, N_EXT = 0xE0, 0x0E, 0x01
@@ -13,7 +14,6 @@ N_UNDF, N_INDR, N_SECT = 0x0, 0xA, 0xE
 N_FUN, N_STSYM, N_LCSYM, N_BNSYM, N_ENSYM, N_OSO = 0x24, 0x26, 0x28, 0x2E, 0x4E, 0x66
 N_WEAK_REF = 0x40
 DYNAMIC_LOOKUP_ORDINAL, EXECUTABLE_ORDINAL = 0xFE, 0xFF
-INDIRECT_SYMBOL_LOCAL = 0x80000000
 
 
 class Symbols:
@@ -46,9 +46,11 @@ class Symbols:
     def names(self, rows: Ints) -> list[bytes]:
         strings, starts = self.strings, ints(self.records["n_strx"][rows])
         if len(rows) < len(strings) // 1024:
-            return [strings[start : strings.find(0, start)] for start in starts.tolist()]
-        ends = np.flatnonzero(octets(strings) == 0)
-        ends = ends[np.minimum(covering(ends, starts - 1) + 1, len(ends) - 1)]
+            ends = ints([strings.find(0, start) for start in starts.tolist()])
+        else:
+            ends = np.flatnonzero(octets(strings) == 0)
+            ends = ends[np.minimum(covering(ends, starts - 1) + 1, len(ends) - 1)]
+        check_reuse("symbol table", int(np.maximum(ends - starts, 0).sum()), len(strings) + self.records.nbytes)
         return [strings[start:end] for start, end in zip(starts.tolist(), ends.tolist())]
 
     def addresses_of(self, wanted: Iterable[bytes]) -> dict[bytes, list[int]]:

@@ -8,7 +8,7 @@ from ..code.functions import Functions
 from ..columns import Ints
 from ..image.identity import uuid_of
 from ..image.model import PAGE_SIZE, Image
-from ..inputs.order_file import Line, OrderFile
+from ..inputs.order_file import FAMILY, Line, OrderFile
 from ..passes.names import Names
 from ..passes.reorder import count_pages
 from ..results import OrderedSlice
@@ -17,7 +17,6 @@ from ..text import counted, shown
 # In the next build a shared name means all its functions. OUTLINED_FUNCTION_0 can be in thousands,
 # so such a line is written to lapse instead.
 _MOST_NAMESAKES = 16
-_FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def order_text(name: str, orders: list[SliceOrder], is_fat: bool) -> bytes:
         if order.result["unnamed"] and order.uuid:
             text.append(f"# uuid: {str(order.uuid).upper()}".encode())
         for line in order.lines:
-            prefix = _FAMILY.get(arch, arch) if len(orders) > 1 else ""
+            prefix = FAMILY.get(arch, arch) if len(orders) > 1 else ""
             prefix = arch if is_fat and line.address is not None else prefix
             entry = b":".join(filter(None, (prefix.encode(), line.object, line.name)))
             if line.hint is not None:

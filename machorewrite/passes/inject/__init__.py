@@ -10,13 +10,13 @@ from ...image import identity
 from ...image.imports import import_named
 from ...image.model import Image
 from ...inputs.layouts import Layout, SectionName
-from ...inputs.order_file import select_lines
+from ...inputs.order_file import FAMILY, select_lines
 from ...inputs.tasks import Task
 from ...macho.fixups import Import
 from ...results import InjectResult, TaskResult
 from ..names import Original
 from ..targets import bodies_behind
-from .functions import FAMILY, function_of, local_functions
+from .functions import function_of, local_functions
 from .records import STRINGS, Local, Record, Value, append_records, read_records
 from .stages import STAGE_LIST, RunStage, add_run_stage
 

@@ -9,7 +9,7 @@ from ...errors import RewriteError
 from ...image.imports import import_named, stubs
 from ...image.model import Image
 from ...inputs.files import name_bytes
-from ...inputs.order_file import Line
+from ...inputs.order_file import FAMILY, Line
 from ...inputs.tasks import Task
 from ...macho.fixups import Import
 from ...runtime.assembler import assemble
@@ -17,8 +17,6 @@ from ..libraries import c_name, import_from
 from ..names import Original
 from ..targets import bodies_behind, no_such_symbol, one_function
 from .records import Local, Record
-
-FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 
 
 def function_of(
