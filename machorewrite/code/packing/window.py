@@ -63,7 +63,7 @@ class _Window:
     def _leave_gap(self, start: int, end: int) -> None:
         self.board.clear_homes(start, end)
         self.gaps.append((start, end))
-        self.dilution -= end - start
+        self.dilution -= min(end - start, PAGE_SIZE)  # Whole pages of a gap are never touched.
 
     def _next(self, cursor: int, end: int) -> tuple[int, int] | None:
         """Takes the unit to lay next, with its address. None leaves the rest of the span to unlisted units."""
