@@ -4,6 +4,8 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MOST_REUSE = 256
+
 
 class RewriteError(Exception):
     """The job was refused, or a check failed. No file was changed."""
@@ -21,6 +23,12 @@ class SelfCheckError(RewriteError):
 
     def __init__(self, problem: str) -> None:
         super().__init__(f"self-check failed: {problem}. Nothing was written. Please report this, with the binary.")
+
+
+def check_reuse(structure: str, decoded: int, size: int) -> None:
+    """Entries may share bytes, so a few bytes could otherwise decode to the square of their number."""
+    if decoded > _MOST_REUSE * size:
+        raise MalformedError(f"{structure}: its entries share the same bytes over {_MOST_REUSE} times")
 
 
 @contextmanager

@@ -18,6 +18,8 @@ class DebugFile:
         self.segments = [command for command in self.commands if isinstance(command, Segment)]
         if any(segment.fileoff + segment.filesize > len(source) for segment in self.segments):
             raise MalformedError("a segment runs past the end of the file")
+        if sum(s.size for each in self.segments if each.segname == "__DWARF" for s in each.sections) > len(source):
+            raise MalformedError("the DWARF sections are larger than the file")
 
     @property
     def uuid(self) -> UUID | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..columns import Buffer, Ints, fits, ints, joined, padded
-from ..errors import MalformedError, RewriteError, reading
+from ..errors import MalformedError, RewriteError, check_reuse, reading
 from . import pointers
 from .fixups import POINTER_SIZE, Fixups, Import, Slots
 from .pointers import ImportTable, PointerFormat
@@ -101,8 +101,7 @@ def _read_imports(table: bytes) -> ImportTable:
         start = symbols_offset + (packed >> name_shift)
         name = table[start : table.index(0, start)]
         name_bytes += len(name)
-        if name_bytes > 256 * len(table):
-            raise MalformedError("chained fixups: import names overlap")
+        check_reuse("chained imports", name_bytes, len(table))
         imports.append((Import(name, ordinal, bool(packed >> ordinal_bits & 1)), sum(addend)))
     return imports
 

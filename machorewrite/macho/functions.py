@@ -5,7 +5,7 @@ import struct
 import numpy as np
 
 from ..columns import Buffer, Ints, ints, joined, octets, padded
-from ..errors import MalformedError, reading
+from ..errors import MalformedError, check_reuse, reading
 from .leb import MORE, read_ulebs, ulebs
 
 DATA_IN_CODE = np.dtype([("offset", "<u4"), ("length", "<u2"), ("kind", "<u2")])
@@ -33,9 +33,10 @@ def variant_positions(table: Buffer) -> Ints:
     """Where LC_FUNCTION_VARIANTS holds a 32-bit image offset."""
     if not len(table):
         return ints()
-    positions = []
+    positions, total = [], 0
     for start in np.frombuffer(table, "<u4", struct.unpack_from("<I", table)[0], 4).tolist():
         _, count = struct.unpack_from("<2I", table, start)
+        check_reuse("function variants", total := total + 8 * count, len(table))
         entries = np.frombuffer(table, "<u4", 2 * count, start + 8)[::2]
         positions.append(start + 8 + 8 * np.flatnonzero(entries & _VARIANT_IS_TABLE == 0))
     return joined(positions)

@@ -12,7 +12,7 @@ from enum import IntEnum
 import numpy as np
 
 from ..columns import Buffer, Ints, Mask, expand, ints, latest, octets, run_starts
-from ..errors import MalformedError, RewriteError, reading
+from ..errors import MalformedError, RewriteError, check_reuse, reading
 from . import pointers
 from .fixups import ORDINAL_WEAK, POINTER_SIZE, TOP_BYTE_SHIFT, Fixups, Import, Kind, Slots
 from .leb import MORE, read_ulebs
@@ -208,6 +208,7 @@ def _run_binds(program: Program, stream: bytes, kind: Kind, slots: Slots) -> Fix
     if (named_by < 0).any():
         raise MalformedError(f"{STREAMS[kind].value}: a bind comes before any symbol")
     is_new = run_starts(named_by, ordinal)
+    check_reuse(STREAMS[kind].value, int((program.end - program.position)[named_by[is_new]].sum()), len(stream))
     imports = [
         Import(name(at), library, bool(program.immediate[at] & WEAK_IMPORT))
         for at, library in zip(named_by[is_new].tolist(), ordinal[is_new].tolist())

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..columns import Buffer, Column, Ints, at_every_byte, covering, ints, joined, octets, padded
-from ..errors import MalformedError, reading
+from ..errors import MalformedError, check_reuse, reading
 from .leb import read_uleb, read_ulebs, uleb_widths, write_ulebs
 
 KIND_MASK, KIND_ABSOLUTE = 0x03, 0x02
@@ -81,7 +81,9 @@ class Trie:
 def _after_labels(words: Column, cursor: Ints) -> Ints:
     """Finds each label's NUL eight bytes at a time. `words` has the eight bytes at each position."""
     after, longer = cursor.copy(), np.arange(len(cursor))
+    scanned = 0
     while len(longer):
+        check_reuse("export trie", scanned := scanned + 8 * len(longer), len(words))
         word = words[after[longer]]
         zeros = (word - _ONES) & ~word & _HIGH_BITS
         after[longer] += np.bitwise_count(zeros ^ zeros - np.uint64(1)) >> 3
@@ -95,7 +97,7 @@ def read_trie(table: Buffer) -> Trie:
     data = octets(table)
     words = at_every_byte(np.append(data, np.zeros(8, np.uint8)), "<u8")
     seen = np.zeros(len(data), bool)
-    nodes, visited = ints([0] if len(data) else []), 0
+    nodes, visited, label_bytes = ints([0] if len(data) else []), 0, 0
     sizes, children = [_Numbers(ints(), ints(), ints())], [_Numbers(ints(), ints(), ints())]
     while len(nodes):
         visited += len(nodes)
@@ -109,6 +111,9 @@ def read_trie(table: Buffer) -> Trie:
         for child in range(int(remaining.max())):
             cursor, remaining = cursor[remaining > child], remaining[remaining > child]
             start = _after_labels(words, cursor)
+            # Nodes do not overlap, so all labels together fit in the table.
+            if (label_bytes := label_bytes + int((start - cursor).sum())) > len(data):
+                raise MalformedError("export trie: its nodes overlap")
             node, cursor = read_ulebs(data, start)
             children.append(_Numbers(start, cursor, node))
             found.append(node)
@@ -151,8 +156,10 @@ def find_export(table: bytes, name: bytes) -> Export | None:
 def export_names(table: bytes) -> dict[int, bytes]:
     """A name for each exported image offset. Slow, and only for a trie that `read_trie` has accepted."""
     names, pending = {}, [(0, b"")] if table else []
+    name_bytes = 0
     while pending:
         node, name = pending.pop()
+        check_reuse("export trie", name_bytes := name_bytes + len(name), len(table) + _LONGEST_NAME)
         size, position = read_uleb(table, node)
         flags, after_flags = read_uleb(table, position) if size else (REEXPORT, 0)
         if not flags & REEXPORT and flags & KIND_MASK != KIND_ABSOLUTE:

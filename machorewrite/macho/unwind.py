@@ -5,6 +5,7 @@ An entry covers everything up to the next one, so neighbours with the same encod
 """
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,12 +61,8 @@ def read_unwind_info(data: Buffer) -> UnwindInfo:
         raise MalformedError(f"__unwind_info: unknown version {version}")
     common, personalities = words(common_at, common_count), words(personalities_at, personality_count)
     index = words(index_at, 3 * count).reshape(-1, 3).tolist() or [[0, 0, 0]]
-    starts, encodings, total = [], [], 0
-    for first, page, _ in index[:-1]:
-        kind, entries_at, entry_count = struct.unpack_from("<IHH", data, page)
-        total += entry_count
-        if kind not in (_REGULAR, _COMPRESSED) or total > len(data):
-            raise MalformedError(f"__unwind_info: the page at {page:#x} has a bad kind or count")
+    starts, encodings = [], []
+    for first, page, kind, entries_at, entry_count in _pages(data, index):
         if kind == _REGULAR:
             entries = words(page + entries_at, 2 * entry_count)
             starts.append(entries[0::2])
@@ -92,11 +89,12 @@ def offset_positions(data: Buffer) -> Ints:
     """Where the table holds an image offset, for moves that keep the order and spacing of functions."""
     *_, personalities_at, personality_count, index_at, count = _HEADER.unpack_from(data)
     index = np.frombuffer(data, "<u4", 3 * count, index_at).reshape(-1, 3).tolist()
+    if max(personalities_at + 4 * personality_count, index[-1][2] if index else 0) > len(data):
+        raise MalformedError("__unwind_info: its personalities or LSDAs run past the section")
     positions = [personalities_at + 4 * np.arange(personality_count), index_at + 12 * np.arange(count)]
     if index:
         positions.append(np.arange(index[0][2], index[-1][2], 4))
-    for _, page, _ in index[:-1]:
-        kind, entries_at, entry_count = struct.unpack_from("<IHH", data, page)
+    for _, page, kind, entries_at, entry_count in _pages(data, index):
         if kind == _REGULAR:
             positions.append(page + entries_at + 8 * np.arange(entry_count))
     return joined(positions)
@@ -130,6 +128,18 @@ def write_unwind_info(info: UnwindInfo, is_x86_64: bool) -> bytes:
     )
     arrays = np.concatenate([common, info.personalities, index.ravel(), lsda_pairs.ravel()])
     return b"".join([header, arrays.astype("<u4").tobytes(), *pages])
+
+
+def _pages(data: Buffer, index: list[list[int]]) -> Iterator[tuple[int, int, int, int, int]]:
+    """Each page's first function, position and kind, and the position and number of its entries."""
+    total = 0
+    for first, page, _ in index[:-1]:
+        kind, entries_at, count = struct.unpack_from("<IHH", data, page)
+        total += count
+        end = page + entries_at + count * (8 if kind == _REGULAR else 4)
+        if kind not in (_REGULAR, _COMPRESSED) or max(total, end) > len(data):
+            raise MalformedError(f"__unwind_info: the page at {page:#x} has a bad kind or count")
+        yield first, page, kind, entries_at, count
 
 
 def _compressed_page(start: Ints, encoding: Ints, common: Ints) -> tuple[bytes, int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ...errors import MalformedError
+from ...errors import MalformedError, check_reuse
 from ...image.relocation import Relocation
 from ...macho.leb import read_uleb, uleb
 from .addresses import AddressTable
@@ -37,6 +37,7 @@ class Lists:
     def __init__(self, sections: Mapping[str, bytes], move: Relocation) -> None:
         self._old, self._move = sections, move
         self._new = {name: bytearray() for name in _NAMES.values()}
+        self._bytes_read, self._size = 0, sum(map(len, sections.values()))
 
     def sections(self) -> dict[str, bytes]:
         return {name: bytes(content) for name, content in self._new.items()}
@@ -49,7 +50,7 @@ class Lists:
         if (name, offset) not in unit.copied:
             read = _read_new if unit.version >= 5 else _read_old
             items = read(self._old.get(name, b""), offset, unit, is_location)
-            unit.copied[name, offset] = self._write(unit, items, is_location)
+            unit.copied[name, offset] = self._write(unit, self._counted(items), is_location)
         return unit.copied[name, offset]
 
     def copy_indexed(self, unit: Unit, base: int, is_location: bool) -> int:
@@ -57,6 +58,7 @@ class Lists:
         name = _NAMES[True, is_location]
         old = self._old.get(name, b"")
         offsets = struct.unpack_from(f"<{U32.unpack_from(old, base - U32.size)[0]}I", old, base)
+        self._count(U32.size * len(offsets))
         new_base = self._open(unit, name, len(offsets))
         for index, offset in enumerate(offsets):
             moved = self.copy(unit, base + offset, is_location)
@@ -66,6 +68,15 @@ class Lists:
     def finish(self, unit: Unit) -> None:
         for name, start in unit.headers.items():
             U32.pack_into(self._new[name], start, len(self._new[name]) - start - U32.size)
+
+    def _counted(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            self._count(_PAIR.size + len(item[2]))
+            yield item
+
+    def _count(self, size: int) -> None:
+        self._bytes_read += size
+        check_reuse("DWARF lists", self._bytes_read, self._size)
 
     def _open(self, unit: Unit, name: str, offset_count: int) -> int:
         out = self._new[name]
