@@ -1,0 +1,1 @@
+"""Fuzzing with atheris. docs/limits.md says how to run it."""
