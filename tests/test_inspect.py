@@ -54,7 +54,10 @@ def assert_counts_agree(path: Path, piece) -> None:
     headers, fixups = dump("--private-headers"), piece["fixups"]
     libraries = re.findall(r"cmd LC_(?!ID_)\w+_DYLIB\n.*\n +name (.*) \(offset", headers)
     assert [library["name"] for library in piece["libraries"]] == libraries
-    assert piece["functions"] == len(set(re.findall(r"^[0-9a-f]{16}$", dump("--function-starts"), re.MULTILINE)))
+    # LLVM reads past the end of an empty table.
+    is_empty = re.search(r"LC_FUNCTION_STARTS\n.*\n.*\n +datasize 0\n", headers)
+    starts = [] if is_empty else re.findall(r"^[0-9a-f]{16}$", dump("--function-starts"), re.MULTILINE)
+    assert piece["functions"] == len(set(starts))
     sections = re.findall(r"size (0x\w+)\n(?:.*\n){4} +type S_(MOD_INIT_FUNC_POINTERS|INIT_FUNC_OFFSETS)", headers)
     initializers = sum(int(size, 16) // (8 if "POINTERS" in kind else 4) for size, kind in sections)
     assert len(piece["initializers"]) == initializers + headers.count("cmd LC_ROUTINES_64")
@@ -167,6 +170,15 @@ def test_every_suggested_command_works(kind: str, tmp_path: Path) -> None:
     assert all(command.endswith(flags) for command in commands if " reorder " in command and kind == "thin")
     for command in commands:
         assert "would be written" in cli(command.removeprefix("machorewrite") + " --dry-run").stdout
+
+
+def test_an_initializer_that_inject_cannot_find_is_not_suggested(tmp_path: Path, out: Path) -> None:
+    source = "volatile int v; __attribute__((constructor)) static void f(void) { v = 1; } int main(void) { return 0; }"
+    program = link(tmp_path / "bare", {"main.c": source}, link_flags=["-no_function_starts"])
+    run_tool(apple("strip"), program, "-o", out)
+    piece = inspected(out)
+    assert len(piece["initializers"]) == 1
+    assert [each["command"].split()[1] for each in piece["suggestions"]] == ["convert"]
 
 
 def test_an_instrumented_binary_gets_no_advice_on_ordering() -> None:

@@ -62,7 +62,9 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
     elif _is_worth_ordering(image):
         text = "An order file shows how scattered the startup code is. Run an instrumented copy, then use `order`."
         yield {"text": text, "command": f"machorewrite instrument {target} -o {given.copy}"}
-    if own := [entry for entry in facts["initializers"] if entry["address"] and image.form]:
+    # `inject` finds a function by its name, or among the function starts.
+    known = [entry for entry in facts["initializers"] if entry["name"] or entry["address"] in image.function_starts]
+    if own := [entry for entry in known if entry["address"] and image.form]:
         text = f"{counted(len(own), 'initializer')} before main could wait for a stage, which the app must then run."
         names = [entry["name"] for entry in own]
         # An address serves where the name is missing or shared, and is only accepted with its build's UUID.
