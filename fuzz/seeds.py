@@ -13,6 +13,7 @@ from machorewrite.macho.linkedit import Table
 from support import link, make_fat, run_tool, write_order
 
 CORPUS = Path(build.__file__).parent
+_SLOW = ("launch", "assembly-x86_64", "assembly-arm64-lld")
 PROGRAM = """
 int counter;
 static inline int inner(int value) { int twice = value * counter; counter += twice; return twice; }
@@ -60,8 +61,8 @@ identifier = "com.example.app"
 
 @cache
 def binaries() -> list[Path]:
-    """All but the largest, which would only be slower."""
-    return [path for path in sorted((CORPUS / "built").iterdir()) if not path.name.startswith("launch")]
+    """All but those that take seconds to reorder under instrumentation."""
+    return [path for path in sorted((CORPUS / "built").iterdir()) if not path.name.startswith(_SLOW)]
 
 
 def images(form: str = "") -> list[Image]:

@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import machorewrite
 from machorewrite import RewriteError
+from machorewrite.dsym.collection import follow_moves, open_collection
 from machorewrite.image.debug_file import DebugFile
 from machorewrite.image.model import Image
 from machorewrite.inputs import trace as traces
+from machorewrite.inputs.order_file import OrderFile
 from machorewrite.macho import eh_frame, fat, linkedit, trie, unwind
 from machorewrite.macho.linkedit import OPCODE_TABLES, Table
+from machorewrite.pipeline import Job, rewrite_file
 
 from . import seeds
 
@@ -67,7 +70,7 @@ def mutate_patches(data: bytes, _: int, seed: int) -> bytes:
     """Keeps most of the patches that reached new code, and adds a few."""
     chance = Random(seed)
     kept = [data[at : at + _PATCH.size] for at in range(1, len(data), _PATCH.size) if chance.random() < 0.7]
-    return (data[:1] or b"\0") + b"".join(kept[-8:]) + chance.randbytes(_PATCH.size * chance.choice((1, 2, 4, 8)))
+    return (data[:1] or b"\0") + b"".join(kept[-8:]) + chance.randbytes(_PATCH.size * chance.choice((1, 1, 2, 4)))
 
 
 def as_file(folder: Path, samples: list[bytes], run: Callable[[Path], object]) -> Target:
@@ -157,16 +160,20 @@ def rewrite_fat(path: Path, _: Path) -> None:
 
 
 def debug_files(folder: Path, only_dwarf: bool) -> Target:
-    victims = []
+    """Reorders once, and then only has the damaged dSYM follow."""
+    victims, moves = [], {}
     for arch, version in (("x86_64", 2), ("arm64", 4), ("x86_64", 5)):
         path = seeds.debug_build(folder, arch, version) / "App.dwarf"
+        job = Job("App", order=OrderFile.read(path.with_name("app.order")))
+        moves[path] = rewrite_file(memoryview(path.with_name("App").read_bytes()), job).moved
         file = DebugFile(memoryview(path.read_bytes()))
         start = next(segment.fileoff for segment in file.segments if segment.segname == "__DWARF")
         offsets = seeds.busy_offsets(path.read_bytes())
         victims.append(Victim(path, [offset for offset in offsets if (offset >= start) == only_dwarf]))
 
     def run(path: Path, original: Path) -> None:
-        machorewrite.reorder(original.with_name("App"), original.with_name("app.order"), dsym=path, dry_run=True)
+        with open_collection(path) as collection:
+            follow_moves(collection, moves[original])
 
     return patching(folder, victims, run)
 

@@ -5,13 +5,16 @@ import struct
 import numpy as np
 import pytest
 
+from corpus.build import Variant
 from machorewrite import RewriteError
+from machorewrite.image.debug_file import DebugFile
 from machorewrite.macho import functions, opcodes, trie, unwind
 from machorewrite.macho.commands import Segment
 from machorewrite.macho.fixups import Slots
 from machorewrite.macho.leb import uleb
 from machorewrite.macho.linkedit import Table
 from machorewrite.macho.symbols import Symbols
+from support import patched
 
 MANY = 2000
 
@@ -31,6 +34,12 @@ def words(*values):
 def test_unwind_counts_are_checked_against_the_section(table):
     with pytest.raises(RewriteError, match="__unwind_info"):
         unwind.offset_positions(table)
+
+
+def test_a_debug_file_with_a_section_beyond_any_address():
+    data = Variant("objc", "x86_64", "lld", "chained").path.read_bytes()
+    with pytest.raises(RewriteError, match="__TEXT,__text: addr"):
+        DebugFile(memoryview(patched(data, data.index(b"__text") + 32, b"\xff" * 8)))
 
 
 def symbols_with_one_name():

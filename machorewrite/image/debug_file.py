@@ -8,6 +8,7 @@ from ..macho import commands, linkedit
 from ..macho.commands import LC, Command, Segment
 from ..macho.linkedit import Table
 from ..macho.symbols import Symbols
+from .validation import check_addresses
 
 
 class DebugFile:
@@ -18,6 +19,7 @@ class DebugFile:
         self.segments = [command for command in self.commands if isinstance(command, Segment)]
         if any(segment.fileoff + segment.filesize > len(source) for segment in self.segments):
             raise MalformedError("a segment runs past the end of the file")
+        check_addresses(self.segments)
         if sum(s.size for each in self.segments if each.segname == "__DWARF" for s in each.sections) > len(source):
             raise MalformedError("the DWARF sections are larger than the file")
 

@@ -32,6 +32,13 @@ def check_kind(header: Header, load_commands: list[Command | Segment]) -> None:
             raise RewriteError("this binary is encrypted. Rewrite your own build, before it goes to the App Store.")
 
 
+def check_addresses(segments: list[Segment]) -> None:
+    """Columns hold addresses as int64. This covers the sections of segments that are never mapped, too."""
+    for section in (section for segment in segments for section in segment.sections):
+        if section.end > _HIGHEST_ADDRESS:
+            raise MalformedError(f"section {shown(section.label)}: addr {section.addr:#x} or its size is wrong")
+
+
 def check_segments(segments: list[Segment], commands_end: int, file_size: int) -> None:
     if file_size > LARGEST_SLICE:
         raise RewriteError(f"the slice is over the limit of {LARGEST_SLICE >> 30} GiB. Split it into libraries.")
@@ -48,6 +55,7 @@ def check_segments(segments: list[Segment], commands_end: int, file_size: int) -
                 raise MalformedError(f"section {shown(section.label)} lies outside segment {name}")
             if section.size and not section.is_zerofill and not in_file:
                 raise MalformedError(f"section {shown(section.label)}: offset {section.offset:#x} is wrong")
+    check_addresses(segments)
     for before, after in pairwise(sorted((s for s in segments if s.vmsize), key=lambda s: s.vmaddr)):
         if before.end > after.vmaddr:
             raise MalformedError(f"segments {shown(before.segname)} and {shown(after.segname)} overlap in memory")

@@ -1,8 +1,9 @@
 """The Mach header and the load commands after it. Fields keep the names that <mach-o/loader.h> gives them."""
 
 import struct
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from operator import attrgetter
 
 from ..columns import Buffer, padded
 from ..errors import MalformedError, reading
@@ -140,6 +141,9 @@ class Section:
         return f"{self.segname},{self.sectname}"
 
 
+_section_numbers = attrgetter(*(each.name for each in fields(Section)[2:]))
+
+
 @dataclass(eq=False)
 class Segment:
     segname: str
@@ -162,7 +166,7 @@ class Segment:
         head = _SEGMENT.pack(_name_bytes(self.segname), self.vmaddr, self.vmsize, self.fileoff, self.filesize,
                              self.maxprot, self.initprot, len(self.sections), self.flags)  # fmt: skip
         return head + b"".join(
-            _SECTION.pack(_name_bytes(section.sectname), _name_bytes(section.segname), *astuple(section)[2:])
+            _SECTION.pack(_name_bytes(section.sectname), _name_bytes(section.segname), *_section_numbers(section))
             for section in self.sections
         )
 
@@ -189,8 +193,8 @@ class Command:
 
 def dylib_command(install_name: bytes) -> Command:
     """An LC_LOAD_DYLIB that accepts any version of the library."""
-    fields = struct.Struct("<4I")
-    body = fields.pack(_COMMAND.size + fields.size, 2, 0, 0) + install_name + b"\0"
+    head = struct.Struct("<4I")
+    body = head.pack(_COMMAND.size + head.size, 2, 0, 0) + install_name + b"\0"
     return Command(LC.LOAD_DYLIB, bytearray(padded(body)))
 
 
