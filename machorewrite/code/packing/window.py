@@ -10,7 +10,7 @@ from .board import Board
 
 # Order is kept strictly until unlisted fillers have diluted the window by this much. Then pages matter more.
 _DILUTION_SHARE, _LEAST_DILUTION = 0.06, PAGE_SIZE // 4
-_LONGEST_FILLER = 512
+_LONGEST_FILLER, _LONGEST_GAP = 512, PAGE_SIZE // 4
 _LOOKAHEAD = 256
 SMALLEST_USEFUL_HOLE = 48
 """A smaller one, between two units that cannot move, may have no filler."""
@@ -67,35 +67,38 @@ class _Window:
 
     def _next(self, cursor: int, end: int) -> tuple[int, int] | None:
         """Takes the unit to lay next, with its address. None leaves the rest of the span to unlisted units."""
-        shapes, pending, head = self.shapes, self.pending, self.pending[0]
-        gap, room = shapes.gap_before(head, cursor), end - cursor - shapes.size[head]
-        head_fits = self._leaves_usable(room - gap)
-        if head_fits:
-            if not gap:
-                return pending.popleft(), cursor
-            if gap <= self.dilution and (address := self._fill_before(head, cursor, min(room, self.dilution))):
-                return pending.popleft(), address
-        elif end - cursor <= self.dilution and room < 0:
+        shapes, pending = self.shapes, self.pending
+        if shapes.size[pending[0]] > end - cursor and end - cursor <= min(self.dilution, _LONGEST_GAP):
             return None
-        if (index := self._stand_in(cursor, end, head if head_fits else None)) is not None:
-            unit = pending[index]
-            del pending[index]
-            return unit, cursor
-        if not head_fits:
+        # Units that are too large for this span wait for another. The rest keep their order.
+        for index, head in enumerate(islice(pending, _LOOKAHEAD)):  # noqa: B007
+            gap, room = shapes.gap_before(head, cursor), end - cursor - shapes.size[head]
+            if self._leaves_usable(room - gap):
+                break
+        else:
             return None
-        address = self._fill_before(head, cursor, room)
-        if not address:
+        address = self._fill_before(head, cursor, min(room, self.dilution)) if 0 < gap <= self.dilution else None
+        if not gap or address:
+            return self._take(index), address or cursor
+        if (later := self._stand_in(cursor, end, head)) is not None:
+            return self._take(later), cursor
+        if not (address := self._fill_before(head, cursor, room)):
             address = cursor + gap
             self.board.waste(cursor, address)
-        return pending.popleft(), address
+        return self._take(index), address
 
-    def _stand_in(self, cursor: int, end: int, waiting: int | None) -> int | None:
+    def _take(self, index: int) -> int:
+        unit = self.pending[index]
+        del self.pending[index]
+        return unit
+
+    def _stand_in(self, cursor: int, end: int, waiting: int) -> int | None:
         """A later unit that can start here. The best leads to an address that suits the one that is waiting."""
         shapes, first = self.shapes, None
         for index, unit in enumerate(islice(self.pending, _LOOKAHEAD)):
             reached = cursor + shapes.size[unit]
             if not shapes.gap_before(unit, cursor) and self._leaves_usable(end - reached):
-                if waiting is None or not shapes.gap_before(waiting, reached):
+                if not shapes.gap_before(waiting, reached):
                     return index
                 first = index if first is None else first
         return first
