@@ -49,6 +49,7 @@ def find(keys: Ints, wanted: Ints) -> Ints:
     if not len(keys):
         return np.full(len(wanted), -1)
     position = np.minimum(covering(keys, wanted - 1) + 1, len(keys) - 1)
+    position[wanted == keys[0]] = 0  # Taking 1 from the lowest int64, which is a real addend, wraps around.
     return np.where(keys[position] == wanted, position, -1)
 
 
@@ -59,13 +60,14 @@ def among(wanted: Ints, keys: Ints) -> Mask:
 
 def covering(starts: Ints, wanted: Ints) -> Ints:
     """The position of the last of the sorted starts at or below each wanted value, or -1."""
-    if len(starts) < _FEW_STARTS or len(wanted) < max(len(starts), _FEW_WANTED):
+    is_few = len(starts) < _FEW_STARTS or len(wanted) < max(len(starts), _FEW_WANTED)
+    if is_few or not fits(starts[[0, -1]], 62).all():
         return np.searchsorted(starts, wanted, "right") - 1
     # A binary search misses the cache at every step. A table of buckets gets within a start or two in one.
     low, span = int(starts[0]), int(starts[-1]) - int(starts[0])
     shift = (span // (4 * len(starts))).bit_length()
     counts = np.bincount((starts - low >> shift) + 1, minlength=(span >> shift) + 2)
-    row = (np.cumsum(counts) - 1)[np.clip(wanted - low >> shift, 0, len(counts) - 1)]
+    row = (np.cumsum(counts) - 1)[np.clip(wanted, low, low + span) - low >> shift]
     following = np.append(starts, np.iinfo(np.int64).max)
     row += following[row + 1] <= wanted
     row = np.minimum(row, len(starts) - 1)
