@@ -83,7 +83,11 @@ def _judge(place: str, order: ReorderResult, limit: int | None, result: InspectR
             f"{place}: this order is applied, but its lines no longer identify any function, so no pages were "
             "counted. Inspect the binary from before the reorder."
         )
-    elif limit is not None and (pages := order["pages_before"]) > limit:
+        return
+    if order["already_applied"] and (lost := order["lines"] - order["matched"]):
+        result["warnings"].append(f"{place}: {counted(lost, 'line')} could not be counted, now that this order "
+                                  "is applied. Give --dsym, or inspect the original binary.")  # fmt: skip
+    if limit is not None and (pages := order["pages_before"]) > limit:
         remedy = "Reorder it" if order["pages_after"] <= limit else "Run less at launch"
         result["faults"].append(f"{place}: startup code is on {counted(pages, 'page')}, over the limit of {limit:,}. "
                                 f"{remedy}, or raise --max-pages.")  # fmt: skip

@@ -215,6 +215,12 @@ def test_max_pages_does_not_pass_what_it_cannot_count(tmp_path: Path) -> None:
     assert "no pages were counted" in cli("inspect App --order app.order --max-pages 0", status=1).stderr
 
 
+def test_lines_that_cannot_be_counted_bring_a_warning(tmp_path: Path) -> None:
+    write_order(tmp_path, ["_main", *map(hex, loader.run("App").calls[-2:])])
+    cli("reorder App --order app.order")
+    assert "2 lines could not be counted" in cli("inspect App --order app.order --max-pages 9").stderr
+
+
 def test_names_cannot_steer_a_terminal(tmp_path: Path) -> None:
     source = '__attribute__((constructor)) void init(void) __asm("_a\\033[2Jb"); volatile int v;'
     program = link(tmp_path / "odd", {"main.c": source + "void init(void) { v = 1; } int main(void) { return 0; }"})

@@ -136,5 +136,7 @@ def test_names_come_from_a_dsym(built: Path, out: Path) -> None:
     assert reorder(built / "stripped", ["_two", "_main", "_one"], out, dsym=dsym)["matched"] == 3
     calls = loader.run(out).calls
     assert calls[3] < calls[0] < calls[1]
+    again = reorder(out, ["_two", "_main", "_one"], out, dsym=dsym)
+    assert again["already_applied"] and again["matched"] == 3
     with pytest.raises(machorewrite.RewriteError, match="dSYM that was made with it"):
         reorder(build(out.parent / "other", linker="lld") / "stripped", ["_two"], out, dsym=dsym)

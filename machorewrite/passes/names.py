@@ -36,6 +36,11 @@ class Names:
     def __init__(self, image: Image, maps: Sequence[LinkMap] = (), debug_files: DebugFiles | None = None) -> None:
         self._image, self._maps, self._debug_files = Image(image.source), maps, debug_files
 
+    def since_a_move(self) -> "Names":
+        """Without a map or dSYM that describes the binary as it was before its code moved."""
+        has_followed = self._debug_files and uuid_of(self._image) in self._debug_files.by_uuid
+        return Names(self._image, (), self._debug_files if has_followed else None)
+
     @property
     def has_map(self) -> bool:
         return bool(self._maps)

@@ -29,8 +29,10 @@ def reorder(
     )
     history = identity.history_of(original.uuid)
     if history and history.order == digest:
-        matches = Matches.of(image, Names(image), [line for line in lines if line.address is None])
-        return _describe(image, matches, None), matches
+        matches = Matches.of(image, original.names.since_a_move(), [line for line in lines if line.address is None])
+        result = _describe(image, matches, None)
+        result["lines"] = len(lines)
+        return result, matches
 
     refuse_undividable(image)
     matches = Matches.checked(image, original, order, lines)
