@@ -68,7 +68,7 @@ def our_commands(binary: Path, order: Path, form: str, out: Path) -> dict[str, l
 def generated(count: int, folder: Path) -> tuple[Path, dict[str, list[object]]]:
     binary, order, out = folder / f"program-{count}", folder / f"{count}.order", folder / "out"
     order.write_text("\n".join(program.order_lines(count)))
-    flags = ["-dylib", "-arch", "arm64", "-platform_version", "macos", "12", "12", "-no_fixup_chains"]
+    flags = ["-dylib", "-arch", "arm64", "-platform_version", "macos", "12.0", "12.0", "-no_fixup_chains"]
     flags += [*program.objects(count), build.SOURCES / "stubs" / "libSystem.tbd"]
     cost_of([build.LINKERS["lld"], *flags, "-o", binary])
     relinks = {name: [linker, *flags, "-order_file", order, "-o", out] for name, linker in build.LINKERS.items()}
