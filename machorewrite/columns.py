@@ -1,5 +1,6 @@
 """Helpers for tables kept as NumPy columns. Addresses are int64 throughout, so that differences keep their sign."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,8 @@ Octets: TypeAlias = NDArray[np.uint8]
 Column: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = bytes | bytearray | memoryview
 _FEW_STARTS, _FEW_WANTED = 1000, 50_000
+BLOCK = 1 << 15
+"""So many rows of a few columns fit the cache."""
 
 
 def ints(values: ArrayLike = ()) -> Ints:
@@ -29,6 +32,16 @@ def at_every_byte(data: Octets, dtype: str) -> Column:
     """A view whose element i is the value that starts at byte i, for unaligned gathers and scatters."""
     count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
     return np.ndarray((count,), dtype, data.data, strides=(1,))
+
+
+def blockwise(function: Callable[[Ints], Ints], values: Ints) -> Ints:
+    """For a function of each row alone. Its temporary columns stay small, and so need no fresh pages."""
+    if len(values) <= BLOCK:
+        return function(values)
+    out = np.empty(len(values), np.int64)
+    for at in range(0, len(values), BLOCK):
+        out[at : at + BLOCK] = function(values[at : at + BLOCK])
+    return out
 
 
 def distinct(values: Column) -> Column:
@@ -67,13 +80,17 @@ def covering(starts: Ints, wanted: Ints) -> Ints:
     low, span = int(starts[0]), int(starts[-1]) - int(starts[0])
     shift = (span // (4 * len(starts))).bit_length()
     counts = np.bincount((starts - low >> shift) + 1, minlength=(span >> shift) + 2)
-    row = (np.cumsum(counts) - 1)[np.clip(wanted, low, low + span) - low >> shift]
-    following = np.append(starts, np.iinfo(np.int64).max)
-    row += following[row + 1] <= wanted
-    row = np.minimum(row, len(starts) - 1)
-    behind = np.flatnonzero(following[row + 1] <= wanted)
-    row[behind] = np.searchsorted(starts, wanted[behind], "right") - 1
-    return row
+    buckets, following = np.cumsum(counts) - 1, np.append(starts, np.iinfo(np.int64).max)
+
+    def search(values: Ints) -> Ints:
+        row = buckets[np.clip(values, low, low + span) - low >> shift]
+        row += following[row + 1] <= values
+        row = np.minimum(row, len(starts) - 1)
+        behind = np.flatnonzero(following[row + 1] <= values)
+        row[behind] = np.searchsorted(starts, values[behind], "right") - 1
+        return row
+
+    return blockwise(search, wanted)
 
 
 def latest(mask: Mask) -> Ints:

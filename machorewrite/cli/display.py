@@ -10,7 +10,7 @@ from typing import Any, Self
 import click
 
 from ..errors import RewriteError
-from ..results import JSON_VERSION, CheckResult, RewriteResult
+from ..results import JSON_VERSION, Checked, RewriteResult
 from ..text import shown
 from .progress_bar import progress_bar
 from .summary import summary
@@ -52,15 +52,16 @@ class Display:
         for warning in result.get("warnings", ()):
             complain("warning", warning)
 
-    def show_check(self, result: CheckResult, verdict: str) -> None:
-        places = [(f"{shown(item['path'])} ({item['part']})", item["faults"]) for item in result["checked"]]
-        self.show(result, (f"{place}: {verdict}" for place, faults in places if not faults))
-        for place, faults in places:
-            for fault in faults if self.verbose else faults[:_FAULTS_SHOWN]:
-                complain("error", f"{place}: {fault}")
-            if len(faults) > _FAULTS_SHOWN and not self.verbose:
-                complain("error", f"{place}: and {len(faults) - _FAULTS_SHOWN:,} more. Give -v to list them.")
-        sys.exit(0 if result["passed"] else 1)
+    def show_faults(self, item: Checked) -> None:
+        faults = item["faults"] if self.verbose else item["faults"][:_FAULTS_SHOWN]
+        for fault in faults:
+            complain("error", f"{place_of(item)}: {fault}")
+        if hidden := len(item["faults"]) - len(faults):
+            complain("error", f"{place_of(item)}: and {hidden:,} more. Give -v to list them.")
+
+
+def place_of(item: Checked) -> str:
+    return f"{shown(item['path'])} ({item['part']})"
 
 
 def complain(kind: str, message: str) -> None:

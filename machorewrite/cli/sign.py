@@ -1,10 +1,11 @@
+import sys
 from typing import Any
 
 import click
 
 from .. import api
 from . import flags
-from .display import Display, run_rewrite
+from .display import Display, place_of, run_rewrite
 from .surroundings import completed
 
 
@@ -28,4 +29,7 @@ def command(check: bool, **options: Any) -> None:
     display = Display.taken_from(options)
     with display.running():
         result = api.check_signature(completed(options)["binary"], archs=options["archs"], images=options["images"])
-    display.show_check(result, "hashes match")
+    display.show(result, (f"{place_of(item)}: hashes match" for item in result["checked"] if not item["faults"]))
+    for item in result["checked"]:
+        display.show_faults(item)
+    sys.exit(0 if result["passed"] else 1)

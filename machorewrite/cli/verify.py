@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 from .. import api
-from ..results import Verified, VerifyResult
+from ..results import VerifyResult
 from ..text import shown
 from . import flags
-from .display import Display, complain
+from .display import Display, complain, place_of
 
-_FAULTS_SHOWN, _CHANGES_SHOWN = 5, 12
+_CHANGES_SHOWN = 12
 
 
 @click.command("verify")
@@ -18,7 +18,7 @@ _FAULTS_SHOWN, _CHANGES_SHOWN = 5, 12
 @click.option("--expect", multiple=True, metavar="CHANGE",
               help="A rebind (OLD=NEW) or a deferred initializer (SYMBOL or 0x address). Repeatable.")  # fmt: skip
 @flags.choosing
-@click.option("--strict", is_flag=True, help="Treat warnings as errors.")
+@flags.strict
 @flags.display
 def command(files: tuple[str, ...], **options: Any) -> None:
     """Check a binary against the loader's rules, and against its original.
@@ -37,11 +37,7 @@ def command(files: tuple[str, ...], **options: Any) -> None:
         result = api.verify(*files, **options)
     display.show(result, _summary(result, display.verbose))
     for item in result["checked"]:
-        faults = item["faults"] if display.verbose else item["faults"][:_FAULTS_SHOWN]
-        for fault in faults:
-            complain("error", f"{_place(item)}: {fault}")
-        if hidden := len(item["faults"]) - len(faults):
-            complain("error", f"{_place(item)}: and {hidden:,} more. Give -v to list them.")
+        display.show_faults(item)
     if any(item["faults"] for item in result["checked"]):
         complain("error", f"{shown(files[-1])} failed the check. Do not ship it: build or rewrite it again.")
     elif not result["passed"]:
@@ -49,22 +45,18 @@ def command(files: tuple[str, ...], **options: Any) -> None:
     sys.exit(0 if result["passed"] else 1)
 
 
-def _place(item: Verified) -> str:
-    return f"{shown(item['path'])} ({item['part']})"
-
-
 def _summary(result: VerifyResult, verbose: bool) -> Iterator[str]:
     for item in result["checked"]:
         if item["faults"]:
             continue
         if item["skipped"]:
-            yield f"{_place(item)}: skipped, as only arm64 and x86_64 are checked"
+            yield f"{place_of(item)}: skipped, as only arm64 and x86_64 are checked"
         elif not item["compared"]:
-            yield f"{_place(item)}: follows the loader's rules"
+            yield f"{place_of(item)}: follows the loader's rules"
         elif not item["counts"]:
-            yield f"{_place(item)}: unchanged, and follows the loader's rules"
+            yield f"{place_of(item)}: unchanged, and follows the loader's rules"
         else:
-            yield f"{_place(item)}: matches the original, and follows the loader's rules"
+            yield f"{place_of(item)}: matches the original, and follows the loader's rules"
             yield "  compared " + ", ".join(f"{what} {count:,}" for what, count in item["counts"].items() if count)
             changes = item["changes"] if verbose else item["changes"][:_CHANGES_SHOWN]
             yield from (f"  {change}" for change in changes)

@@ -70,20 +70,17 @@ class NewUnwindInfo:
 
 def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]) -> Arrangement:
     """The callables give current addresses, which a shift changes. Only a shift edits the image."""
-    for shifts in range(_MOST_SHIFTS + 1):
-        analysis = analyse(image)
-        analysis.pins.pin_at(pinned(), Reason.USER)
-        attempt = _Attempt(image, analysis, listed())
+    shifts = 0
+    while True:
+        attempt = _Attempt(image, listed(), pinned())
         if arrangement := attempt.fit(len(attempt.listed)):
             return arrangement
-        if shifts == _MOST_SHIFTS or not attempt.shift_would_help or not attempt.can_shift(attempt.wanted, "code"):
-            break
-        shift(image, attempt.wanted, "code")
-    attempt.give_up_growth()
-    count = len(attempt.listed)
-    while not (arrangement := attempt.fit(count)):
-        count = count * 3 // 4
-    return arrangement
+        wanted = attempt.wanted
+        if shifts == _MOST_SHIFTS or not attempt.shift_would_help or not attempt.can_shift(wanted, "code"):
+            return attempt.fit_fewer()
+        del attempt  # Its analysis is as large as the next one.
+        shift(image, wanted, "code")
+        shifts += 1
 
 
 def _space_above(image: Image, analysis: Analysis) -> int:
@@ -107,7 +104,9 @@ def _with_top(move: AddressMap, units: Units) -> AddressMap:
 
 
 class _Attempt:
-    def __init__(self, image: Image, analysis: Analysis, addresses: Ints) -> None:
+    def __init__(self, image: Image, addresses: Ints, pinned: Ints) -> None:
+        analysis = analyse(image)
+        analysis.pins.pin_at(pinned, Reason.USER)
         self.image, self.analysis, self.units = image, analysis, Units.of(analysis)
         self.planner = Planner(analysis, self.units, _space_above(image, analysis))
         functions = analysis.functions.index(addresses)
@@ -123,9 +122,14 @@ class _Attempt:
         can_grow = is_first and code not in self.analysis.pins.bounded
         return self.wanted > 0 and can_grow and code in self.image.first_segment.sections
 
-    def give_up_growth(self) -> None:
+    def fit_fewer(self) -> Arrangement:
+        """The last resort: no branches left behind, and as much of the list as then fits."""
         self._is_last_resort = True
         self.units.pinned[:] = np.where(self.units.pinned == FREE, self.units.entry_held, self.units.pinned)
+        count = len(self.listed)
+        while not (arrangement := self.fit(count)):
+            count = count * 3 // 4
+        return arrangement
 
     def fit(self, count: int) -> Arrangement | None:
         """The first `count` listed units, within the room that there is now."""

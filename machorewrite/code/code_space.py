@@ -7,6 +7,7 @@ from ..macho import commands, functions
 from ..macho.commands import SECTION_HEADER_SIZE, Section
 from ..macho.linkedit import Table
 from .holders.unwinding import unwind_section
+from .instructions import cpu_of
 from .room import make_header_room
 from .unwind_space import HEADER_RESERVE, grow_code_downward, lift_unwind_info, store_unwind_info
 
@@ -46,6 +47,11 @@ def add_code_section(image: Image, name: str, size: int) -> Section:
         image.first_segment.sections.insert(0, section)
     grow_code_downward(image, section, (section.addr - size) >> _ALIGN << _ALIGN)
     return section
+
+
+def write_function(image: Image, address: int, code: bytes) -> None:
+    """Fills the room that `add_function` made."""
+    write_bytes(image, address, code + bytes([cpu_of(image).FILLER]) * (-len(code) % (1 << _ALIGN)))
 
 
 def write_bytes(image: Image, address: int, content: Buffer) -> None:

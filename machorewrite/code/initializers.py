@@ -73,4 +73,4 @@ def _entries(image: Image, section: Section) -> Ints:
         return offsets.target[(offsets.site >= section.addr) & (offsets.site < section.end)]
     rebases = image.fixups[image.fixups.is_rebase]
     slots = np.arange(section.addr, section.end - POINTER_SIZE + 1, POINTER_SIZE)
-    return np.append(rebases.value, 0)[find(rebases.address, slots)]
+    return rebases.values_at(slots)

@@ -1,11 +1,12 @@
 """Applies an address map that rearranges functions, and proves that every reference followed."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
-from ..columns import Ints, among, joined
+from ..columns import BLOCK, Ints, among, joined
 from ..errors import SelfCheckError
 from ..image import identity
 from ..image.addresses import AddressMap
@@ -14,8 +15,6 @@ from .analysis import Analysis
 from .instructions import References, Role
 from .units import Units
 from .unwind_space import grow_code_downward
-
-_BLOCK = 1 << 15
 
 
 def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) -> None:
@@ -33,17 +32,18 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
         moved = np.flatnonzero(distance)
         _copy(image, units.start[moved], distance[moved], units.size[moved], length[moved], cpu.FILLER)
         cpu.write_branches(image, move.kept_entries, move(move.kept_entries))
-        old = analysis.references
-        new = _moved_references(analysis, move, np.append(distance[units.of_function], 0))
-        cpu.patch(image, new[(new.site != old.site) | (new.target != old.target)])
+        by_function = np.append(distance[units.of_function], 0)
+        for old, new in _moved_references(analysis, move, by_function):
+            cpu.patch(image, new[(new.site != old.site) | (new.target != old.target)])
         for fields in analysis.fields:
             fields.apply(image, move)
-        reached = [cpu.read_targets(image, new[slice(at, at + _BLOCK)]) for at in range(0, len(new), _BLOCK)]
+        blocks = _moved_references(analysis, move, by_function)
+        lost = joined([new.site[cpu.read_targets(image, new) != new.target] for _, new in blocks])
     tables.result()
     identity.record_move(image, move)
 
-    if (wrong := joined(reached) != new.target).any():
-        raise SelfCheckError(f"the instruction now at {image.describe(int(new.site[wrong][0]))} has lost its target")
+    if len(lost):
+        raise SelfCheckError(f"the instruction now at {image.describe(int(lost[0]))} has lost its target")
     if not all(fields.holds(image, move) for fields in analysis.fields):
         raise SelfCheckError("a relative pointer has lost its target")
 
@@ -73,14 +73,15 @@ def _copy(image: Image, start: Ints, distance: Ints, size: Ints, length: Ints, f
         data[at : at + len(piece)] = piece
 
 
-def _moved_references(analysis: Analysis, move: AddressMap, distance: Ints) -> References:
-    """`distance` is by function, with a last row for addresses outside all of them."""
-    old = analysis.references
-    target = old.target + distance[analysis.reached]
-    if len(move.kept_entries):
-        rows = np.flatnonzero(old.role == Role.ADDRESS)
-        rows = rows[among(old.target[rows], move.kept_entries)]
-        target[rows] = old.target[rows]
-    partner, rows = old.partner.copy(), np.flatnonzero(old.partner >= 0)
-    partner[rows] = move(old.partner[rows])
-    return replace(old, site=old.site + distance[old.source], target=target, partner=partner)
+def _moved_references(analysis: Analysis, move: AddressMap, distance: Ints) -> Iterator[tuple[References, References]]:
+    """Before and after, a block at a time. `distance` is by function, with a last row for addresses outside all."""
+    for at in range(0, len(analysis.references), BLOCK):
+        old = analysis.references[slice(at, at + BLOCK)]
+        target = old.target + distance[analysis.reached[at : at + BLOCK]]
+        if len(move.kept_entries):
+            rows = np.flatnonzero(old.role == Role.ADDRESS)
+            rows = rows[among(old.target[rows], move.kept_entries)]
+            target[rows] = old.target[rows]
+        partner, rows = old.partner.copy(), np.flatnonzero(old.partner >= 0)
+        partner[rows] = move(old.partner[rows])
+        yield old, replace(old, site=old.site + distance[old.source], target=target, partner=partner)

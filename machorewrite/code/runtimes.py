@@ -35,14 +35,14 @@ def pin_blobs(image: Image, pins: Pins) -> tuple[int, int] | None:
     """Pins V8's builtins and a FIPS module. Returns the range of the latter, in which not one byte may change."""
     strings = image.symbols.strings
     present = [name for name in (_V8_CODE, _FIPS_START) if name + b"\0" in strings]
-    found = image.symbols.addresses_of([_V8_CODE, _V8_SIZE, _FIPS_START, _FIPS_END]) if present else {}
+    found = dict(image.symbols.definitions_of({_V8_CODE, _V8_SIZE, _FIPS_START, _FIPS_END})[::-1]) if present else {}
     if _V8_CODE in found and _V8_SIZE in found:
-        start = ints(found[_V8_CODE][:1])
-        pins.pin_ranges(start, start + image.read(ints(found[_V8_SIZE][:1]), "<u4"), Reason.RUNTIME)
+        start = ints([found[_V8_CODE]])
+        pins.pin_ranges(start, start + image.read(ints([found[_V8_SIZE]]), "<u4"), Reason.RUNTIME)
     elif _V8_CODE in found or _mentions(image, _V8_TRACE):
         raise RewriteError("it contains V8, whose builtins cannot be told apart without symbols. Reorder before strip.")
     if _FIPS_START in found and _FIPS_END in found:
-        return found[_FIPS_START][0], found[_FIPS_END][0]
+        return found[_FIPS_START], found[_FIPS_END]
     if _FIPS_START in found or any(_mentions(image, trace) for trace in _FIPS_TRACES):
         raise RewriteError("it contains a FIPS module that hashes its own code, and no symbols to bound it. "
                            "Reorder before strip.")  # fmt: skip

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..columns import Buffer, Column, Ints, Octets, at_every_byte, covering, ints, octets
+from ..columns import Buffer, Column, Ints, Octets, at_every_byte, blockwise, covering, ints, octets
 from ..errors import MalformedError, RewriteError
 from ..macho import chains, commands, linkedit, opcode_writer, opcodes
 from ..macho.commands import LC, Command, Section, Segment
@@ -170,8 +170,12 @@ class Image:
 
     def read(self, addresses: Ints, dtype: str) -> Ints:
         """The number at each address; 0 outside the file."""
-        offsets = self.file_offsets(addresses, np.dtype(dtype).itemsize)
-        return ints(np.where(offsets >= 0, at_every_byte(self.data, dtype)[offsets], 0))
+
+        def numbers(block: Ints) -> Ints:
+            offsets = self.file_offsets(block, np.dtype(dtype).itemsize)
+            return ints(np.where(offsets >= 0, at_every_byte(self.data, dtype)[offsets], 0))
+
+        return blockwise(numbers, addresses)
 
     def write(self, addresses: Ints, dtype: str, values: Column) -> None:
         offsets = self.file_offsets(addresses, np.dtype(dtype).itemsize)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..columns import Column, Ints, Mask, Octets, at_every_byte, covering, ints, run_starts
+from ..columns import Column, Ints, Mask, Octets, at_every_byte, covering, find, ints, run_starts
 from ..errors import MalformedError, RewriteError
 from .commands import Segment
 
@@ -15,6 +15,10 @@ ORDINAL_SELF, ORDINAL_MAIN, ORDINAL_FLAT, ORDINAL_WEAK = 0, -1, -2, -3
 TOP_BYTE_SHIFT = 56
 # The `auth` column: this flag, over key:2 addrDiv:1 diversity:16 in the order that a chained pointer has them.
 AUTHENTICATED = 1 << 19
+
+
+def untagged(pointers: Ints) -> Ints:
+    return pointers & (1 << TOP_BYTE_SHIFT) - 1
 
 
 class Kind(IntEnum):
@@ -67,6 +71,11 @@ class Fixups:
         return cls(address, columns[0], columns[1], columns[2], columns[3], columns[4], imports or [])
 
     @classmethod
+    def rebases(cls, address: Ints, pointer: Ints, auth: Ints | int = 0) -> Self:
+        """From whole pointers, which may have a tag in their top byte."""
+        return cls.rows(address, Kind.REBASE, untagged(pointer), top_byte=pointer >> TOP_BYTE_SHIFT & 0xFF, auth=auth)
+
+    @classmethod
     def merged(cls, *tables: "Fixups") -> "Fixups":
         """All the rows, sorted. Of two with the same slot and kind, the later argument's comes later."""
         imports: dict[Import, int] = {}
@@ -91,6 +100,10 @@ class Fixups:
     @property
     def is_rebase(self) -> Mask:
         return self.kind == Kind.REBASE
+
+    def values_at(self, slots: Ints) -> Ints:
+        """0 where there is no row."""
+        return np.append(self.value, 0)[find(self.address, slots)]
 
     def winners(self) -> Self:
         """One row per slot: the one that decides its value."""

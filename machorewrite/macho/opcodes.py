@@ -14,7 +14,7 @@ import numpy as np
 from ..columns import Buffer, Ints, Mask, expand, ints, latest, octets, run_starts
 from ..errors import MalformedError, RewriteError, check_reuse, reading
 from . import pointers
-from .fixups import ORDINAL_WEAK, POINTER_SIZE, TOP_BYTE_SHIFT, Fixups, Import, Kind, Slots
+from .fixups import ORDINAL_WEAK, POINTER_SIZE, Fixups, Import, Kind, Slots
 from .leb import MORE, read_ulebs
 from .linkedit import Table
 
@@ -178,10 +178,7 @@ def _run_rebases(program: Program, slots: Slots) -> Fixups:
     _, address = _expand(program, Rebase.SET_TYPE_IMM, cursor, count, stride, slots)
     if not run_starts(np.sort(address)).all():
         raise MalformedError("rebase opcodes: a slot is rebased twice")
-    stored = slots.read(address)
-    return Fixups.rows(
-        address, Kind.REBASE, stored & (1 << TOP_BYTE_SHIFT) - 1, top_byte=stored >> TOP_BYTE_SHIFT & 0xFF
-    )
+    return Fixups.rebases(address, slots.read(address))
 
 
 def _run_binds(program: Program, stream: bytes, kind: Kind, slots: Slots) -> Fixups:

@@ -1,11 +1,11 @@
 """The symbol table: 16-byte `nlist_64` records, whose names are offsets into the string table."""
 
-from collections.abc import Iterable
+from collections.abc import Set
 from functools import cached_property
 
 import numpy as np
 
-from ..columns import Buffer, Ints, Mask, covering, ints, octets
+from ..columns import Buffer, Ints, Mask, among, at_every_byte, covering, ints, octets, offsets_of
 from ..errors import check_reuse
 
 NLIST = np.dtype([("n_strx", "<u4"), ("n_type", "u1"), ("n_sect", "u1"), ("n_desc", "<u2"), ("n_value", "<i8")])
@@ -14,6 +14,7 @@ N_UNDF, N_INDR, N_SECT = 0x0, 0xA, 0xE
 N_FUN, N_STSYM, N_LCSYM, N_BNSYM, N_ENSYM, N_OSO = 0x24, 0x26, 0x28, 0x2E, 0x4E, 0x66
 N_WEAK_REF = 0x40
 DYNAMIC_LOOKUP_ORDINAL, EXECUTABLE_ORDINAL = 0xFE, 0xFF
+_KEY_MULTIPLIER = 0x100000001B3
 
 
 class Symbols:
@@ -44,6 +45,10 @@ class Symbols:
         return np.flatnonzero(self.records["n_type"] & (N_STAB | N_TYPE) == N_UNDF)
 
     def names(self, rows: Ints) -> list[bytes]:
+        strings, (starts, ends) = self.strings, self._name_bounds(rows)
+        return [strings[start:end] for start, end in zip(starts.tolist(), ends.tolist())]
+
+    def _name_bounds(self, rows: Ints) -> tuple[Ints, Ints]:
         strings, starts = self.strings, ints(self.records["n_strx"][rows])
         if len(rows) < len(strings) // 1024:
             ends = ints([strings.find(0, start) for start in starts.tolist()])
@@ -51,16 +56,18 @@ class Symbols:
             ends = np.flatnonzero(octets(strings) == 0)
             ends = ends[np.minimum(covering(ends, starts - 1) + 1, len(ends) - 1)]
         check_reuse("symbol table", int(np.maximum(ends - starts, 0).sum()), len(strings) + self.records.nbytes)
-        return [strings[start:end] for start, end in zip(starts.tolist(), ends.tolist())]
+        return starts, ends
 
-    def addresses_of(self, wanted: Iterable[bytes]) -> dict[bytes, list[int]]:
-        """The definitions of each name that has any. Static symbols of several objects can share a name."""
-        names = set(wanted)
-        found: dict[bytes, list[int]] = {}
-        for name, address in zip(self.names(self.defined), self.address[self.defined].tolist()):
-            if name in names and address not in found.setdefault(name, []):
-                found[name].append(address)
-        return found
+    def definitions_of(self, names: Set[bytes]) -> list[tuple[bytes, int]]:
+        """Names with their addresses, ascending. Static symbols of several objects can share a name."""
+        sizes = ints(list(map(len, names)))
+        keys = np.sort(_keys(b"".join(names), offsets_of(sizes), offsets_of(sizes) + sizes))
+        rows = self.defined[among(self._defined_keys, keys)]
+        return [pair for pair in zip(self.names(rows), self.address[rows].tolist()) if pair[0] in names]
+
+    @cached_property
+    def _defined_keys(self) -> Ints:
+        return _keys(self.strings, *self._name_bounds(self.defined))
 
     def nearest(self, address: int) -> tuple[bytes, int] | None:
         """The last name at or below an address, and its own address."""
@@ -90,3 +97,13 @@ class Symbols:
         aliases = self.address[self.records["n_type"] & (N_STAB | N_TYPE) == N_INDR]
         last = min(max(int(self.records["n_strx"].max(initial=0)), int(aliases.max(initial=0))), len(self._strings))
         return last + (bytes(self._strings[last:]) + b"\0").index(0) + 1
+
+
+def _keys(text: bytes, starts: Ints, ends: Ints) -> Ints:
+    """A rough hash of each name, from its length and a few words, which spares making an object of every name."""
+    keys, words = np.maximum(ends - starts, 0), at_every_byte(octets(text), "<i8")
+    rows = np.flatnonzero(keys >= 8)
+    start, span = starts[rows], keys[rows] - 8
+    for quarter in range(5):
+        keys[rows] = keys[rows] * _KEY_MULTIPLIER + words[start + span * quarter // 4]
+    return keys

@@ -53,8 +53,7 @@ def for_opcodes(image: Image) -> Fixups:
         else:
             fallbacks[number] = entry._replace(ordinal=libraries.get(entry.name, ORDINAL_WEAK))
     is_own = own[weak.symbol] >= 0
-    value = (own[weak.symbol] + weak.value)[is_own]
-    rebases = Fixups.rows(weak.address[is_own], Kind.REBASE, value & (1 << 56) - 1, top_byte=value >> 56 & 0xFF)
+    rebases = Fixups.rebases(weak.address[is_own], (own[weak.symbol] + weak.value)[is_own])
     weak_binds = replace(
         weak, kind=np.full(len(weak), Kind.WEAK), imports=[Import(e.name, ORDINAL_WEAK) for e in weak.imports]
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import chain
 from uuid import UUID
 
 import numpy as np
@@ -82,10 +83,14 @@ class Names:
         return [*zip(*self._table), *((name, self._image.base + offset) for offset, name in only_exported.items())]
 
     @cached_property
+    def _symbol_tables(self) -> list[Symbols]:
+        debug_file = self._debug_files and self._debug_files.of(uuid_of(self._image), self._image.arch)
+        return [self._image.symbols, *([debug_file.symbols] if debug_file else [])]
+
+    @cached_property
     def _table(self) -> tuple[list[bytes], list[int]]:
         names, addresses = [], []
-        debug_file = self._debug_files and self._debug_files.of(uuid_of(self._image), self._image.arch)
-        for symbols in [self._image.symbols, *([debug_file.symbols] if debug_file else [])]:
+        for symbols in self._symbol_tables:
             names += symbols.names(symbols.defined)
             addresses += symbols.address[symbols.defined].tolist()
         return (names + self._map.names, addresses + self._map.addresses) if self._map else (names, addresses)
@@ -99,7 +104,8 @@ class Names:
 
     def _find(self, names: list[bytes]) -> dict[bytes, list[int]]:
         wanted, found = set(names), dict[bytes, list[int]]()
-        for name, address in zip(*self._table):
+        pairs = [pair for symbols in self._symbol_tables for pair in symbols.definitions_of(wanted)]
+        for name, address in chain(pairs, zip(self._map.names, self._map.addresses) if self._map else ()):
             if name in wanted and address not in found.setdefault(name, []):
                 found[name].append(address)
         if missing := [name for name in names if name not in found]:

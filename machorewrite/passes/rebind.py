@@ -14,14 +14,12 @@ from ..image import identity
 from ..image.imports import import_named, pointer_slots, stubs
 from ..image.model import Image
 from ..inputs.order_file import Line, select_lines
-from ..macho.fixups import TOP_BYTE_SHIFT, Fixups, Import, Kind
+from ..macho.fixups import Fixups, Import, Kind, untagged
 from ..results import Rebound
 from ..text import shown, some
 from .libraries import c_name, import_from
 from .names import Original
 from .targets import bodies_behind, one_function
-
-_BELOW_TOP_BYTE = (1 << TOP_BYTE_SHIFT) - 1
 
 
 @dataclass(frozen=True)
@@ -107,9 +105,7 @@ def _redirect(image: Image, addresses: Ints, entry: Import | None, function: int
         new = Fixups.rows(old.address, Kind.BIND, old.value, 0, auth=old.auth, imports=[entry])
         image.write(old.address, "<i8", np.zeros(len(old), np.int64))
     else:
-        value = function + old.value
-        low, top = value & _BELOW_TOP_BYTE, value >> TOP_BYTE_SHIFT & 0xFF
-        new = Fixups.rows(old.address, Kind.REBASE, low, top_byte=top, auth=old.auth)
+        new = Fixups.rebases(old.address, function + old.value, old.auth)
     image.fixups = Fixups.merged(fixups[~is_old], new)
     return len(old)
 
@@ -117,7 +113,7 @@ def _redirect(image: Image, addresses: Ints, entry: Import | None, function: int
 def _refuse_far_addends(image: Image, name: bytes, addresses: Ints, function: int) -> None:
     """A pointer outside the function would not follow it in a later reorder."""
     old = image.fixups[among(image.fixups.address, addresses)].winners()
-    is_outside = function + (old.value & _BELOW_TOP_BYTE) >= _function_at(image, function).end[0]
+    is_outside = function + untagged(old.value) >= _function_at(image, function).end[0]
     if is_outside.any():
         raise RewriteError(f"{image.describe(int(old.address[is_outside][0]))} points far from {shown(name)}, which "
                            "may be data. Rebind only functions, or take the replacement from a library.")  # fmt: skip

@@ -8,9 +8,10 @@ from ..functions import Functions
 from ..instructions import References, Role
 from ..pins import Pins, Reason
 from .data_uses import possible_uses, references_to_pages
-from .decoding import decode, words_at
+from .decoding import decode
 from .encoding import WORD, Form, forms_of, targets_of
 from .header import header_references
+from .marking import words_at
 from .patching import patch, reach, read_targets, write_branches
 
 __all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets",

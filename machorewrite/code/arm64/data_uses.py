@@ -7,9 +7,9 @@ from ...image.model import Image
 from ..functions import Functions
 from ..instructions import References
 from . import encoding
-from .decoding import marked_words, relative_references, words_at
 from .encoding import PAGE_OFFSET_MASK, WORD, Form
 from .header import is_among_code
+from .marking import marked_blocks, scan, words_at
 from .pages import PageTracer
 
 
@@ -47,7 +47,6 @@ def possible_uses(image: Image, low: int, high: int) -> Ints:
 
 
 def _candidates(image: Image, functions: Functions, low: int, high: int) -> References:
-    marked = marked_words(image)
-    found, _ = relative_references(marked[(marked.form >= Form.LITERAL) & (marked.form <= Form.ADRP)], functions)
+    found = scan(image, (block.data_uses for block in marked_blocks(image)), functions).references
     floor = np.where(found.form == Form.ADRP, low & ~PAGE_OFFSET_MASK, low)
     return found[(found.target >= floor) & (found.target < high)]

@@ -1,64 +1,30 @@
-"""Reads all arm64 code at once. The top byte of a word tells whether it depends on its position."""
+"""Reads all arm64 code at once: its references, jump tables and linker hints, and how each function ends."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from ...columns import Column, Ints, Mask, among, distinct, expand, ints, joined, octets, run_starts
-from ...errors import MalformedError
+from ...columns import Ints, Mask, among, distinct, expand, ints, joined, run_starts
 from ...image.model import Image
-from ...text import shown
 from ..functions import Functions, is_movable
 from ..instructions import NO_PARTNER, Decoded, Ending, References, Role
 from ..pins import Pins, Reason
 from . import encoding
 from .encoding import NOP, PAGE_SHIFT, WORD, Form, rd, rm, rn
+from .marking import Marked, Scanned, marked_blocks, scan, words_at
 from .noise import is_chance
 from .pages import PageTracer
 
-_ROLES = np.array([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE], np.uint8)
-_PAGE, _BLOCK = 1 << PAGE_SHIFT, 1 << 15
+_PAGE = 1 << PAGE_SHIFT
 # How far compilers' schedulers part the instructions of one idiom.
 _IDIOM_LENGTH = 4
 _SCHEDULING_WINDOW = 48
 
 
-@dataclass(frozen=True)
-class Marked:
-    """The words that are not ordinary instructions, by address."""
-
-    site: Ints
-    word: Ints
-    form: Column
-
-    def __getitem__(self, rows: Column | slice) -> "Marked":
-        if isinstance(rows, np.ndarray) and rows.dtype == bool:
-            rows = np.flatnonzero(rows)
-        return Marked(self.site[rows], self.word[rows], self.form[rows])
-
-
-def marked_words(image: Image) -> Marked:
-    sites, words, forms = [], [], [np.zeros(0, np.uint8)]
-    for section in sorted(image.code_sections, key=lambda section: section.addr):
-        if section.addr % WORD:
-            raise MalformedError(f"section {shown(section.label)} holds instructions but is not 4-byte aligned")
-        data = image.contents(section)[: section.size // WORD * WORD]
-        form = octets(data[WORD - 1 :: WORD].tobytes().translate(encoding.FORM_BY_TOP_BYTE))
-        rows = np.flatnonzero(form != 0)
-        sites.append(section.addr + WORD * rows)
-        words.append(data.view("<u4")[rows])
-        forms.append(form[rows])
-    return Marked(joined(sites), joined(words), np.concatenate(forms))
-
-
-def words_at(image: Image, addresses: Ints) -> Ints:
-    return image.read(addresses, "<u4")
-
-
 def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded:
-    marked = marked_words(image)
-    odd, indirect = marked[marked.form >= Form.UNUSUAL], marked[marked.form == Form.REGISTER_BRANCH]
-    found, branch_targets = relative_references(marked[marked.form <= Form.ADRP], functions)
+    scanned = scan(image, marked_blocks(image), functions)
+    found, rest = scanned.references, scanned.rest
+    odd, indirect = rest[rest.form >= Form.UNUSUAL], rest[rest.form == Form.REGISTER_BRANCH]
     used_end = _used_ends(image, functions)
     odd_owner = functions.index(odd.site)
     undecodable = functions.mask(odd_owner[odd.site < used_end[odd_owner]])
@@ -70,12 +36,12 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     has_jump_table = functions.mask(functions.index(sums))
     computes_jumps = functions.mask(functions.index(sums[~among(sums, distinct(explained))]))
 
-    find_hint_nops(image, found, branch_targets, has_jump_table, functions)
+    find_hint_nops(image, found, scanned, has_jump_table, functions)
     pairs = _nearby_offsets(image, found)
     unallocated = odd.site[odd.form == Form.UNALLOCATED]
     is_noise = is_chance(image, functions, unallocated, found.site, found.source)
     noise = found.site[is_noise]
-    found = _resolve_pages(image, found, functions, branch_targets, has_jump_table, has_landing_pads, is_noise, pins)
+    found = _resolve_pages(image, scanned, functions, has_jump_table, has_landing_pads, is_noise, pins)
     if len(noise):
         by_chance = among(found.site, noise) & (found.partner == NO_PARTNER) & ~among(found.target, functions.start)
         found = found[~by_chance]
@@ -87,9 +53,8 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     stops |= encoding.RETURN(last) | encoding.RETURN_SIGNED_PC(last)
     calls = encoding.CALL(last) | encoding.CALL_REGISTER(last)
     is_empty = used_end == functions.start
-    jumps_out = functions.mask(
-        found.source[(found.role <= Role.SHORT_BRANCH) & ~encoding.CALL(words_at(image, found.site))]
-    )
+    is_call = encoding.CALL(words_at(image, found.site))
+    jumps_out = functions.mask(found.source[(found.role <= Role.SHORT_BRANCH) & ~is_call])
     return Decoded(
         references=found,
         ending=np.select([is_table, is_empty, stops, calls],
@@ -104,28 +69,6 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
         computes_jumps=computes_jumps,
         addresses=joined([pairs, found.target[found.role == Role.ADDRESS]]),
     )  # fmt: skip
-
-
-def relative_references(marked: Marked, functions: Functions) -> tuple[References, Ints]:
-    """Also returns the targets of all branches, those within a function included."""
-    # In blocks that fit the cache.
-    blocks = (marked[slice(at, at + _BLOCK)] for at in range(0, len(marked.site), _BLOCK))
-    target = joined([encoding.targets_of(block.word, block.form, block.site) for block in blocks])
-    counts = np.diff(np.searchsorted(marked.site, functions.start), append=len(marked.site))
-    source = np.repeat(np.arange(len(functions)), counts)
-    is_branch = marked.form < Form.LITERAL
-    inside = is_branch & (target >= functions.start[source]) & (target < functions.end[source])
-    keep = np.flatnonzero(~inside)
-    form = marked.form[keep]
-    found = References(
-        marked.site[keep], target[keep], _ROLES[form], form, np.full(len(keep), NO_PARTNER), source[keep]
-    )
-    return found, target[is_branch]
-
-
-def _is_any_of(sites: Ints, many: Ints) -> Mask:
-    """Spares sorting the many."""
-    return among(sites, np.sort(many[among(many, np.sort(sites))])) if len(sites) else np.zeros(0, bool)
 
 
 def _used_ends(image: Image, functions: Functions) -> Ints:
@@ -199,22 +142,20 @@ def _tables(found: References, functions: Functions, is_candidate: Mask, compute
 
 
 def find_hint_nops(
-    image: Image, found: References, branch_targets: Ints, has_jump_table: Mask, functions: Functions
+    image: Image, found: References, scanned: Scanned, has_jump_table: Mask, functions: Functions
 ) -> None:
     """Linkers shorten ADRP pairs to `adr; nop` or `nop; ldr`. Where the NOP is adjacent, that can be undone."""
     adr = np.flatnonzero((found.form == Form.ADR) & (found.role == Role.ADDRESS))
     nop = found.site[adr] + WORD
-    usable = (words_at(image, nop) == NOP) & ~_is_any_of(nop, branch_targets) & (nop < functions.end[found.source[adr]])
+    usable = (words_at(image, nop) == NOP) & ~scanned.is_branch_target(nop) & (nop < functions.end[found.source[adr]])
     found.partner[adr[usable]] = taken = nop[usable]
 
     literal = np.flatnonzero(found.form == Form.LITERAL)
     site, source = found.site[literal], found.source[literal]
-    word = words_at(image, site)
-    size = np.select([word >> 24 == top for top in encoding.LITERAL_AS_OFFSET_LOAD],
-                     [size for _, size in encoding.LITERAL_AS_OFFSET_LOAD.values()])  # fmt: skip
-    usable = (size > 0) & (found.target[literal] & size - 1 == 0) & (rd(word) != encoding.REGISTER_MASK)
+    load = encoding.as_offset_load(words_at(image, site))
+    usable = (load != 0) & (found.target[literal] & (1 << encoding.access_shift(load)) - 1 == 0)
     usable &= (words_at(image, site - WORD) == NOP) & ~among(site - WORD, taken) & (site > functions.start[source])
-    usable &= ~_is_any_of(site, branch_targets) & ~has_jump_table[source]
+    usable &= ~scanned.is_branch_target(site) & ~has_jump_table[source]
     found.partner[literal[usable]] = site[usable] - WORD
 
 
@@ -235,21 +176,22 @@ def _nearby_offsets(image: Image, found: References) -> Ints:
     return joined(addresses)
 
 
-def is_closed(image: Image, sites: Ints, branch_targets: Ints) -> Mask:
+def is_closed(image: Image, sites: Ints, scanned: Scanned) -> Mask:
     """`adrp xN; add xN, xN, #low`, with no branch to the ADD."""
     register, following = rd(words_at(image, sites)), words_at(image, sites + WORD)
     pairs = encoding.ADD_IMMEDIATE(following) & (rn(following) == register) & (rd(following) == register)
-    return pairs & ~_is_any_of(sites + WORD, branch_targets)
+    return pairs & ~scanned.is_branch_target(sites + WORD)
 
 
-def _resolve_pages(image: Image, found: References, functions: Functions, branch_targets: Ints, has_jump_table: Mask,
+def _resolve_pages(image: Image, scanned: Scanned, functions: Functions, has_jump_table: Mask,
                    has_landing_pads: Mask, is_noise: Mask, pins: Pins) -> References:  # fmt: skip
     """Gives each ADRP to a page with movable code its exact target, or pins what it may reach."""
+    found = scanned.references
     rows = np.flatnonzero(found.form == Form.ADRP)
     page = found.target[rows]
     on_code = [(page > s.addr - _PAGE) & (page < s.end) for s in functions.sections if is_movable(s)]
     rows = rows[np.logical_or.reduce([np.zeros(len(rows), bool), *on_code])]
-    closed = is_closed(image, found.site[rows], branch_targets)
+    closed = is_closed(image, found.site[rows], scanned)
     owners, users, patchable = [rows[closed]], [found.site[rows[closed]] + WORD], [np.ones(closed.sum(), bool)]
 
     tracer, unproved = PageTracer(image), set()

@@ -45,8 +45,8 @@ SIMD_BIT = 1 << 26
 _QUAD_ACCESS = SIMD_BIT | 1 << 23
 _LOW12_SHIFT = 10
 
-# By the top byte of a literal load: the load with an unsigned offset that does the same, and its size.
-LITERAL_AS_OFFSET_LOAD = {0x18: (0xB9400000, 4), 0x58: (0xF9400000, 8), 0x98: (0xB9800000, 4)}
+# By the top byte of a literal load: the load with an unsigned offset that does the same.
+_OFFSET_LOADS = {0x18: 0xB9400000, 0x58: 0xF9400000, 0x98: 0xB9800000}
 
 
 class Form(IntEnum):
@@ -158,6 +158,12 @@ def page_offsets(words: Ints) -> Ints:
 def with_page_offsets(words: Ints, targets: Ints) -> Ints:
     offsets = (targets & PAGE_OFFSET_MASK) >> access_shift(words)
     return words & ~(PAGE_OFFSET_MASK << _LOW12_SHIFT) | offsets << _LOW12_SHIFT
+
+
+def as_offset_load(literals: Ints) -> Ints:
+    """Each literal load as one through its own destination register, or 0 if it has no such form."""
+    load = np.select([literals >> 24 == top for top in _OFFSET_LOADS], list(_OFFSET_LOADS.values()))
+    return np.where((load != 0) & (rd(literals) != REGISTER_MASK), load | rd(literals) << 5 | rd(literals), 0)
 
 
 def is_table_entry(words: Ints) -> Column:

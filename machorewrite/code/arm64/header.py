@@ -2,37 +2,32 @@
 
 import numpy as np
 
-from ...columns import Ints, among, distinct, ints, spans
+from ...columns import Ints, among, distinct, ints, joined
 from ...errors import RewriteError
 from ...image.model import Image
 from ..functions import Functions
 from ..instructions import NO_PARTNER, References
 from . import encoding
-from .decoding import Marked, find_hint_nops, is_closed, marked_words, relative_references, words_at
+from .decoding import find_hint_nops, is_closed
 from .encoding import PAGE_SHIFT, WORD, Form
+from .marking import Marked, marked_blocks, scan, words_at
 from .pages import PageTracer, Users
 
 
 def header_references(image: Image) -> References:
     functions = Functions.of(image)
-    marked = marked_words(image)
-    data = marked[(marked.form >= Form.LITERAL) & (marked.form <= Form.ADRP)]
-    sites = _header_sites(image, data)
-    users_of_header = functions.index(sites)
-    low, high = (
-        np.searchsorted(marked.site, bound[distinct(users_of_header)]) for bound in (functions.start, functions.end)
-    )
-    marked = marked[spans(len(marked.site), low, high)]
-    found, branch_targets = relative_references(marked[marked.form <= Form.ADRP], functions)
+    sites = joined([_header_sites(image, block.data_uses) for block in marked_blocks(image)])
+    rows = distinct(functions.index(sites))
+    scanned = scan(image, marked_blocks(image, zip(functions.start[rows], functions.end[rows])), functions)
     first_content = min(section.addr for section in image.sections)
-    found = found[among(found.site, sites)]
-    jumps = marked.site[encoding.JUMP_REGISTER(marked.word)]
+    found = scanned.references[among(scanned.references.site, sites)]
+    jumps = scanned.rest.site[encoding.JUMP_REGISTER(scanned.rest.word)]
     has_jump_table = functions.mask(functions.index(jumps))
-    find_hint_nops(image, found, branch_targets, has_jump_table, functions)
+    find_hint_nops(image, found, scanned, has_jump_table, functions)
 
     header_size = first_content - image.base
     shares_page = header_size < 1 << PAGE_SHIFT
-    closed = (found.form == Form.ADRP) & is_closed(image, found.site, branch_targets)
+    closed = (found.form == Form.ADRP) & is_closed(image, found.site, scanned)
     keep = ~closed | (_offsets(image, found.site + WORD) < header_size)
     tracer = PageTracer(image)
     for row in np.flatnonzero(~closed & (found.partner == NO_PARTNER)).tolist():

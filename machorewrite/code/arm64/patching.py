@@ -6,8 +6,8 @@ from ...columns import Ints
 from ...image.model import Image
 from ..instructions import NO_PARTNER, References
 from . import encoding
-from .decoding import words_at
 from .encoding import Form, rd
+from .marking import words_at
 
 
 def reach(references: References) -> Ints:
@@ -33,13 +33,11 @@ def _undo_hints(image: Image, references: References) -> None:
     word = words_at(image, references.site)
     register = rd(word)
     first, second = np.minimum(references.site, references.partner), np.maximum(references.site, references.partner)
-    loads = encoding.LITERAL_AS_OFFSET_LOAD
-    user = np.select(
-        [word >> 24 == top for top in loads], [load for load, _ in loads.values()], encoding.ADD_IMMEDIATE.value
-    )
+    add = encoding.ADD_IMMEDIATE.value | register << 5 | register
+    user = np.where(references.form == Form.LITERAL, encoding.as_offset_load(word), add)
     page = encoding.retargeted(encoding.ADRP.value | register, np.full(len(word), Form.ADRP), first, references.target)
     image.write(first, "<u4", page)
-    image.write(second, "<u4", encoding.with_page_offsets(user | register << 5 | register, references.target))
+    image.write(second, "<u4", encoding.with_page_offsets(user, references.target))
 
 
 def read_targets(image: Image, references: References) -> Ints:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...columns import Ints, Mask, distinct, expand, find, ints, joined
+from ...columns import Ints, Mask, distinct, expand, ints, joined
 from ...errors import MalformedError
 from ...image.model import Image
 from ...macho.fixups import POINTER_SIZE
@@ -37,7 +37,7 @@ class Metadata:
 
     def follow(self, slots: Ints) -> Ints:
         """What each slot points to in this image, or 0."""
-        return np.append(self._rebases.value, 0)[find(self._rebases.address, slots)]
+        return self._rebases.values_at(slots)
 
     def listed(self, names: tuple[str, ...]) -> Ints:
         sections = [section for section in self._image.sections if section.sectname in names]

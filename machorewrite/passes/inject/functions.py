@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cache
 
-from ...code.code_space import add_function, write_bytes
+from ...code.code_space import add_function, write_function
 from ...columns import ints
 from ...errors import RewriteError
 from ...image.imports import import_named, stubs
@@ -80,5 +80,5 @@ def _snippet(image: Image, original: Original, task: Task, records: list[Record]
                     return Local.at(image, entry)
     size = len(code_at(min([image.linkedit.vmaddr, *(section.addr for section in image.code_sections)]) & ~15))
     address = add_function(image, size)
-    write_bytes(image, address, code_at(address).ljust(size + -size % 16, b"\xcc" if image.is_x86_64 else b"\0"))
+    write_function(image, address, code_at(address))
     return Local.at(image, address)

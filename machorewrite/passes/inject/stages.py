@@ -3,9 +3,9 @@
 import struct
 from dataclasses import dataclass
 
-from ...code.code_space import add_function, write_bytes
+from ...code.code_space import add_function, write_bytes, write_function
 from ...code.initializers import replace_initializers
-from ...columns import find, ints
+from ...columns import ints
 from ...errors import RewriteError
 from ...image.model import Image
 from ...inputs.files import name_bytes
@@ -35,8 +35,8 @@ def listed_stages(image: Image) -> list[tuple[SectionName, bytes | None]]:
             name.rstrip(b"\0").decode(errors="replace")
             for name in _ENTRY.unpack_from(image.contents(section).data, at)[:2]
         )
-        row = find(rebases.address, ints([section.addr + at + _STAGE_POINTER]))[0]
-        found.append(((segname, sectname), image.string_at(int(rebases.value[row])) if row >= 0 else None))
+        stage = int(rebases.values_at(ints([section.addr + at + _STAGE_POINTER]))[0])
+        found.append(((segname, sectname), image.string_at(stage) if stage else None))
     return found
 
 
@@ -53,8 +53,7 @@ def add_run_stage(image: Image, run: RunStage) -> bool:
         return False
     if not listed:
         address = add_function(image, routine_size(image, "stages"))
-        code = linked(image, "stages", address, image.base)
-        write_bytes(image, address, code + (b"\xcc" if image.is_x86_64 else b"\0") * (-len(code) % 16))
+        write_function(image, address, linked(image, "stages", address, image.base))
         replace_initializers(image, "__startup_init", first=ints(), last=ints([address]), only_offsets=True)
     strings = add_strings(image, STAGE_LIST[0], [run.name] if stage else [])
     entry = reserve(image, STAGE_LIST, _ENTRY.size)

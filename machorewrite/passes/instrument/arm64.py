@@ -15,8 +15,8 @@ import numpy as np
 
 from ...code.analysis import Analysis
 from ...code.arm64 import encoding, write_branches
-from ...code.arm64.decoding import words_at
 from ...code.arm64.encoding import WORD, Form, Pattern, rd, rn
+from ...code.arm64.marking import words_at
 from ...code.code_space import write_bytes
 from ...columns import Ints, Mask
 from ...errors import SelfCheckError
@@ -37,7 +37,7 @@ def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
     start = analysis.functions.start
     word = words_at(image, start)
     form = encoding.forms_of(word)
-    is_plain_literal = np.isin(word >> 24, list(encoding.LITERAL_AS_OFFSET_LOAD)) & (rd(word) != encoding.REGISTER_MASK)
+    is_plain_literal = encoding.as_offset_load(word) != 0
     is_fixed = (form >= Form.UNUSUAL) | ((form == Form.LITERAL) & ~is_plain_literal) | encoding.RETURN_SIGNED_PC(word)
     is_fixed |= encoding.CALL_REGISTER(word) & (~_BLR(word) | (rn(word) == _LINK))
     # As an ADD's operand, register 31 is the stack pointer.
@@ -82,9 +82,6 @@ def _displaced(word: Ints, entry: Ints, site: Ints) -> Ints:
     def jump(position: int, to: Ints) -> Ints:
         return _branch(encoding.JUMP.value, site + WORD * position, to)
 
-    loads = encoding.LITERAL_AS_OFFSET_LOAD
-    load = np.select([word >> 24 == top for top in loads], [load for load, _ in loads.values()])
-    load |= rd(word) << 5 | rd(word)
     # A call returns to the function itself, where the unwinder has a record.
     link, address = _address_in(_LINK, site, after), _address_in(rd(word), site, target)
     over_one_word = encoding.retargeted(word, relative, site, site + 2 * WORD)
@@ -94,7 +91,7 @@ def _displaced(word: Ints, entry: Ints, site: Ints) -> Ints:
         (encoding.JUMP(word), [jump(0, target)]),
         (form == Form.ADRP, [address[0], jump(1, after)]),
         (form == Form.ADR, [*address, jump(2, after)]),
-        (form == Form.LITERAL, [*address, load, jump(3, after)]),
+        (form == Form.LITERAL, [*address, encoding.as_offset_load(word), jump(3, after)]),
         (relative != Form.OTHER, [over_one_word, jump(1, after), jump(2, target)]),
         (np.ones(len(word), bool), [word, jump(1, after)]),
     ]  # fmt: skip

@@ -27,6 +27,7 @@ from ...code.x86_64.disassembly import Instructions, disassemble
 from ...code.x86_64.displacements import CALL_REL32, JMP_REL32, REL32, decoded_references
 from ...columns import Ints, Mask, covering, expand, ints, joined, run_starts
 from ...image.model import Image
+from ...macho.unwind import MODE_MASK, X86_64_MODE_INDIRECT
 
 _SAVE, _TEST, _RESTORE = (
     bytes.fromhex(code) for code in ("488d642480 51 8b0d", "e302 eb0c 488d0d", "59 488da42480000000")
@@ -36,7 +37,7 @@ _PUSH_RETURN = bytes.fromhex("50 50 488d05"), bytes.fromhex("4889442408 58")
 _INDIRECT, _MODRM_OPERATION, _MODRM_JMP, _SIB = 0xFF, 0x38, 0x20, 4
 _JMP_REL8, _JCC_REL8, _JCC_REL32, _LOOPS = 0xEB, 0x70, 0x80, range(0xE0, 0xE4)
 _LONGEST_DISPLACED, _BATCH_BYTES = 19, 1 << 20
-_MODE_SHIFT, _MODE_MASK, _MODE_INDIRECT, _SIZE_OFFSET_SHIFT = 24, 0xF, 3, 16
+_SIZE_OFFSET_SHIFT = 16
 _UNSEEN_JUMPS = (Reason.DATA, Reason.FROM_DATA, Reason.TABLE, Reason.COMPUTED, Reason.EXCEPTIONS)
 
 
@@ -55,9 +56,7 @@ def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
     inside = targets - functions.start[reached]
     # The unwinder reads a large frame's size out of the function's own instructions.
     encoding = analysis.unwinding.compact.at(functions.start - image.base)[0]
-    is_read = (encoding >> _MODE_SHIFT & _MODE_MASK == _MODE_INDIRECT) & (
-        encoding >> _SIZE_OFFSET_SHIFT & 0xFF < BRANCH_SIZE
-    )
+    is_read = (encoding & MODE_MASK == X86_64_MODE_INDIRECT) & (encoding >> _SIZE_OFFSET_SHIFT & 0xFF < BRANCH_SIZE)
     return {
         "it is shorter than a jump": is_short,
         "a jump may land in its first five bytes": functions.mask(reached[(inside > 0) & (inside < BRANCH_SIZE)])

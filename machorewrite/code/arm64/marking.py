@@ -1,0 +1,104 @@
+"""Picks out the arm64 words that depend on their position. The top byte of a word tells.
+
+It works in blocks that fit the cache. A fifth of all words are marked, and most of those need not be kept.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...columns import Column, Ints, Mask, ints, joined, octets
+from ...errors import MalformedError
+from ...image.model import Image
+from ...text import shown
+from ..functions import Functions
+from ..instructions import NO_PARTNER, References, Role
+from . import encoding
+from .encoding import WORD, Form
+
+_ROLES = np.array([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE], np.uint8)
+_BLOCK_BYTES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Marked:
+    """The words that are not ordinary instructions, by address."""
+
+    site: Ints
+    word: Ints
+    form: Column
+
+    @classmethod
+    def joined(cls, parts: Iterable["Marked"]) -> "Marked":
+        parts = [cls(ints(), ints(), np.zeros(0, np.uint8)), *parts]
+        return cls(*map(np.concatenate, zip(*((part.site, part.word, part.form) for part in parts))))
+
+    def __getitem__(self, wanted: Mask) -> "Marked":
+        rows = np.flatnonzero(wanted)
+        return Marked(self.site[rows], self.word[rows], self.form[rows])
+
+    @property
+    def data_uses(self) -> "Marked":
+        return self[(self.form >= Form.LITERAL) & (self.form <= Form.ADRP)]
+
+
+@dataclass(frozen=True)
+class Scanned:
+    references: References
+    rest: Marked
+    """Register branches, and words that are unusual or no instruction."""
+    _image: Image
+    _is_target: Mask
+
+    def is_branch_target(self, sites: Ints) -> Mask:
+        """Branches within a function count too."""
+        return self._is_target[self._image.file_offsets(sites) // WORD]
+
+
+def words_at(image: Image, addresses: Ints) -> Ints:
+    return image.read(addresses, "<u4")
+
+
+def marked_blocks(image: Image, ranges: Iterable[tuple[int, int]] | None = None) -> Iterator[Marked]:
+    """For ascending ranges of code, by default all of it."""
+    if odd := [section for section in image.code_sections if section.addr % WORD]:
+        raise MalformedError(f"section {shown(odd[0].label)} holds instructions but is not 4-byte aligned")
+    for start, end in sorted((s.addr, s.end) for s in image.code_sections) if ranges is None else ranges:
+        code = image.data[int(image.file_offsets(ints([start]))[0]) :][: (end - start) // WORD * WORD]
+        for at in range(0, len(code), _BLOCK_BYTES):
+            block = code[at : at + _BLOCK_BYTES]
+            form = octets(block[WORD - 1 :: WORD].tobytes().translate(encoding.FORM_BY_TOP_BYTE))
+            rows = np.flatnonzero(form != 0)
+            yield Marked(start + at + WORD * rows, ints(block.view("<u4")[rows]), form[rows])
+
+
+def scan(image: Image, blocks: Iterable[Marked], functions: Functions) -> Scanned:
+    is_target = np.zeros(len(image.data) // WORD + 2, bool)
+    rest, sites, targets, forms, sources = [], [], [], [np.zeros(0, np.uint8)], []
+    for block in blocks:
+        rest.append(block[block.form > Form.ADRP])
+        if not len((block := block[block.form <= Form.ADRP]).site):
+            continue
+        target = encoding.targets_of(block.word, block.form, block.site)
+        first, last = functions.index(block.site[[0, -1]]).tolist()
+        counts = np.diff(np.searchsorted(block.site, functions.start[first : last + 1]), append=len(target))
+        source = np.repeat(np.arange(first, last + 1), counts)
+        is_branch = block.form < Form.LITERAL
+        is_target[image.file_offsets(target[is_branch]) // WORD] = True
+        keep = np.flatnonzero(~is_branch | (target < functions.start[source]) | (target >= functions.end[source]))
+        sites.append(block.site[keep])
+        targets.append(target[keep])
+        forms.append(block.form[keep])
+        sources.append(source[keep])
+    form = np.concatenate(forms)
+    site, target, source = map(_drained, (sites, targets, sources))
+    found = References(site, target, _ROLES[form], form, np.full(len(form), NO_PARTNER), source)
+    return Scanned(found, Marked.joined(rest), image, is_target)
+
+
+def _drained(parts: list[Ints]) -> Ints:
+    """Frees the parts at once, for the next column to reuse."""
+    whole = joined(parts)
+    parts.clear()
+    return whole
