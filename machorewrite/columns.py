@@ -50,6 +50,11 @@ def distinct(values: Column) -> Column:
     return ordered[run_starts(ordered)]
 
 
+def first_rows(values: Column) -> Ints:
+    """The row at which each value first appears, ascending."""
+    return np.sort(np.unique(values, return_index=True)[1])
+
+
 def run_starts(*columns: Column) -> Mask:
     """True for each row that differs from the one before it."""
     starts = np.ones(len(columns[0]), bool)

@@ -79,9 +79,8 @@ def _compare_sections(pair: Pair) -> None:
         findings.changes.append(f"contents shifted up by {layout.shift:#x}")
     for old, new in layout.pairs:
         written_out = old.is_zero_fill and new.flags == old.flags & ~SECTION_TYPE
-        if (old.flags != new.flags and not written_out and not old.holds_initializers) or old.reserved[
-            1
-        ] != new.reserved[1]:
+        has_other_flags = old.flags != new.flags and not written_out and not old.holds_initializers
+        if has_other_flags or old.reserved[1] != new.reserved[1]:
             findings.faults.append(f"the type or attributes of {old.name} changed")
         a, b = old.segment, new.segment
         if (a.name, a.protection, a.most_protection) != (b.name, b.protection, b.most_protection) or (

@@ -48,7 +48,9 @@ class Functions:
     def index(self, addresses: Ints) -> Ints:
         """The function that holds each address, or -1."""
         row = covering(self.start, addresses)
-        return np.where(addresses < np.append(self.end, 0)[row], row, -1)
+        if len(self):
+            row[addresses >= self.end[row]] = -1
+        return row
 
     def mask(self, rows: Ints) -> Mask:
         """True for the functions listed. -1 is ignored."""

@@ -180,9 +180,8 @@ class Planner:
         too_low = len(listed) - np.searchsorted(np.sort(self._lowest[rows[listed]]), low, "right")
         pages = (high - 1) // PAGE_SIZE - low // PAGE_SIZE + 1 + too_high + too_low
         stranded = distinct(self._stranded // PAGE_SIZE)
-        pages -= np.searchsorted(stranded, (high - 1) // PAGE_SIZE, "right") - np.searchsorted(
-            stranded, low // PAGE_SIZE
-        )
+        pages -= np.searchsorted(stranded, (high - 1) // PAGE_SIZE, "right")
+        pages += np.searchsorted(stranded, low // PAGE_SIZE)
         residents = staying == 0
         residents[listed] = False
         evicted = np.append(0, np.cumsum(residents))

@@ -163,6 +163,10 @@ class Image:
         mapped = sorted(
             (s.vmaddr, s.fileoff, s.filesize) for s in self.segments if s.filesize and s is not self.linkedit
         )
+        lowest, highest = (int(addresses.min()), int(addresses.max())) if len(addresses) else (0, 0)
+        for start, offset, size in mapped:
+            if start <= lowest and highest <= start + size - width:
+                return addresses + (offset - start)
         vmaddr, fileoff, filesize = ints(mapped).T
         row = covering(vmaddr, addresses)
         inside = addresses - vmaddr[row]
@@ -173,7 +177,9 @@ class Image:
 
         def numbers(block: Ints) -> Ints:
             offsets = self.file_offsets(block, np.dtype(dtype).itemsize)
-            return ints(np.where(offsets >= 0, at_every_byte(self.data, dtype)[offsets], 0))
+            values = ints(at_every_byte(self.data, dtype)[offsets])
+            values[offsets < 0] = 0
+            return values
 
         return blockwise(numbers, addresses)
 

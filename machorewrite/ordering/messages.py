@@ -7,7 +7,7 @@ import numpy as np
 from ..code.analysis import Analysis
 from ..code.holders import objc
 from ..code.instructions import Role
-from ..columns import Ints, find, ints, joined
+from ..columns import Ints, ints, joined
 from ..image.imports import stubs
 from ..image.model import Image
 
@@ -83,4 +83,4 @@ class Messages:
             yield from ((at, names[row]) for at, row in zip(to_stub.site.tolist(), rows) if row < len(names))
         for name, address in stubs(image).items():
             for selector in _SHORTCUTS.get(name, ()):
-                yield from ((at, selector) for at in calls.site[find(ints([address]), calls.target) >= 0].tolist())
+                yield from ((at, selector) for at in calls.site[calls.target == address].tolist())

@@ -10,7 +10,7 @@ from uuid import UUID
 import numpy as np
 
 from ..code.functions import Functions
-from ..columns import Ints, among, distinct, find, ints, joined
+from ..columns import Ints, among, distinct, find, first_rows, ints, joined
 from ..errors import RewriteError
 from ..image.identity import check_addresses
 from ..image.model import Image
@@ -62,7 +62,7 @@ class Recordings:
             lines = [_as_address(line, original) for line in file.lines]
             if lines := select_lines(lines, image.arch, original.chosen, file.source):
                 runs.append(_listed(image, original, functions, file, lines))
-        return [_first_of_each(run) for run in runs if len(run)]
+        return [run[first_rows(run)] for run in runs if len(run)]
 
 
 def _as_address(line: Line, original: Original) -> Line:
@@ -113,7 +113,3 @@ def merged(runs: list[Ints]) -> Ints:
     is_seen = position != _NEVER
     mean = (position * is_seen).sum(axis=0) / is_seen.sum(axis=0)
     return functions[np.lexsort((mean, -is_seen.sum(axis=0), np.sort(position, axis=0)[len(runs) // 2]))]
-
-
-def _first_of_each(run: Ints) -> Ints:
-    return run[np.sort(np.unique(run, return_index=True)[1])]

@@ -9,7 +9,7 @@ from ..code.analysis import refuse_undividable
 from ..code.arrange import Arrangement, arrange
 from ..code.functions import Functions
 from ..code.pins import FREE, REASONS
-from ..columns import Ints, Mask, among, distinct, expand, ints
+from ..columns import Ints, Mask, among, distinct, expand, first_rows, ints
 from ..errors import RewriteError
 from ..image import identity
 from ..image.model import PAGE_SIZE, Image
@@ -160,7 +160,7 @@ def _line_notes(matches: Matches, function: Ints, arrangement: Arrangement) -> t
 
     no_room = among(unit, np.sort(arrangement.left_out)) & ~is_pinned
     # A second name for a function that is already placed asks for nothing new.
-    rows = np.sort(np.unique(function, return_index=True)[1])
+    rows = first_rows(function)
     rows = rows[~is_pinned[rows] & ~no_room[rows]]
     strays = rows[_out_of_sequence(arrangement.move(arrangement.analysis.functions.start[function[rows]]))]
     shares_unit = np.bincount(unit[rows], minlength=len(units)) > 1

@@ -8,11 +8,11 @@ from ..image import policy
 from ..image.identity import uuid_text
 from ..image.linking_cost import fixup_cost, segment_linking
 from ..image.model import Image
-from ..image.signing import find_signature, signature_faults
+from ..image.signing import find_signature, has_certificate, signature_faults
 from ..macho import signature
 from ..macho.commands import DYLIB_COMMANDS, LC
 from ..macho.fixups import ORDINAL_FLAT, ORDINAL_WEAK, Kind
-from ..macho.signature import BLOB_HEADER_SIZE, Slot
+from ..macho.signature import Slot
 from ..passes.names import Names
 from ..results import FixupCounts, InspectedSlice, LaunchEntry, Library, SignatureFacts
 from ..text import shown
@@ -82,7 +82,7 @@ def _signature(image: Image) -> SignatureFacts:
     directory = signature.read_directory(signature.directory_blobs(blobs)[0])
     kind = "linker" if directory.flags & signature.CS_LINKER_SIGNED else "ad hoc"
     return {
-        "kind": "certificate" if len(blobs.get(Slot.CMS, b"")) > BLOB_HEADER_SIZE else kind,
+        "kind": "certificate" if has_certificate(blobs) else kind,
         "identifier": shown(directory.identifier),
         "entitlements": Slot.ENTITLEMENTS in blobs or Slot.DER_ENTITLEMENTS in blobs,
         "hardened_runtime": bool(directory.flags & signature.CS_RUNTIME),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..code.functions import Functions
-from ..columns import ints
+from ..columns import first_rows, ints
 from ..image.model import PAGE_SIZE, Image
 from ..passes.names import Names
 from ..passes.reorder import Matches
@@ -29,7 +29,7 @@ def slice_data(
     )
     rank = np.zeros(len(functions), np.int64)
     rows = functions.index(matches.address) if matches else ints()
-    rows = rows[np.sort(np.unique(rows, return_index=True)[1])]
+    rows = rows[first_rows(rows)]
     rank[rows] = np.arange(1, len(rows) + 1)
     notes = {note["line"]: note["reason"] for note in [*result["not_honoured"], *result["pinned"]]} if result else {}
     lines = zip(functions.index(matches.address).tolist(), matches.line.tolist()) if matches and notes else ()

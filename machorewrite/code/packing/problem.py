@@ -34,7 +34,7 @@ class Problem:
     @cached_property
     def grain(self) -> int:
         """The alignment that nearly all units have."""
-        return int(np.quantile(self.modulus, _RAGGED_SHARE, method="lower"))
+        return int(np.sort(self.modulus)[int(_RAGGED_SHARE * (len(self.modulus) - 1))])
 
     def on_grid(self) -> "Grid":
         grain, start, end = self.grain, self.start, self.start + self.size
