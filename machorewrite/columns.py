@@ -11,7 +11,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 Octets: TypeAlias = NDArray[np.uint8]
 Column: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = bytes | bytearray | memoryview
-_FEW_STARTS, _FEW_WANTED = 1000, 50_000
+_FEW_STARTS, _FEW_WANTED = 100, 50_000
 BLOCK = 1 << 15
 """So many rows of a few columns fit the cache."""
 
@@ -78,7 +78,7 @@ def among(wanted: Ints, keys: Ints) -> Mask:
 
 def covering(starts: Ints, wanted: Ints) -> Ints:
     """The position of the last of the sorted starts at or below each wanted value, or -1."""
-    is_few = len(starts) < _FEW_STARTS or len(wanted) < max(len(starts), _FEW_WANTED)
+    is_few = len(starts) < _FEW_STARTS or len(wanted) < max(len(starts) // 2, _FEW_WANTED)
     if is_few or not fits(starts[[0, -1]], 62).all():
         return np.searchsorted(starts, wanted, "right") - 1
     # A binary search misses the cache at every step. A table of buckets gets within a start or two in one.

@@ -183,3 +183,8 @@ def test_a_shift_is_listed(variant: build.Variant, out: Path) -> None:
     listed = changes(variant.path, out)
     assert "contents shifted up" in listed
     assert "library added: /long/" in listed
+
+
+def test_the_process_ends_quietly() -> None:
+    done = subprocess.run([sys.executable, "-m", "machorewrite", "verify", "-q", LAUNCH], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -81,7 +81,9 @@ def analyse(image: Image) -> Analysis:
     follows_data = np.roll(doubtful, 1)
     pins.pin(np.roll(doubtful, -1) | (follows_data & ~evidence.is_called_from(~doubtful)), Reason.BESIDE_DATA)
     pins.hold(functions.start[follows_data], Reason.BESIDE_DATA)
-    cpu.pin_possible_targets(image, functions, frozen, decoded.references[~evidence.by_chance(doubtful)], pins)
+    if frozen.any():
+        possible = decoded.references[frozen[decoded.references.source] & ~evidence.by_chance(doubtful)]
+        cpu.pin_possible_targets(image, functions, frozen, possible, pins)
     unwinding.constrain(image, functions, pins)
     evidence.glue(image, frozen, has_landing_pads, unwinding.starts_record(functions), pins)
     evidence.pin_unseen_targets(pins)

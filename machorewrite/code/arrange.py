@@ -4,12 +4,14 @@ It tries the code's own bytes, then the padding beside it, then a shift. Failing
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..columns import Ints, ints, joined, octets, round_up
 from ..errors import RewriteError
+from ..image import identity
 from ..image.addresses import AddressMap
 from ..image.model import Image
 from ..macho.commands import Section
@@ -44,10 +46,15 @@ class Arrangement:
     """The listed units for which there was no room."""
 
     def apply(self, image: Image) -> None:
-        if self.unwind_info:
-            lift_unwind_info(image, self.unwind_info.section)
-        if self.move:
+        if not self.move:
+            return
+        with ThreadPoolExecutor(1) as other_core:
+            exports = other_core.submit(self.analysis.tables.moved_exports, self.move)
+            if self.unwind_info:
+                lift_unwind_info(image, self.unwind_info.section)
             permute(image, self.analysis, self.units, self.move)
+            self.analysis.tables.apply(image, self.move, exports.result)
+        identity.record_move(image, self.move)
         if self.unwind_info:
             self.unwind_info.store(image, self.analysis, self.move)
 

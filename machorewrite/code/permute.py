@@ -1,14 +1,12 @@
 """Applies an address map that rearranges functions, and proves that every reference followed."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
 from ..columns import BLOCK, Ints, among, joined
 from ..errors import SelfCheckError
-from ..image import identity
 from ..image.addresses import AddressMap
 from ..image.model import Image
 from .analysis import Analysis
@@ -18,7 +16,7 @@ from .unwind_space import grow_code_downward
 
 
 def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) -> None:
-    """Everything but `__unwind_info`, whose size changes."""
+    """Moves the code, and patches the instructions and relative pointers that refer to it."""
     cpu = analysis.cpu
     distance = move(units.start) - units.start
     top, last = units.top(move), analysis.functions.sections[-1]
@@ -26,22 +24,16 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
     image.edit()[last.offset + last.size : last.offset + top - last.addr] = cpu.FILLER
     last.size = top - last.addr
     grow_code_downward(image, analysis.functions.sections[0], int((units.start + distance).min()))
-    # The tables and the code share no bytes.
-    with ThreadPoolExecutor(1) as other_core:
-        tables = other_core.submit(analysis.tables.apply, image, move)
-        moved = np.flatnonzero(distance)
-        _copy(image, units.start[moved], distance[moved], units.size[moved], length[moved], cpu.FILLER)
-        cpu.write_branches(image, move.kept_entries, move(move.kept_entries))
-        by_function = np.append(distance[units.of_function], 0)
-        for old, new in _moved_references(analysis, move, by_function):
-            cpu.patch(image, new[(new.site != old.site) | (new.target != old.target)])
-        for fields in analysis.fields:
-            fields.apply(image, move)
-        blocks = _moved_references(analysis, move, by_function)
-        lost = joined([new.site[cpu.read_targets(image, new) != new.target] for _, new in blocks])
-    tables.result()
-    identity.record_move(image, move)
-
+    moved = np.flatnonzero(distance)
+    _copy(image, units.start[moved], distance[moved], units.size[moved], length[moved], cpu.FILLER)
+    cpu.write_branches(image, move.kept_entries, move(move.kept_entries))
+    by_function = np.append(distance[units.of_function], 0)
+    for old, new in _moved_references(analysis, move, by_function):
+        cpu.patch(image, new[(new.site != old.site) | (new.target != old.target)])
+    for fields in analysis.fields:
+        fields.apply(image, move)
+    blocks = _moved_references(analysis, move, by_function)
+    lost = joined([new.site[cpu.read_targets(image, new) != new.target] for _, new in blocks])
     if len(lost):
         raise SelfCheckError(f"the instruction now at {image.describe(int(lost[0]))} has lost its target")
     if not all(fields.holds(image, move) for fields in analysis.fields):

@@ -32,6 +32,7 @@ class Image:
         self.source = source
         self.header, self.commands = commands.read_commands(source)
         self._read_commands = self.command_bytes()
+        self._commands_end = len(self._read_commands)
         validation.check_kind(self.header, self.commands)
         validation.check_segments(self.segments, len(self._read_commands), len(source))
         self.data: Octets = octets(source[: self.linkedit.fileoff])
@@ -151,9 +152,25 @@ class Image:
 
     def edit(self) -> Octets:
         if not self.data.flags.writeable:
-            self.data = self.data.copy()
-            self.data[: len(self._read_commands)] = 0
+            self.data = self._copy_with_room(len(self.source) * 9 // 8 + PAGE_SIZE)
+            self.data[: self._commands_end] = 0
         return self.data
+
+    def hand_over(self, size: int) -> Octets:
+        """The start of a file of this size, with the load commands and contents. An edit after this makes a copy."""
+        room = self.edit().base
+        if not isinstance(room, np.ndarray) or len(room) < size:
+            self.data = self._copy_with_room(size)
+        self._commands_end = len(load_commands := self.command_bytes())
+        self.data[: self._commands_end] = octets(load_commands)
+        self.data.flags.writeable = False
+        return np.asarray(self.data.base)[:size]
+
+    def _copy_with_room(self, size: int) -> Octets:
+        """The writer puts `__LINKEDIT` in the room, and so need not copy the contents again."""
+        copy = np.empty(max(size, len(self.data)), np.uint8)[: len(self.data)]
+        copy[:] = self.data
+        return copy
 
     def contents(self, section: Section) -> Octets:
         return self.data[section.offset : section.offset + (0 if section.is_zerofill else section.size)]

@@ -7,7 +7,7 @@ import numpy as np
 from ..columns import Buffer, octets, padded, round_up
 from ..errors import RewriteError, SelfCheckError
 from ..macho import linkedit
-from ..macho.commands import LC, read_commands, write_commands
+from ..macho.commands import LC
 from ..macho.linkedit import Table
 from . import policy
 from .model import PAGE_SIZE, Image
@@ -59,14 +59,8 @@ def write_image(image: Image, signing: Signing | None) -> memoryview:
     if image.header_room < 0:
         raise SelfCheckError("the load commands would overwrite the first section")
 
-    out = np.zeros(image.linkedit.fileoff + image.linkedit.filesize, np.uint8)
-    if keeps_layout:
-        out = octets(image.source).copy()
-    out[: len(image.data)] = image.data
-    if not image.data.flags.writeable:
-        out[: len(write_commands(*read_commands(image.source)))] = 0
-    commands = octets(image.command_bytes())
-    out[: len(commands)] = commands
+    out = image.hand_over(len(image.source) if keeps_layout else image.linkedit.fileoff + image.linkedit.filesize)
+    out[len(image.data) :] = octets(image.source)[len(image.data) :] if keeps_layout else 0
     for table, locator in linkedit.locators(image.commands).items():
         content = octets(image.table(table))
         if signing and table == Table.SIGNATURE:

@@ -14,7 +14,7 @@ N_UNDF, N_INDR, N_SECT = 0x0, 0xA, 0xE
 N_FUN, N_STSYM, N_LCSYM, N_BNSYM, N_ENSYM, N_OSO = 0x24, 0x26, 0x28, 0x2E, 0x4E, 0x66
 N_WEAK_REF = 0x40
 DYNAMIC_LOOKUP_ORDINAL, EXECUTABLE_ORDINAL = 0xFE, 0xFF
-_KEY_MULTIPLIER = 0x100000001B3
+_KEY_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 class Symbols:
@@ -103,7 +103,8 @@ def _keys(text: bytes, starts: Ints, ends: Ints) -> Ints:
     """A rough hash of each name, from its length and a few words, which spares making an object of every name."""
     keys, words = np.maximum(ends - starts, 0), at_every_byte(octets(text), "<i8")
     rows = np.flatnonzero(keys >= 8)
-    start, span = starts[rows], keys[rows] - 8
+    start, span, mixed = starts[rows], keys[rows] - 8, keys[rows]
     for quarter in range(5):
-        keys[rows] = keys[rows] * _KEY_MULTIPLIER + words[start + span * quarter // 4]
+        mixed = (mixed + words[start + (span * quarter >> 2)]) * _KEY_MULTIPLIER
+    keys[rows] = mixed >> 4
     return keys

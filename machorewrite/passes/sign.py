@@ -14,7 +14,6 @@ from ..inputs.files import name_bytes
 from ..inputs.plists import parse_plist
 from ..macho import signature
 from ..macho.commands import LC, command_size
-from ..macho.entitlements import entitlements_der
 from ..macho.linkedit import Table, empty_command
 from ..macho.signature import BLOB_HEADER_SIZE, CodeDirectory, Slot
 from ..results import SignResult
@@ -61,6 +60,8 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
     elif xml := blobs.get(Slot.ENTITLEMENTS, b"")[BLOB_HEADER_SIZE:]:
         entitlements = parse_plist(xml.rstrip(b"\0"), "the entitlements in its signature")
     if entitlements is not None and Slot.DER_ENTITLEMENTS not in blobs:
+        from ..macho.entitlements import entitlements_der  # Few runs need it, and it is slow to import.
+
         blobs[Slot.DER_ENTITLEMENTS] = signature.blob(signature.DER_ENTITLEMENTS, entitlements_der(entitlements))
 
     files = {**embedded_info_plist(image), **options.bundle_files}

@@ -53,7 +53,7 @@ class Scanned:
 
     def is_branch_target(self, sites: Ints) -> Mask:
         """Branches within a function count too."""
-        return self._is_target[self._image.file_offsets(sites) // WORD]
+        return self._is_target[self._image.file_offsets(sites) >> 2]
 
 
 def words_at(image: Image, addresses: Ints) -> Ints:
@@ -77,16 +77,17 @@ def scan(image: Image, blocks: Iterable[Marked], functions: Functions) -> Scanne
     is_target = np.zeros(len(image.data) // WORD + 2, bool)
     rest, sites, targets, forms, sources = [], [], [], [np.zeros(0, np.uint8)], []
     for block in blocks:
-        rest.append(block[block.form > Form.ADRP])
-        if not len((block := block[block.form <= Form.ADRP]).site):
+        if not len(block.site):
             continue
-        target = encoding.targets_of(block.word, block.form, block.site)
+        rest.append(block[is_rest := block.form > Form.ADRP])
+        target = encoding.targets_of(block.word, block.form * ~is_rest, block.site)
         first, last = functions.index(block.site[[0, -1]]).tolist()
         counts = np.diff(np.searchsorted(block.site, functions.start[first : last + 1]), append=len(target))
         source = np.repeat(np.arange(first, last + 1), counts)
         is_branch = block.form < Form.LITERAL
-        is_target[image.file_offsets(target[is_branch]) // WORD] = True
-        keep = np.flatnonzero(~is_branch | (target < functions.start[source]) | (target >= functions.end[source]))
+        is_target[image.file_offsets(target[np.flatnonzero(is_branch)]) >> 2] = True
+        leaves = (target < functions.start[source]) | (target >= functions.end[source])
+        keep = np.flatnonzero((leaves | ~is_branch) & ~is_rest)
         sites.append(block.site[keep])
         targets.append(target[keep])
         forms.append(block.form[keep])

@@ -1,11 +1,12 @@
 """Holders in `__LINKEDIT` and the load commands: fixups, exports, symbols, function starts and entry points."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ...columns import Ints, at_every_byte, distinct, ints, joined, octets
+from ...columns import Buffer, Ints, at_every_byte, distinct, ints, joined, octets
 from ...errors import SelfCheckError
 from ...image.addresses import AddressMap
 from ...image.model import Image
@@ -54,16 +55,20 @@ class Tables:
         offsets = joined([self.trie.offsets, implementations])
         return joined([fixups.value[fixups.is_rebase], self.base + offsets, ints(entries)])
 
-    def apply(self, image: Image, move: AddressMap) -> None:
+    def moved_exports(self, move: AddressMap) -> Buffer:
+        offsets = move.pointer(self.base + self.trie.offsets) - self.base
+        if np.array_equal(offsets, self.trie.offsets):
+            return self.trie.data
+        if not np.array_equal(read_trie(table := self.trie.with_offsets(offsets)).offsets, offsets):
+            raise SelfCheckError("an export reads back differently")
+        return table
+
+    def apply(self, image: Image, move: AddressMap, exports: Callable[[], Buffer] | None = None) -> None:
+        """`exports` waits for `moved_exports`, if that was begun on another core."""
         _move_fixups(image, move)
         _move_symbols(image, move)
         for command, position, origin in entry_points(image):
             command.set(position, move.one(origin + command.get(position, "q")) - origin, "q")
-        offsets = move.pointer(self.base + self.trie.offsets) - self.base
-        if not np.array_equal(offsets, self.trie.offsets):
-            image.tables[Table.EXPORTS] = self.trie.with_offsets(offsets)
-            if not np.array_equal(read_trie(image.table(Table.EXPORTS)).offsets, offsets):
-                raise SelfCheckError("an export reads back differently")
         if len(starts := image.function_starts):
             starts = distinct(joined([move(starts), move.kept_entries]))
             image.tables[Table.FUNCTION_STARTS] = functions.write_function_starts(starts - self.base)
@@ -80,6 +85,8 @@ class Tables:
             if command.get(4):
                 image.warnings.append(f"dropped {_STALE[LC(command.cmd)]}, because addresses changed.")
             image.remove_commands(command.cmd)
+        if len(self.trie.offsets):
+            image.tables[Table.EXPORTS] = exports() if exports else self.moved_exports(move)
 
 
 def data_in_code(image: Image) -> np.ndarray:

@@ -16,9 +16,8 @@ class Board:
     def __init__(self, grid: Grid) -> None:
         self.grid, self.grain = grid, grid.grain
         self.problem = problem = grid.problem
-        self.shapes = Shapes(problem.size.tolist(), problem.modulus.tolist(), problem.residue.tolist(), 4 * grid.grain)
-        self.home: list[int] = problem.start.tolist()
-        self.placed = self.home.copy()
+        self.shapes = Shapes(problem.size.data, problem.modulus.data, problem.residue.data, 4 * grid.grain)
+        self.home, self.placed = problem.start.data, problem.start.copy().data
         self.at_home = ~problem.fixed & ~problem.departed
         """Where it started, and free to leave."""
         self.at_home[problem.listed] = False

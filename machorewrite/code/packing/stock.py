@@ -5,7 +5,7 @@ strictly aligned units whenever it can, and even steers towards their addresses,
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TypeAlias
@@ -19,11 +19,11 @@ _STRICT_CHOICES, _BRIDGE_LENGTHS = 3, 12
 
 @dataclass(frozen=True)
 class Shapes:
-    """Columns as lists, for code that visits one unit at a time."""
+    """Columns that give plain integers, for code that visits one unit at a time."""
 
-    size: list[int]
-    modulus: list[int]
-    residue: list[int]
+    size: Sequence[int]
+    modulus: Sequence[int]
+    residue: Sequence[int]
     strict: int
     """The modulus from which a unit is hard to place."""
 
