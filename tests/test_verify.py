@@ -186,5 +186,5 @@ def test_a_shift_is_listed(variant: build.Variant, out: Path) -> None:
 
 
 def test_the_process_ends_quietly() -> None:
-    done = subprocess.run([sys.executable, "-m", "machorewrite", "verify", "-q", LAUNCH], capture_output=True)
+    done = subprocess.run([sys.executable, "-m", "machorewrite", "verify", "-q", LAUNCH.path], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
