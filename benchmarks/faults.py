@@ -1,6 +1,6 @@
 """Puts single faults into reordered binaries, signs them again, and counts how many `verify` catches.
 
-    python benchmarks/faults.py [--count 1000] [--seed 1]
+    python -m benchmarks.faults [--count 1000] [--seed 1]
 
 Places are found with LIEF, capstone and plain masks, not by the checker, so they include any that it overlooks.
 """
@@ -19,8 +19,6 @@ from pathlib import Path
 import capstone
 import lief
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import machorewrite
 from corpus import wild

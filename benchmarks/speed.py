@@ -9,7 +9,6 @@ import argparse
 import compileall
 import os
 import platform
-import random
 import subprocess
 import sys
 import tempfile
@@ -21,6 +20,7 @@ from typing import NamedTuple
 from corpus import build, wild
 
 from . import program
+from .pages import random_order
 
 FUNCTIONS = 200_000
 OURS = [sys.executable, "-m", "machorewrite"]
@@ -78,11 +78,7 @@ def generated(count: int, folder: Path) -> tuple[Path, dict[str, list[object]]]:
 
 def real(name: str, folder: Path) -> tuple[Path, dict[str, list[object]]]:
     binary, order = wild.fetch(name), folder / "real.order"
-    listing = subprocess.check_output(["llvm-objdump-19", "--macho", "--function-starts", binary], text=True).split(
-        "\n"
-    )
-    starts = [line for line in listing if len(line) == 16]
-    order.write_text("\n".join(f"0x{start}" for start in random.Random(0).sample(starts, len(starts) // 20)))
+    order.write_text(random_order(binary, "arm64" if name.endswith("arm64") else "x86_64", 20))
     is_chained = "CHAINED" in subprocess.check_output(["llvm-otool-19", "-l", binary], text=True)
     return binary, our_commands(binary, order, "opcodes" if is_chained else "chained", folder / "out")
 

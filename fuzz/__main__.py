@@ -16,7 +16,7 @@ from pathlib import Path
 import atheris
 
 MOST_SECONDS, MOST_MEMORY = 5, 2 << 30
-_NOT_FUZZED = ("machorewrite.__main__", "machorewrite.runtime.__main__", "machorewrite.cli", "machorewrite.checker")
+_NOT_FUZZED = ("machorewrite.__main__", "machorewrite.runtime.__main__", "machorewrite.cli")
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 with atheris.instrument_imports(include=["machorewrite"], enable_loader_override=False):

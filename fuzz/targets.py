@@ -241,4 +241,6 @@ TARGETS: dict[str, Callable[[Path], Target]] = {
     "inject": command(lambda: with_functions(inject)),
     "sign": command(lambda: sign),
     "inspect": command(lambda: inspect),
+    "instrument": command(lambda: lambda path, _: machorewrite.instrument(path, dry_run=True)),
+    "verify": command(lambda: lambda path, original: machorewrite.verify(original, path)),
 }

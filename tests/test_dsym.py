@@ -133,6 +133,14 @@ def test_another_builds_dsym_is_refused(tmp_path):
     assert contents(tmp_path) == before
 
 
+def test_a_load_command_that_is_too_short_is_refused(tmp_path):
+    binary, dsym = debug_build(tmp_path)
+    data = dwarf_file(dsym).read_bytes()
+    dwarf_file(dsym).write_bytes(patched(data, command_offset(data, LC_BUILD_VERSION), bytes([LC_DYLD_INFO])))
+    with pytest.raises(machorewrite.RewriteError, match="load command 0x22: truncated"):
+        machorewrite.reorder(binary, write_order(tmp_path, shuffled(binary)), dsym=dsym)
+
+
 @pytest.mark.parametrize("failing", ["output", "dsym_output", "address_map"])
 def test_binary_and_dsym_change_together_or_not_at_all(failing, tmp_path):
     binary, dsym = debug_build(tmp_path)

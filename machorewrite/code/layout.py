@@ -51,7 +51,7 @@ class Planner:
         self._distance, self._reach = references.target[rows] - references.site[rows], reach[rows]
         self._lowest, self._highest = self._ranges()
         self._stranded = ints()
-        """Where listed units are pinned. Their pages are touched wherever the others gather."""
+        """Where listed units are pinned, or leave a branch. Their pages are touched wherever the others gather."""
 
         longest = int(reach[references.role == Role.BRANCH].min(initial=_FAR))
         lengths = ints([section.size for section in functions.sections])[units.section]
@@ -77,7 +77,8 @@ class Planner:
         guest_start += (units.residue[guests] - guest_start) % units.modulus[guests]
         growth -= int(sizes.sum())
         for _ in range(_MOST_ROUNDS):
-            self._stranded = units.start[wanted[units.pinned[wanted] != FREE]]
+            stays = (units.pinned[wanted] != FREE) | (units.entry_held[wanted] != FREE)
+            self._stranded = units.start[wanted[stays]]
             listed = wanted[units.pinned[wanted] == FREE]
             start, left_out = units.start.copy(), []
             for zone in np.unique(self._zone[listed]).tolist():

@@ -183,7 +183,8 @@ class Command:
             return struct.unpack_from("<" + kind, self.body, position)[0]
 
     def set(self, position: int, value: int, kind: str = "I") -> None:
-        struct.pack_into("<" + kind, self.body, position, value)
+        with reading(f"load command {self.cmd:#x}"):
+            struct.pack_into("<" + kind, self.body, position, value)
 
     @property
     def path(self) -> bytes:

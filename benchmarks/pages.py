@@ -1,0 +1,47 @@
+"""Reorders a random tenth of the functions of real binaries, verifies each result, and prints a table of pages.
+
+    python -m benchmarks.pages [NAME...]
+
+By default: every Swift and Objective-C binary in corpus/wild.json, and those that are large or rich in assembly.
+"""
+
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import machorewrite
+from corpus import wild
+
+HARD = ("dav1d-arm64", "gfortran-arm64", "openblas-arm64", "llvmlite-arm64", "node-arm64", "codex-arm64")
+
+
+def random_order(binary: Path, arch: str, share: int) -> str:
+    """One in `share` of the function starts, as LLVM lists them."""
+    command = ["llvm-objdump-19", "--macho", "--function-starts", f"--arch={arch}", binary]
+    starts = [line for line in subprocess.check_output(command, text=True).split("\n") if len(line) == 16]
+    return "\n".join(f"0x{start}" for start in random.Random(0).sample(starts, len(starts) // share))
+
+
+def main(names: list[str]) -> int:
+    usual = [entry.name for entry in wild.binaries("objc") if "no-function-starts" not in entry.traits]
+    print("| Binary | CPU | Functions | Pages before | After | Fewest | Branches left | Pinned |\n" + "|---" * 8 + "|")
+    with tempfile.TemporaryDirectory() as folder:
+        order, out = Path(folder, "order"), Path(folder, "out")
+        for name in names or [*usual, *HARD]:
+            binary = wild.fetch(name)
+            for arch in (arch for arch in ("arm64", "arm64e", "x86_64") if arch in wild.entries()[name].traits):
+                order.write_text(random_order(binary, arch, 10))
+                slices = machorewrite.reorder(binary, order, archs=[arch], output=out)["images"][0]["slices"]
+                [result] = [piece["reorder"] for piece in slices if "reorder" in piece]
+                if not machorewrite.verify(binary, out, archs=[arch])["passed"]:
+                    sys.exit(f"{name} ({arch}) fails verify")
+                keys = ("functions", "pages_before", "pages_after", "pages_fewest", "branches_left")
+                cells = [f"`{name}`", arch, *(f"{result[key]:,}" for key in keys)]
+                print(f"| {' | '.join(cells)} | {result['functions_pinned'] / result['functions']:.2%} |", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
