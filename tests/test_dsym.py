@@ -12,10 +12,11 @@ from click.testing import CliRunner
 import machorewrite
 from corpus import build
 from machorewrite.cli import main
-from support import image_of, link, make_fat, need, run_tool, uuid_of, write_order
-from symbolication import complaints_about, frames, lost_locations, translated
+from support import command_offset, image_of, link, make_fat, need, patched, run_tool, uuid_of, write_order
+from symbolication import complaints_about, dwarf_file, frames, lost_locations, translated
 
 DSYMUTIL = "dsymutil-19"
+LC_DYLD_INFO, LC_BUILD_VERSION = 0x22, 0x32
 INLINING = """
 int counter;
 _Thread_local int per_thread;
