@@ -26,12 +26,14 @@ LISTED_FUNCTIONS = 2000
 
 # By job and binary, words of the reason given. A refusal that is not here fails, and so does one that stops happening.
 REFUSALS: dict[tuple[str, str], str] = {
-    ("reorder", "dart-snapshot-arm64"): "classic relocations",
+    ("reorder", "dart-snapshot-arm64"): "Dart snapshot",
     ("reorder", "dockerfile-cgo-arm64"): "Go code",
     ("reorder", "esbuild-arm64"): "Go code",
     ("reorder", "opentui-arm64"): "no function starts",
+    ("reorder", "opentui-x86-64"): "no function starts",
     ("reorder", "pnpm-arm64"): "contains V8",
-    ("reorder", "torch-empty-arm64"): "nothing in app.order matches",
+    ("reorder", "py2app-ppc-fat"): "classic relocations",
+    ("reorder", "torch-empty-arm64"): "no function starts",
     ("inject", "dart-snapshot-arm64"): "classic relocations",
     ("inject", "pnpm-arm64"): "may find by that offset",
     ("inject", "py2app-ppc-fat"): "classic relocations",
@@ -131,7 +133,7 @@ def test_converted_and_back(entry: wild.Entry, original: Path, out: Path) -> Non
         assert differences(read_slots(original, arch, coalesce=False), read_slots(out, arch, coalesce=False)) == []
 
 
-@each_binary(*CPUS)
+@each_binary()
 def test_reordered(entry: wild.Entry, original: Path, out: Path) -> None:
     archs, lines = archs_of(original), []
     for arch in archs:

@@ -43,7 +43,7 @@ def test_injected(entry: wild.Entry, original: Path, out: Path) -> None:
         assert faults(original, out, archs=(arch,)) == []
 
 
-@each_binary(without=("dsym", "no-function-starts", *(name for job, name in REFUSALS if job == "reorder")))
+@accepted_by("reorder")
 def test_reordered(entry: wild.Entry, original: Path, out: Path) -> None:
     for arch in archs_of(original):
         starts = list(image_of(original, arch).function_starts)
