@@ -5,6 +5,7 @@ import struct
 import numpy as np
 import pytest
 
+import machorewrite
 from corpus.build import Variant
 from machorewrite import RewriteError
 from machorewrite.image.debug_file import DebugFile
@@ -14,7 +15,7 @@ from machorewrite.macho.fixups import Slots
 from machorewrite.macho.leb import uleb
 from machorewrite.macho.linkedit import Table
 from machorewrite.macho.symbols import Symbols
-from support import patched
+from support import patched, write_order
 
 MANY = 2000
 
@@ -40,6 +41,14 @@ def test_a_debug_file_with_a_section_beyond_any_address():
     data = Variant("objc", "x86_64", "lld", "chained").path.read_bytes()
     with pytest.raises(RewriteError, match="__TEXT,__text: addr"):
         DebugFile(memoryview(patched(data, data.index(b"__text") + 32, b"\xff" * 8)))
+
+
+def test_code_sections_that_overlap(out):
+    data = Variant("objc", "arm64", "lld", "opcodes").path.read_bytes()
+    size = data.index(b"__text") + 40
+    out.write_bytes(patched(data, size, words(struct.unpack_from("<I", data, size)[0] + 64)))
+    with pytest.raises(RewriteError, match="__TEXT,__text and __TEXT,__stubs overlap"):
+        machorewrite.reorder(out, write_order(out.parent, ["_main"]))
 
 
 def symbols_with_one_name():

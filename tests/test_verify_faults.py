@@ -79,6 +79,19 @@ def test_broken_rules_are_named(command: int, field: int, value: int, words: str
     assert words in report(out)
 
 
+def test_a_section_larger_than_the_file_is_not_walked(out: Path) -> None:
+    data = UNSIGNED.path.read_bytes()
+    out.write_bytes(patched(data, data.index(b"__init_offsets") + 40, struct.pack("<Q", 1 << 34)))
+    assert "__TEXT,__init_offsets is larger than the file" in report(out)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_section_type_that_lief_does_not_know(out: Path) -> None:
+    data = UNSIGNED.path.read_bytes()
+    out.write_bytes(patched(data, data.index(b"__cstring") + 64, b"\x77"))
+    assert machorewrite.verify(out)["passed"]
+
+
 @each("fixups", arch="arm64", linker="ld64")
 def test_damage_is_a_fault_and_never_a_crash(variant: build.Variant, out: Path) -> None:
     data, rng = variant.path.read_bytes(), random.Random(1)

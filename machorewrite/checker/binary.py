@@ -9,7 +9,7 @@ import lief
 import numpy as np
 
 from ..text import shown
-from .arrays import Column, column
+from .arrays import Column, Cursor, column
 from .container import DYLIBS, HEADER_SIZE, LC, OLD_VERSIONS, Broken, Command, Slice, read_commands, read_tables
 
 MH_EXECUTE, MH_DYLIB, MH_BUNDLE = 2, 6, 8
@@ -23,6 +23,7 @@ N_STAB, N_TYPE, N_EXT, N_SECT = 0xE0, 0x0E, 0x01, 0x0E
 _NLIST = np.dtype([("name", "<u4"), ("type", "u1"), ("section", "u1"), ("desc", "<u2"), ("value", "<i8")])
 _EXPORT_KIND, _ABSOLUTE, _REEXPORT, _RESOLVER = 0x3, 0x2, 0x8, 0x10
 _HIGHEST_ADDRESS = 1 << 56
+_FIRST_SECTION_FLAGS, _SECTION_SIZE = 128, 80
 
 
 class Segment(NamedTuple):
@@ -95,8 +96,8 @@ class Binary:
             raise Broken("LIEF cannot parse it")
         self.segments: list[Segment] = []
         self.sections: list[Section] = []
-        for found in image.segments:
-            self._add_segment(found)
+        for found, command in zip(image.segments, self.all(LC.SEGMENT_64), strict=True):
+            self._add_segment(found, command)
         headers = [segment for segment in self.segments if segment.offset == 0 and segment.file_size]
         if len(headers) != 1:
             raise Broken(f"{len(headers)} segments map the start of the file, and exactly one must")
@@ -108,29 +109,39 @@ class Binary:
             for offset, length, kind in struct.iter_unpack("<IHH", self.table("data in code"))
         )
         trie = image.dyld_exports_trie or image.dyld_info
-        self.exports = {_bytes(e.symbol.name): self._export(e) for e in (trie.exports if trie else ()) if e.symbol}
+        nodes = self.table("exports trie" if image.dyld_exports_trie else "export")
+        entries = (entry for entry in (trie.exports if trie else ()) if entry.symbol)
+        self.exports = {_bytes(entry.symbol.name): self._export(entry, nodes) for entry in entries}
 
-    def _add_segment(self, found: Any) -> None:
+    def _add_segment(self, found: Any, command: Command) -> None:
         start, end = found.virtual_address, found.virtual_address + found.virtual_size
         protections = found.init_protection, found.max_protection
         segment = Segment(shown(found.name), start, end, found.file_offset, found.file_size, *protections, found.flags)
         self.segments.append(segment)
-        for part in found.sections:
+        for index, part in enumerate(found.sections):
             start = part.virtual_address
-            flags = int(part.flags) | part.type.value
+            # LIEF has no value for a section type that is newer than itself.
+            (flags,) = command.fields(f"{_FIRST_SECTION_FLAGS + _SECTION_SIZE * index}xI")
             name = f"{shown(part.segment_name)},{shown(part.name)}"
             details = part.offset, part.alignment, flags, (part.reserved1, part.reserved2)
-            self.sections.append(Section(name, segment, start, start + part.size, *details))
+            self.sections.append(section := Section(name, segment, start, start + part.size, *details))
+            if section.size > len(self.data) and not section.is_zero_fill:
+                raise Broken(f"{name} is larger than the file")
             end = max(end, start + part.size)
         if end >= _HIGHEST_ADDRESS:
             raise Broken(f"{segment.name} reaches beyond the address space")
 
-    def _export(self, entry: Any) -> Export:
-        if entry.flags & _REEXPORT:
-            return Export((), (entry.flags, entry.other, entry.alias.name if entry.alias else None))
+    def _export(self, entry: Any, nodes: bytes) -> Export:
+        offsets = [entry.address]
+        if entry.flags & (_REEXPORT | _RESOLVER):
+            # LIEF gives neither a re-export's ordinal nor a resolver's address. Its offset is that of the flags.
+            node = Cursor(nodes, entry.node_offset)
+            _flags, first = node.number(), node.number()
+            if entry.flags & _REEXPORT:
+                return Export((), (entry.flags, first, node.string()))
+            offsets.append(node.number())
         if entry.flags & _EXPORT_KIND == _ABSOLUTE:
             return Export((), (entry.flags, entry.address))
-        offsets = (entry.address, entry.other) if entry.flags & _RESOLVER else (entry.address,)
         return Export(tuple((self.base + offset) % _HIGHEST_ADDRESS for offset in offsets), (entry.flags,))
 
     def all(self, *kinds: int) -> list[Command]:

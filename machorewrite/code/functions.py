@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
 from ..columns import Ints, Mask, covering, distinct, ints, joined
+from ..errors import MalformedError
 from ..image.model import Image
 from ..macho.commands import S_SYMBOL_STUBS, Section
+from ..text import shown
 
 # Stubs are found by their position, and libc++ tells overridable functions by their section.
 _FIXED_SECTIONS = ("__stub_helper", "__objc_stubs", "__lcxx_override", "__jsc_int")
@@ -29,6 +32,9 @@ class Functions:
     @classmethod
     def of(cls, image: Image, starts: Ints | None = None) -> Self:
         sections = sorted(image.code_sections, key=lambda section: section.addr)
+        for before, after in pairwise(sections):
+            if before.end > after.addr:
+                raise MalformedError(f"sections {shown(before.label)} and {shown(after.label)} overlap")
         listed = image.function_starts if starts is None else starts
         if not image.is_x86_64:
             listed = listed[listed % 4 == 0]
