@@ -51,6 +51,13 @@ def test_code_sections_that_overlap(out):
         machorewrite.reorder(out, write_order(out.parent, ["_main"]))
 
 
+def test_code_that_is_not_in_memory(out):
+    data = Variant("objc", "arm64", "lld", "chained").path.read_bytes()
+    out.write_bytes(patched(data, data.index(b"__TEXT") + 24, bytes(8)))
+    with pytest.raises(RewriteError, match=r"segment __TEXT: .* vmsize 0x0"):
+        machorewrite.inject(out, ["_main"], stage="early", run_stages=["early"])
+
+
 def symbols_with_one_name():
     Symbols(bytes(16 * MANY), b"x" * 50_000).names(np.arange(MANY))
 

@@ -110,8 +110,8 @@ class Binary:
         )
         trie = image.dyld_exports_trie or image.dyld_info
         nodes = self.table("exports trie" if image.dyld_exports_trie else "export")
-        entries = (entry for entry in (trie.exports if trie else ()) if entry.symbol)
-        self.exports = {_bytes(entry.symbol.name): self._export(entry, nodes) for entry in entries}
+        entries = trie.exports if trie else ()
+        self.exports = {_bytes(entry.symbol.name): self._export(entry, nodes) for entry in entries if entry.symbol}
 
     def _add_segment(self, found: Any, command: Command) -> None:
         start, end = found.virtual_address, found.virtual_address + found.virtual_size

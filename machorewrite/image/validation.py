@@ -46,7 +46,9 @@ def check_segments(segments: list[Segment], commands_end: int, file_size: int) -
         name = shown(segment.segname)
         if segment.fileoff + segment.filesize > file_size:
             raise MalformedError(f"segment {name} ends at {segment.fileoff + segment.filesize:#x}, past the file's end")
-        if segment.end > _HIGHEST_ADDRESS or (segment.vmsize and segment.filesize > segment.vmsize):
+        # Go's __DWARF is in the file but not in memory. The header and code always are.
+        is_mapped = segment.vmsize or not segment.fileoff or segment.initprot & commands.VM_PROT_EXECUTE
+        if segment.end > _HIGHEST_ADDRESS or (is_mapped and segment.filesize > segment.vmsize):
             raise MalformedError(f"segment {name}: vmaddr {segment.vmaddr:#x} or vmsize {segment.vmsize:#x} is wrong")
         for section in segment.sections if segment.vmsize else []:
             inside = section.addr - segment.vmaddr
