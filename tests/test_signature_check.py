@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import machorewrite
+from command_line import cli
 from support import LAUNCH, checked_signature, image_of, link, make_fat, patched, slices_of
 from support.bundles import SEAL, directory_of, ios_app, mac_app, put, special_hash, with_blobs
 
@@ -125,3 +126,10 @@ def test_signature_that_grows_over_a_page_is_mapped(out: Path) -> None:
     linkedit = image_of(out).segments[-1]
     assert linkedit.size >= linkedit.file_size > image_of(LAUNCH.path).segments[-1].size
     assert directory_of(slices_of(out)["arm64"])
+
+
+def test_the_exit_status_of_the_command(out: Path) -> None:
+    shutil.copy(LAUNCH.path, out)
+    assert "hashes match" in cli(f"sign {out} --check").output
+    assert "hashes match" not in cli(f"sign {flip(out, 0x4000)} --check", status=1).output
+    assert "--check writes nothing" in cli(f"sign {out} --check -o other", status=2).output
