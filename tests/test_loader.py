@@ -8,6 +8,7 @@ import pytest
 
 import loader
 from corpus import build
+from support import relink
 
 
 def each(*programs: str, **fields: str) -> pytest.MarkDecorator:
@@ -226,9 +227,8 @@ def test_loader_shares_no_code_with_the_rewriter() -> None:
         assert not re.search(r"^\s*(from|import) (machorewrite|lief)", source.read_text(), re.MULTILINE), source
 
 
-@pytest.mark.skipif(bool(build.missing_tools()), reason="needs clang and both linkers")
 @each("launch", form="chained")
 def test_relinking_with_the_order_file_touches_fewer_pages(variant: build.Variant, tmp_path: Path) -> None:
-    result = run(variant, build.build(variant, tmp_path, ["-order_file", build.CORPUS / "launch.order"]))
+    result = run(variant, relink(variant, tmp_path, "-order_file", build.CORPUS / "launch.order"))
     assert result.stdout == variant.expected_output
     assert len(result.pages) <= 2

@@ -11,6 +11,7 @@ from corpus.build import COMPILER, Variant
 from machorewrite import RewriteError
 from startup import ALL, Toolchain, each_cpu, every_toolchain, some_toolchains, task_file
 from support import OBJDUMP, Slot, complaints, each, image_of, link, read_slots, run, run_tool, write_order
+from support.tools import need_package
 
 APP = """
 SAY(one) SAY(two) SAY(three) SAY(compiled)
@@ -114,15 +115,15 @@ def test_compiled_and_injected_records_mix_across_images(toolchain: Toolchain, o
 def test_the_header_compiles_cleanly(name: str, has_sdk: bool, out: Path) -> None:
     flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     if has_sdk:
-        zig = pytest.importorskip("ziglang", reason="needs the macOS headers in ziglang")
+        zig = need_package("ziglang")  # It ships the macOS headers.
         resources = run_tool(COMPILER, "-print-resource-dir").strip()
         flags += [
             "-isystem",
             f"{resources}/include",
             "-isystem",
-            f"{zig.__path__[0]}/lib/libc/include/any-darwin-any",
+            f"{zig}/lib/libc/include/any-darwin-any",
             "-isystem",
-            f"{zig.__path__[0]}/lib/libc/include/any-macos-any",
+            f"{zig}/lib/libc/include/any-macos-any",
         ]
     source = """#include "machorewrite.h"
         static int count;

@@ -1,5 +1,6 @@
 """Outside tools. A test that lacks one is skipped, except in CI, where it fails."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -21,10 +22,21 @@ def apple(name: str) -> str:
 
 def need(*tools: str) -> None:
     if missing := [tool for tool in tools if shutil.which(tool) is None]:
-        reason = f"needs {' and '.join(missing)} on PATH; .ci/run shows how to install the tools"
-        if os.environ.get("CI"):
-            pytest.fail(reason, pytrace=False)
-        pytest.skip(reason)
+        _give_up(f"{' and '.join(missing)} on PATH")
+
+
+def need_package(name: str) -> Path:
+    """Returns its folder."""
+    if not (spec := importlib.util.find_spec(name)):
+        _give_up(f"the Python package {name}")
+    return Path(spec.origin).parent
+
+
+def _give_up(missing: str) -> None:
+    reason = f"needs {missing}; .ci/run shows how to install the tools"
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
 
 
 def run_tool(tool: str, *arguments: str | Path) -> str:
