@@ -25,7 +25,7 @@ def address_map_text(moves: Sequence[Moved]) -> bytes:
         images.append({
             "path": moved.path, "arch": moved.image.arch, "base": moved.image.base,
             "original_uuid": moved.old_uuid and str(moved.old_uuid).upper(), "rewritten_uuid": moved.new_uuid,
-            "ranges": [[low, min(high, end) - low, low + by] for low, high, by in pieces if low < end],
+            "ranges": [[low, min(high, end) - low, low + by] for low, high, by in pieces if low < min(high, end)],
             "branches": sorted([entry, branch] for branch, entry in move.branches.items()),
         })  # fmt: skip
     return json.dumps({"format": _KIND, "version": FORMAT, "images": images}, separators=(",", ":")).encode() + b"\n"

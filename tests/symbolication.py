@@ -4,9 +4,10 @@ import json
 import re
 import subprocess
 from collections import Counter
+from itertools import pairwise
 
 import machorewrite
-from support import need
+from support import image_of, need
 
 SYMBOLIZER, DWARFDUMP = "llvm-symbolizer-19", "llvm-dwarfdump-19"
 
@@ -48,6 +49,22 @@ def locations(dsym, arch):
 def translated(address_map, arch, addresses):
     result = machorewrite.translate(address_map, addresses, to="rewritten", arch=arch)
     return [row["translated"] for row in result["addresses"]]
+
+
+def map_faults(address_map, arch, old, new):
+    """Ranges that share a new address, and functions that do not translate to where their symbols went, and back."""
+    (entry,) = [entry for entry in json.loads(address_map.read_text())["images"] if entry["arch"] == arch]
+    places = sorted((start, start + size) for _, size, start in entry["ranges"])
+    faults = [f"two ranges at {second[0]:#x}" for first, second in pairwise(places) if first[1] > second[0]]
+    before, after = image_of(old, arch), image_of(new, arch)
+    starts = list(before.function_starts)
+    moved = dict(zip(starts, translated(address_map, arch, starts)))
+    faults += [f"{start:#x} is missing" for start in starts if moved[start] is None]
+    symbols = after.symbols
+    faults += [name for name, address in before.symbols.items() if moved.get(address) not in (None, symbols[name])]
+    found = [start for start in starts if moved[start] is not None]
+    back = machorewrite.translate(address_map, [moved[start] for start in found], arch=arch)["addresses"]
+    return faults + [f"{start:#x} does not come back" for start, row in zip(found, back) if row["translated"] != start]
 
 
 def lost_locations(old, new, arch, address_map):

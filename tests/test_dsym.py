@@ -3,6 +3,7 @@
 import json
 import plistlib
 import random
+import re
 import shutil
 import subprocess
 
@@ -16,7 +17,8 @@ from support import command_offset, image_of, link, make_fat, need, patched, run
 from symbolication import complaints_about, dwarf_file, frames, lost_locations, translated
 
 DSYMUTIL = "dsymutil-19"
-LC_DYLD_INFO, LC_BUILD_VERSION = 0x22, 0x32
+LC_UUID, LC_DYLD_INFO, LC_BUILD_VERSION = 0x1B, 0x22, 0x32
+FILE_TYPE, MH_DSYM = 12, 0xA
 INLINING = """
 int counter;
 _Thread_local int per_thread;
@@ -87,6 +89,38 @@ def test_corpus_programs(program, dwarf, arch, tmp_path):
     names = [name.format(arch=arch) for name in build.PROGRAMS[program].sources]
     binary, dsym = debug_build(tmp_path, arch, dwarf, sources={n: (build.SOURCES / n).read_text() for n in names})
     machorewrite.reorder(binary, write_order(tmp_path, shuffled(binary)[::3]), dsym=dsym, **outputs(tmp_path))
+    assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+
+
+def build_with_the_compilers_own_dwarf(folder, arch):
+    """dsymutil replaces indexed lists with offsets, so here the linker carries two units through as plain data."""
+    need(build.COMPILER, "llvm-link-19")
+    compiler = [build.COMPILER, "-target", f"{arch}-apple-macos{build.MINIMUM_OS}", "-O2", "-gdwarf-5"]
+    compiler.append("-D_Thread_local=")  # Plain data cannot point to one.
+    for name, text in ("main", MAIN), ("inlining", INLINING):
+        (folder / f"{name}.c").write_text(text)
+        run_tool(*compiler, "-emit-llvm", "-c", folder / f"{name}.c", "-o", folder / f"{name}.bc")
+    run_tool("llvm-link-19", folder / "main.bc", folder / "inlining.bc", "-o", folder / "both.bc")
+    run_tool(*compiler, "-c", folder / "both.bc", "-o", folder / "both.o")
+    # The alignment gives the code the same address in both links.
+    flags = ["-undefined", "dynamic_lookup", "-sectalign", "__TEXT", "__text", "1000"]
+    binary = link(folder / "App", {}, arch=arch, linker="lld", link_flags=[folder / "both.o", *flags])
+    debug_section = re.compile(rb"__DWARF(.{41})\0\0\0\x02", re.DOTALL)  # Its segment, up to S_ATTR_DEBUG.
+    (folder / "plain.o").write_bytes(debug_section.sub(rb"__CARRY\1\0\0\0\0", (folder / "both.o").read_bytes()))
+    carrier = link(folder / "App.dwarf", {}, arch=arch, linker="lld", link_flags=[folder / "plain.o", *flags])
+    data = carrier.read_bytes().replace(b"__CARRY", b"__DWARF")
+    data = patched(data, command_offset(data, LC_UUID) + 8, uuid_of(binary).bytes)
+    (folder / "App.dwarf").write_bytes(patched(data, FILE_TYPE, bytes([MH_DSYM])))
+    run_tool(DSYMUTIL, "--update", folder / "App.dwarf", "-o", folder / "App.dSYM")
+    return binary, folder / "App.dSYM"
+
+
+@pytest.mark.parametrize("arch", ["arm64", "x86_64"])
+def test_lists_that_are_named_by_index(arch, tmp_path):
+    binary, dsym = build_with_the_compilers_own_dwarf(tmp_path, arch)
+    forms = run_tool("llvm-dwarfdump-19", "--debug-abbrev", dwarf_file(dsym))
+    assert "DW_FORM_rnglistx" in forms and "DW_FORM_loclistx" in forms
+    machorewrite.reorder(binary, write_order(tmp_path, shuffled(binary)), dsym=dsym, **outputs(tmp_path))
     assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
 
 

@@ -7,7 +7,7 @@ import pytest
 import machorewrite
 from corpus import wild
 from support import image_of, write_order
-from symbolication import complaints_about, frames, lost_locations, translated
+from symbolication import complaints_about, frames, lost_locations, map_faults, translated
 
 pytestmark = pytest.mark.wild
 SAMPLES = 12_000
@@ -36,3 +36,16 @@ def test_same_answers(name, arch, move, tmp_path):
     assert before == after
     assert not complaints_about(new) - complaints_about(old)
     assert not lost_locations(old, new, arch, address_map)
+    assert not map_faults(address_map, arch, binary, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("name", "arch"),
+    [("crypto-arm64", "arm64"), ("dav1d-arm64", "arm64"), ("ninja-fat", "x86_64"), ("gssapi-x86-64", "x86_64")],
+)
+def test_the_map_covers_code_with_much_padding(name, arch, tmp_path, out):
+    binary = wild.fetch(name)
+    starts = image_of(binary, arch).function_starts
+    order = write_order(tmp_path, map(hex, random.Random(1).sample(starts, len(starts) // 10)))
+    machorewrite.reorder(binary, order, archs=[arch], output=out, address_map=tmp_path / "map")
+    assert not map_faults(tmp_path / "map", arch, binary, out)

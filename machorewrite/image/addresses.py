@@ -5,7 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, among, covering, ints, run_starts
+from ..columns import Ints, among, covering, distinct, ints, joined
+
+_FAR = 1 << 60
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class AddressMap:
     distance: Ints = field(default_factory=ints)
     kept_entries: Ints = field(default_factory=ints)
     """The old entries of moved functions that left a branch behind, sorted."""
+    stops: Ints = field(default_factory=ints)
+    """Where unmoved code starts and sections end. The padding at the end of a moved range gives way to these."""
 
     @classmethod
     def sliding(cls, start: int, end: int, distance: int) -> Self:
@@ -40,9 +44,8 @@ class AddressMap:
         moved = self(addresses)
         return np.where(among(addresses, self.kept_entries), addresses, moved) if len(self.kept_entries) else moved
 
-    def merged(self) -> Self:
-        """The same map, in as few ranges as possible."""
-        moving = self.distance != 0
-        start, end, distance = self.start[moving], self.end[moving], self.distance[moving]
-        first = run_starts(distance) | (start != np.roll(end, 1))
-        return type(self)(start[first], end[np.roll(first, -1)], distance[first], self.kept_entries)
+    def kept_end(self) -> Ints:
+        """Where each range stops having a new place, because something else lies where its padding would."""
+        taken = distinct(joined([self.start + self.distance, self.kept_entries, self.stops, ints([_FAR])]))
+        following = taken[np.searchsorted(taken, self.start + self.distance, "right")]
+        return np.minimum(self.end, following - self.distance)

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, covering, distinct, expand, ints, joined, run_starts
+from ..columns import Ints, Mask, covering, distinct, expand, ints, joined, run_starts
 from .addresses import AddressMap
 
 _END = 1 << 56
@@ -26,23 +26,28 @@ class Relocation:
 
     @classmethod
     def of(cls, moves: Sequence[AddressMap]) -> Self:
-        start, distance, branch, entry = ints([0]), ints([0]), ints(), ints()
+        start, distance, is_kept, branch, entry = ints([0]), ints([0]), np.ones(1, bool), ints(), ints()
         for move in moves:
-            cuts = distinct(joined([move.start, move.end]))
             low, high = start + distance, np.append(start[1:], _END) + distance
+            order = np.flatnonzero(is_kept)[np.argsort(low[is_kept])]
+            entry = joined([entry, move.kept_entries - distance[order[covering(low[order], move.kept_entries)]]])
+            branch = joined([move(branch), move.kept_entries])
+
+            kept_end = move.kept_end()
+            new_start, new_end = move.start + move.distance, kept_end + move.distance
+            cuts = distinct(joined([move.start, kept_end, move.end, new_start, new_end]))
             first = np.searchsorted(cuts, low, "right")
             piece, index = expand(np.maximum(np.searchsorted(cuts, high) - first, 0) + 1)
             now = np.where(index == 0, low[piece], np.append(cuts, 0)[first[piece] + index - 1])
-            order = np.argsort(low)
-            entry = joined([entry, move.kept_entries - distance[order[covering(low[order], move.kept_entries)]]])
-            branch = joined([move(branch), move.kept_entries])
+            # Padding and free space that stay are lost where moved code lands on them.
+            is_clear = ~_within(now, move.start, move.end) & ~_within(now, np.sort(new_start), np.sort(new_end))
+            is_kept = is_kept[piece] & (_within(now, move.start, kept_end) | is_clear)
             start = now - distance[piece]
             distance = move(now) - start
-        is_first = run_starts(distance)
-        start, distance = start[is_first], distance[is_first]
-        end, taken = np.append(start[1:], _END), distinct(joined([start + distance, branch, ints([2 * _END])]))
-        following = taken[np.searchsorted(taken, start + distance, "right")]
-        return cls(start.tolist(), np.minimum(end, following - distance).tolist(), distance.tolist(),
+        is_first = run_starts(distance) | (run_starts(is_kept) & is_kept)
+        end = np.where(is_kept, np.append(start[1:], _END), 0)
+        kept_end = np.maximum(np.maximum.reduceat(end, np.flatnonzero(is_first)), start[is_first])
+        return cls(start[is_first].tolist(), kept_end.tolist(), distance[is_first].tolist(),
                    dict(zip(branch.tolist(), entry.tolist())))  # fmt: skip
 
     def piece(self, address: int) -> int:
@@ -65,3 +70,8 @@ class Relocation:
             if start < end:
                 yield start + self.distance[piece], end + self.distance[piece]
             piece += 1
+
+
+def _within(addresses: Ints, starts: Ints, ends: Ints) -> Mask:
+    """Whether each lies in one of the sorted, disjoint ranges."""
+    return addresses < np.append(ends, 0)[covering(starts, addresses)]
