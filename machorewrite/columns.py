@@ -98,6 +98,11 @@ def covering(starts: Ints, wanted: Ints) -> Ints:
     return blockwise(search, wanted)
 
 
+def within(values: Ints, starts: Ints, ends: Ints) -> Mask:
+    """Whether each address lies in one of the sorted, disjoint ranges."""
+    return values < np.append(ends, 0)[covering(starts, values)]
+
+
 def latest(mask: Mask) -> Ints:
     """For each row, the nearest true row at or before it, or -1."""
     return np.maximum.accumulate(np.where(mask, np.arange(len(mask)), -1))

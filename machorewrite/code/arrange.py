@@ -52,9 +52,9 @@ class Arrangement:
             exports = other_core.submit(self.analysis.tables.moved_exports, self.move)
             if self.unwind_info:
                 lift_unwind_info(image, self.unwind_info.section)
-            permute(image, self.analysis, self.units, self.move)
+            done = permute(image, self.analysis, self.units, self.move)
             self.analysis.tables.apply(image, self.move, exports.result)
-        identity.record_move(image, self.move)
+        identity.record_move(image, done)
         if self.unwind_info:
             self.unwind_info.store(image, self.analysis, self.move)
 

@@ -1,6 +1,6 @@
 """Turns a list of units into an address map: chooses where they gather, and keeps every reference in reach."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -202,6 +202,4 @@ class Planner:
         units = self._units
         moves = start != units.start
         kept = units.start[moves & (units.entry_held != FREE)]
-        move = AddressMap(units.start[moves], units.end[moves], (start - units.start)[moves], kept)
-        section_ends = units.end[:-1][run_starts(units.section)[1:]]
-        return replace(move, stops=joined([units.start[~moves], section_ends, ints([units.top(move)])]))
+        return AddressMap(units.start[moves], units.end[moves], (start - units.start)[moves], kept)

@@ -15,8 +15,8 @@ from .units import Units
 from .unwind_space import grow_code_downward
 
 
-def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) -> None:
-    """Moves the code, and patches the instructions and relative pointers that refer to it."""
+def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) -> AddressMap:
+    """Moves the code, and patches what refers to it. Returns the map with the padding that was given up marked."""
     cpu = analysis.cpu
     distance = move(units.start) - units.start
     top, last = units.top(move), analysis.functions.sections[-1]
@@ -38,6 +38,7 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
         raise SelfCheckError(f"the instruction now at {image.describe(int(lost[0]))} has lost its target")
     if not all(fields.holds(image, move) for fields in analysis.fields):
         raise SelfCheckError("a relative pointer has lost its target")
+    return replace(move, kept_end=move.start + length[moved])
 
 
 def _lengths(units: Units, distance: Ints, kept_entries: Ints, branch_size: int, top: int) -> Ints:

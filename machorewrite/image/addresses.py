@@ -5,9 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, among, covering, distinct, ints, joined
-
-_FAR = 1 << 60
+from ..columns import Ints, among, covering, ints
 
 
 @dataclass(frozen=True)
@@ -19,8 +17,8 @@ class AddressMap:
     distance: Ints = field(default_factory=ints)
     kept_entries: Ints = field(default_factory=ints)
     """The old entries of moved functions that left a branch behind, sorted."""
-    stops: Ints = field(default_factory=ints)
-    """Where unmoved code starts and sections end. The padding at the end of a moved range gives way to these."""
+    kept_end: Ints | None = None
+    """Where each range's bytes stop having a new place, if any gave up their padding."""
 
     @classmethod
     def sliding(cls, start: int, end: int, distance: int) -> Self:
@@ -43,9 +41,3 @@ class AddressMap:
         """For whatever takes a function's address. It keeps a kept entry, so that pointers still compare equal."""
         moved = self(addresses)
         return np.where(among(addresses, self.kept_entries), addresses, moved) if len(self.kept_entries) else moved
-
-    def kept_end(self) -> Ints:
-        """Where each range stops having a new place, because something else lies where its padding would."""
-        taken = distinct(joined([self.start + self.distance, self.kept_entries, self.stops, ints([_FAR])]))
-        following = taken[np.searchsorted(taken, self.start + self.distance, "right")]
-        return np.minimum(self.end, following - self.distance)

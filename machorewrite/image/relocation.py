@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, Mask, covering, distinct, expand, ints, joined, run_starts
+from ..columns import Ints, covering, distinct, expand, ints, joined, run_starts, within
 from .addresses import AddressMap
 
 _END = 1 << 56
@@ -33,15 +33,15 @@ class Relocation:
             entry = joined([entry, move.kept_entries - distance[order[covering(low[order], move.kept_entries)]]])
             branch = joined([move(branch), move.kept_entries])
 
-            kept_end = move.kept_end()
+            kept_end = move.end if move.kept_end is None else move.kept_end
             new_start, new_end = move.start + move.distance, kept_end + move.distance
             cuts = distinct(joined([move.start, kept_end, move.end, new_start, new_end]))
             first = np.searchsorted(cuts, low, "right")
             piece, index = expand(np.maximum(np.searchsorted(cuts, high) - first, 0) + 1)
             now = np.where(index == 0, low[piece], np.append(cuts, 0)[first[piece] + index - 1])
             # Padding and free space that stay are lost where moved code lands on them.
-            is_clear = ~_within(now, move.start, move.end) & ~_within(now, np.sort(new_start), np.sort(new_end))
-            is_kept = is_kept[piece] & (_within(now, move.start, kept_end) | is_clear)
+            is_clear = ~within(now, move.start, move.end) & ~within(now, np.sort(new_start), np.sort(new_end))
+            is_kept = is_kept[piece] & (within(now, move.start, kept_end) | is_clear)
             start = now - distance[piece]
             distance = move(now) - start
         is_first = run_starts(distance) | (run_starts(is_kept) & is_kept)
@@ -70,8 +70,3 @@ class Relocation:
             if start < end:
                 yield start + self.distance[piece], end + self.distance[piece]
             piece += 1
-
-
-def _within(addresses: Ints, starts: Ints, ends: Ints) -> Mask:
-    """Whether each lies in one of the sorted, disjoint ranges."""
-    return addresses < np.append(ends, 0)[covering(starts, addresses)]

@@ -3,9 +3,7 @@
 A scan finds the few places that could be one, and decoding from the nearest known start decides.
 """
 
-import numpy as np
-
-from ...columns import Ints, among, covering, distinct, joined
+from ...columns import Ints, among, covering, distinct, joined, within
 from ...errors import RewriteError
 from ...image.model import Image
 from .. import scans
@@ -50,5 +48,5 @@ def _search(image: Image, low: int, high: int) -> tuple[References, Ints, Ints]:
     found, _ = decoded_references(image, code, rows[covering(start, code.address)])
     found = found[(found.role > Role.SHORT_BRANCH) & among(found.site, sites)]
     others = sites[~among(sites, found.site)]
-    is_decoded = others < np.append(code.end, 0)[covering(code.address, others)]
+    is_decoded = within(others, code.address, code.end)
     return found[(found.target >= low) & (found.target < high)], others, others[~is_decoded]
