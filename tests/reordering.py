@@ -14,6 +14,8 @@ from support import image_of, link, write_order
 CPUS = ("arm64", "x86_64")
 each_cpu = pytest.mark.parametrize("arch", CPUS)
 each_linker = pytest.mark.parametrize("linker", ["ld64", "lld"])
+# A library name longer than any header padding.
+FORCES_A_SHIFT = {"tasks": ["_puts"], "library": "/" + "long" * 5000}
 
 PRINT_PROBE = '#include "system.h"\nlong probe(long);\nint main(void) { printf("%ld %ld\\n", probe(0), probe(1)); }'
 MACROS = ".macro function name\n.globl \\name\n.p2align 2\n\\name:\n.endm\n.text\n"

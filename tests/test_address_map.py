@@ -5,7 +5,7 @@ import random
 import pytest
 
 import machorewrite
-from reordering import each_cpu, filler, reorder
+from reordering import FORCES_A_SHIFT, each_cpu, filler, reorder
 from support import image_of, link, write_order
 from symbolication import map_faults
 
@@ -27,7 +27,7 @@ def test_functions_that_are_packed_into_padding(arch, seed, shift, tmp_path, out
     generator = random.Random(seed)
     binary = padded_program(tmp_path, arch, generator)
     order = write_order(tmp_path, [f"_f{index}" for index in generator.sample(range(40), 3 + 5 * seed)])
-    job = {"tasks": ["_puts"], "library": "/" + "long" * 5000} if shift else {}
+    job = FORCES_A_SHIFT if shift else {}
     machorewrite.apply(binary, order=order, output=out, address_map=tmp_path / "map", **job)
     assert not map_faults(tmp_path / "map", arch, binary, out)
 

@@ -13,11 +13,13 @@ from click.testing import CliRunner
 import machorewrite
 from corpus import build
 from machorewrite.cli import main
+from reordering import FORCES_A_SHIFT
 from support import command_offset, image_of, link, make_fat, need, patched, run_tool, uuid_of, write_order
+from support.files import LC_UUID
 from symbolication import complaints_about, dwarf_file, frames, lost_locations, translated
 
 DSYMUTIL = "dsymutil-19"
-LC_UUID, LC_DYLD_INFO, LC_BUILD_VERSION = 0x1B, 0x22, 0x32
+LC_DYLD_INFO, LC_BUILD_VERSION = 0x22, 0x32
 FILE_TYPE, MH_DSYM = 12, 0xA
 INLINING = """
 int counter;
@@ -76,7 +78,7 @@ def outputs(folder):
 def test_every_address_gets_the_same_answer(arch, dwarf, linker, move, tmp_path):
     binary, dsym = debug_build(tmp_path, arch, dwarf, linker)
     job = {} if move == "shift" else {"order": write_order(tmp_path, shuffled(binary))}
-    job |= {} if move == "reorder" else {"tasks": ["_puts"], "library": "/" + "long" * 5000}
+    job |= {} if move == "reorder" else FORCES_A_SHIFT
     result = machorewrite.apply(binary, dsym=dsym, strict=True, **job, **outputs(tmp_path))
     assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
     listing = subprocess.check_output(["llvm-dwarfdump-19", "--uuid", tmp_path / "New.dSYM"], text=True)

@@ -8,8 +8,8 @@ import pytest
 import machorewrite
 from machorewrite.macho.leb import uleb
 from reordering import MACROS, each_cpu, fillers, reorder
-from support import image_of, link, patched
-from support.tools import run_tool
+from support import image_of, link, patched, run_tool
+from verifying import faults, report
 
 each_form = pytest.mark.parametrize("form", ["opcodes", "chained"])
 SOURCE = """
@@ -41,18 +41,14 @@ def resolver(path: Path) -> int:
     return int(re.search(r"resolver=(0x\w+)", exports(path)["_chosen"])[1], 16)
 
 
-def faults(*paths: Path) -> str:
-    return "\n".join(fault for item in machorewrite.verify(*paths)["checked"] for fault in item["faults"])
-
-
 @each_cpu
 @each_form
 def test_a_resolver_follows_its_function_and_the_others_stay(library: Path, form: str, out: Path) -> None:
     reorder(library, ["_a30", "_chosen", "_a3"], out)
     assert resolver(library) != resolver(out) == image_of(out).symbols["_chosen"]
-    assert faults(library) == faults(library, out) == ""
+    assert faults(library) == faults(library, out) == []
     machorewrite.convert(out, "chained" if form == "opcodes" else "opcodes")
-    assert faults(library, out) == ""
+    assert faults(library, out) == []
     before, after = exports(library), exports(out)
     for name, kind in ("_strlen", "re-export"), ("_say", "_puts from"), ("_absolute", "absolute"):
         assert kind in before[name]
@@ -67,6 +63,6 @@ def test_verify_sees_a_changed_resolver_or_re_export(library: Path, out: Path) -
     terminal = b"\x10" + uleb(stub)
     at = data.index(terminal + uleb(address)) + len(terminal)
     out.write_bytes(patched(data, at, uleb(image_of(library).symbols["_a39"])))
-    assert "the export _chosen" in faults(library, out)
+    assert "the export _chosen" in report(library, out)
     out.write_bytes(patched(data, data.index(b"\x08\x01_puts\0") + 2, b"_putc"))
-    assert "the export _say changed" in faults(library, out)
+    assert "the export _say changed" in report(library, out)

@@ -5,7 +5,7 @@ import struct
 import pytest
 
 import machorewrite
-from reordering import MACROS, each_cpu, fillers, reorder
+from reordering import FORCES_A_SHIFT, MACROS, each_cpu, fillers, reorder
 from support import command_offset, image_of, link, patched
 
 LC_DATA_IN_CODE, LC_FUNCTION_VARIANTS = 0x29, 0x37
@@ -51,5 +51,5 @@ def test_variants_follow_their_functions(program, out):
 
 @each_cpu
 def test_variants_follow_a_shift(program, out):
-    machorewrite.apply(program, tasks=["_puts"], library="/" + "long" * 5000, output=out)
+    machorewrite.apply(program, output=out, **FORCES_A_SHIFT)
     assert table_in(out) == table_for(out) != table_in(program)

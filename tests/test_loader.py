@@ -8,17 +8,7 @@ import pytest
 
 import loader
 from corpus import build
-from support import relink
-
-
-def each(*programs: str, **fields: str) -> pytest.MarkDecorator:
-    """Parametrize `variant` over the runnable variants of these programs that have these field values."""
-    chosen = [
-        variant
-        for variant in build.variants(*programs)
-        if variant.runnable and all(getattr(variant, name) == value for name, value in fields.items())
-    ]
-    return pytest.mark.parametrize("variant", chosen, ids=str)
+from support import each, relink
 
 
 def run(variant: build.Variant, path: Path | None = None) -> loader.Result:

@@ -15,13 +15,10 @@ import machorewrite
 from corpus import build
 from machorewrite.cli import main
 from support import LAUNCH, LAUNCH_ORDER, each, image_of, link, make_fat, patched, write_order
+from verifying import faults
 
 PACKAGE = Path(machorewrite.__file__).parent
 SHARED = {"errors", "text", "results", "progress"}
-
-
-def faults(*paths: Path, expect: tuple[str, ...] = ()) -> list[str]:
-    return [fault for item in machorewrite.verify(*paths, expect=expect)["checked"] for fault in item["faults"]]
 
 
 def changes(*paths: Path, expect: tuple[str, ...] = ()) -> str:

@@ -10,15 +10,10 @@ import machorewrite
 from benchmarks.faults import KINDS, Subject
 from corpus import build
 from support import LAUNCH, command_offset, each, image_of, link, patched, write_order
+from verifying import report
 
 LC_SEGMENT_64, LC_UUID, LC_MAIN, LC_FUNCTION_STARTS, LC_SYMTAB = 0x19, 0x1B, 0x80000028, 0x26, 0x2
 UNSIGNED = build.Variant("launch", "x86_64", "ld64", "chained")
-
-
-def report(*paths: Path) -> str:
-    result = machorewrite.verify(*paths)
-    assert not result["passed"]
-    return "\n".join(fault for item in result["checked"] for fault in item["faults"])
 
 
 @each("exceptions", "assembly", linker="ld64")

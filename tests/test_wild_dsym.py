@@ -6,6 +6,7 @@ import pytest
 
 import machorewrite
 from corpus import wild
+from reordering import FORCES_A_SHIFT
 from support import image_of, write_order
 from symbolication import complaints_about, frames, lost_locations, map_faults, translated
 
@@ -23,7 +24,7 @@ def test_same_answers(name, arch, move, tmp_path):
     half = generator.sample(image.function_starts, len(image.function_starts) // 2)
     job = {"order": write_order(tmp_path, map(hex, half))}
     if move == "shift":
-        job = {"tasks": ["_puts"], "library": "/" + "long" * 5000}
+        job = FORCES_A_SHIFT
     outputs = {"output": tmp_path / "out", "dsym_output": new, "address_map": address_map}
     machorewrite.apply(binary, archs=[arch], dsym=old, **job, **outputs)
 

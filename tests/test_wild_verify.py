@@ -9,13 +9,10 @@ import machorewrite
 from corpus import wild
 from support import image_of, slices_of, write_order
 from test_wild import REFUSALS, archs_of, each_binary, first_function, original, out
+from verifying import faults
 
 __all__ = ["original", "out"]
 pytestmark = pytest.mark.wild
-
-
-def faults(*paths: Path, archs: tuple[str, ...] = ()) -> list[str]:
-    return [fault for item in machorewrite.verify(*paths, archs=archs)["checked"] for fault in item["faults"]]
 
 
 def accepted_by(job: str) -> pytest.MarkDecorator:
