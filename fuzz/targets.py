@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import machorewrite
 from machorewrite import RewriteError
-from machorewrite.dsym.collection import follow_moves, open_collection
+from machorewrite.dsym.collection import open_collection
 from machorewrite.image.debug_file import DebugFile
 from machorewrite.image.model import Image
 from machorewrite.inputs import trace as traces
@@ -173,7 +173,7 @@ def debug_files(folder: Path, only_dwarf: bool) -> Target:
 
     def run(path: Path, original: Path) -> None:
         with open_collection(path) as collection:
-            follow_moves(collection, moves[original])
+            collection.follow_moves(moves[original])
 
     return patching(folder, victims, run)
 

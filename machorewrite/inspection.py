@@ -8,14 +8,13 @@ from . import progress
 from .binaries import read_binaries
 from .dsym.collection import open_collection
 from .errors import RewriteError, located
-from .image.identity import uuid_of
+from .image.identity import is_instrumented, uuid_of
 from .image.model import Image
 from .inputs.link_map import LinkMap
 from .inputs.order_file import OrderFile
 from .jobs import check_numbers, named_inputs
 from .macho import fat
 from .options import DEFAULT_FAULT_COST, InspectOptions, StrPath
-from .passes.instrument import is_instrumented
 from .passes.names import Names, Original
 from .passes.reorder import reorder
 from .pipeline import choose_slices, is_supported, refuse_warnings

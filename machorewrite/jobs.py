@@ -1,21 +1,16 @@
 """Turns a caller's options into a job: reads the files that they name, and refuses what cannot be meant."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from uuid import UUID
 
 from .errors import RewriteError
-from .image.policy import Version
-from .inputs.files import name_bytes
+from .image.policy import MinimumOS, Version
 from .inputs.link_map import LinkMap
-from .inputs.order_file import OrderFile, parse_line
+from .inputs.order_file import OrderFile
 from .inputs.plists import read_plist
-from .inputs.tasks import Defaults, TaskFile, layout_for, parse_uuid, read_task_file, task_from_text
 from .options import ApplyOptions, StrPath
-from .passes.inject import Injection, RunStage
-from .passes.minimum_os import MinimumOS
-from .passes.rebind import Rebinding
 from .passes.sign import SignRequest
 from .pipeline import Job
 from .text import shown
@@ -39,8 +34,7 @@ def job_for(binary: Path, options: ApplyOptions) -> Job:
     if options.get("to") not in (None, "chained", "opcodes"):
         raise RewriteError(f"{options['to']!r} is not a fixup form. Choose chained or opcodes.")
     order, pin = options.get("order"), options.get("pin")
-    uuids = frozenset([parse_uuid(uuid)] if (uuid := options.get("uuid")) else [])
-    return Job(
+    job = Job(
         name=shown(binary.name),
         archs=tuple(options.get("archs", ())),
         to=options.get("to"),
@@ -49,10 +43,18 @@ def job_for(binary: Path, options: ApplyOptions) -> Job:
         pins=OrderFile.read(Path(pin)) if pin is not None else None,
         min_match=options.get("min_match", 0),
         max_pages=options.get("max_pages"),
-        injection=_injection(options, uuids) if any(map(options.get, _INJECTING)) else None,
-        rebinding=_rebinding(pairs, options.get("library"), uuids) if (pairs := options.get("rebind")) else None,
         maps=tuple(LinkMap.read(Path(path)) for path in options.get("maps", ())),
         signing=_signing(binary, options),
+    )
+    injects, rebinds = any(map(options.get, _INJECTING)), options.get("rebind")
+    if not injects and not rebinds:
+        return job
+    from .task_options import injection_for, rebinding_for  # It loads both passes.
+
+    return replace(
+        job,
+        injection=injection_for(options) if injects else None,
+        rebinding=rebinding_for(options) if rebinds else None,
     )
 
 
@@ -76,40 +78,6 @@ def _flag(option: str) -> str:
 
 def _minimum_os(text: str | None) -> MinimumOS:
     return None if text is None else "keep" if text == "keep" else Version.parse(text)
-
-
-def _injection(options: ApplyOptions, uuids: frozenset[UUID]) -> Injection:
-    stages = list(dict.fromkeys(options.get("run_stages", ())))
-    if not all(name.strip() and "\0" not in name for name in stages):
-        raise RewriteError("--run-stage needs a stage's name. Give one.")
-    defaults = Defaults(options.get("stage"), options.get("layout"), options.get("section"), options.get("library"))
-    if defaults.stage is None and len(stages) == 1 and defaults.layout in (None, "staged"):
-        defaults = defaults._replace(stage=stages[0])
-    path = options.get("task_file")
-    file = (
-        read_task_file(Path(path), defaults._replace(stage=options.get("stage"))) if path else TaskFile([], {}, uuids)
-    )
-    tasks = file.tasks + [task_from_text(text, defaults, file.layouts) for text in options.get("tasks", ())]
-    tasks += [task_from_text(text, defaults, file.layouts, is_deferred=True) for text in options.get("defer", ())]
-    replaced = {name_bytes(text.partition("=")[0].strip()).lstrip(b"_") for text in options.get("rebind", ())}
-    if both := next((task for task in tasks if task.line and task.line.name.lstrip(b"_") in replaced), None):
-        raise RewriteError(f"{both} is both a task and rebound. Make its replacement the task.")
-    runs = []
-    for name in stages:
-        homes = [(task.layout, task.section) for task in tasks if task.stage == name]
-        homes = homes or [layout_for(defaults._replace(stage=name), file.layouts)]
-        runs += [RunStage(name, *home) for home in dict.fromkeys(homes)]
-    return Injection(tasks, runs, uuids | file.uuids)
-
-
-def _rebinding(texts: Sequence[str], library: str | None, uuids: frozenset[UUID]) -> Rebinding:
-    pairs = []
-    for text in dict.fromkeys(texts):
-        old, _, new = (part.strip() for part in text.partition("="))
-        if not old or not new:
-            raise RewriteError(f"{text!r} is not a rebinding. Write it like _malloc=_counting_malloc.")
-        pairs.append((name_bytes(old), parse_line(new)))
-    return Rebinding(pairs, library, uuids)
 
 
 def _signing(binary: Path, options: ApplyOptions) -> SignRequest | None:

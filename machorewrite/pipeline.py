@@ -1,8 +1,14 @@
-"""Runs the passes over every slice of one file: bytes in, bytes out."""
+"""Runs the passes over every slice of one file: bytes in, bytes out.
+
+A pass is imported when a job asks for it: loading them all takes longer than signing most binaries.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 from uuid import UUID
 
 import numpy as np
@@ -11,26 +17,26 @@ from . import progress
 from .code.runtimes import refuse_private_offsets
 from .columns import Buffer, octets
 from .errors import RewriteError, located
-from .image.debug_file import DebugFiles
-from .image.identity import history_of, remember, uuid_of, uuid_text
+from .image.identity import history_of, is_instrumented, remember, uuid_of, uuid_text
 from .image.model import FixupForm, Image
 from .image.relocation import Relocation
 from .image.writer import find_payload, write_image
-from .inputs.link_map import LinkMap
-from .inputs.order_file import OrderFile
 from .macho import fat
 from .macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
 from .macho.fat import Slice
-from .passes import convert
-from .passes.inject import Injection, inject
-from .passes.instrument import instrument, is_instrumented
-from .passes.minimum_os import MinimumOS
-from .passes.names import Names, Original
-from .passes.rebind import Rebinding, rebind
-from .passes.reorder import Matches, reorder
 from .passes.sign import SignRequest, needs_sha1, prepare_signature
 from .results import ReorderResult, SliceResult
 from .text import counted, shown
+
+if TYPE_CHECKING:
+    from .image.debug_file import DebugFiles
+    from .image.policy import MinimumOS
+    from .inputs.link_map import LinkMap
+    from .inputs.order_file import OrderFile
+    from .passes.inject import Injection
+    from .passes.names import Names
+    from .passes.rebind import Rebinding
+    from .passes.reorder import Matches
 
 
 @dataclass(frozen=True)
@@ -191,8 +197,7 @@ def _refuse_debug_stub(image: Image) -> None:
 
 
 def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResult) -> memoryview:
-    original = Original(Names(image, job.maps, job.debug_files), uuid_of(image), chosen)
-    cost_before = signing = None
+    old_uuid, cost_before, signing = uuid_of(image), None, None
     if not image.form:
         if job.to or job.edits_code:
             result["skipped"] = "it has classic relocations"
@@ -201,25 +206,12 @@ def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResul
         if job.edits_code:
             _refuse_debug_stub(image)
         if job.to:
+            from .passes import convert
+
             progress.report(f"Converting {job.name}")
             cost_before = convert.convert(image, job.to, job.min_os, job.may_raise_min_os)
-        if job.rebinding:
-            result["rebind"] = rebind(image, original, job.rebinding)
-        if job.injection:
-            result["inject"] = inject(image, original, job.injection)
-        if job.instrument:
-            progress.report(f"Instrumenting {job.name}")
-            result["instrument"] = instrument(image, job.name)
-        if job.order:
-            if is_instrumented(image):
-                raise RewriteError("it is instrumented. Reorder the binary that it was made from.")
-            progress.report(f"Reordering {job.name}")
-            result["reorder"], matches = reorder(image, original, job.order, job.pins, job.min_match)
-            if job.max_pages is not None and (pages := result["reorder"]["pages_after"]) > job.max_pages:
-                raise RewriteError(f"startup code would be on {pages:,} pages, over the limit of {job.max_pages:,}. "
-                                   "Run less at launch, or raise --max-pages.")  # fmt: skip
-            if job.on_reorder:
-                job.on_reorder(job.name, image, original.names, matches, result["reorder"])
+        if job.edits_code:
+            _edit_code(image, old_uuid, job, chosen, result)
     if job.signing:
         signing, result["sign"] = prepare_signature(image, job.signing)
     if job.injection:
@@ -230,3 +222,34 @@ def _rewrite_image(image: Image, job: Job, chosen: list[str], result: SliceResul
         result["convert"] = convert.describe(image, cost_before)
     result["uuid"], result["notes"] = uuid_text(image), image.notes
     return content
+
+
+def _edit_code(image: Image, old_uuid: UUID | None, job: Job, chosen: list[str], result: SliceResult) -> None:
+    from .passes.names import Names, Original
+
+    original = Original(Names(image, job.maps, job.debug_files), old_uuid, chosen)
+    if job.rebinding:
+        from .passes.rebind import rebind
+
+        result["rebind"] = rebind(image, original, job.rebinding)
+    if job.injection:
+        from .passes.inject import inject
+
+        result["inject"] = inject(image, original, job.injection)
+    if job.instrument:
+        from .passes.instrument import instrument
+
+        progress.report(f"Instrumenting {job.name}")
+        result["instrument"] = instrument(image, job.name)
+    if job.order:
+        from .passes.reorder import reorder
+
+        if is_instrumented(image):
+            raise RewriteError("it is instrumented. Reorder the binary that it was made from.")
+        progress.report(f"Reordering {job.name}")
+        result["reorder"], matches = reorder(image, original, job.order, job.pins, job.min_match)
+        if job.max_pages is not None and (pages := result["reorder"]["pages_after"]) > job.max_pages:
+            raise RewriteError(f"startup code would be on {pages:,} pages, over the limit of {job.max_pages:,}. "
+                               "Run less at launch, or raise --max-pages.")  # fmt: skip
+        if job.on_reorder:
+            job.on_reorder(job.name, image, original.names, matches, result["reorder"])

@@ -69,7 +69,7 @@ def _faults(piece: Slice, files: Mapping[int, bytes]) -> list[str]:
         # Where there is a seal, the Info.plist that was hashed is the bundle's.
         if not files and Slot.INFO_PLIST in special and Slot.RESOURCES not in special:
             files = _embedded(piece)
-        return signature_faults(piece.data, table, offset, files)
+        return signature_faults(signature.Pages(piece.data), table, offset, files)
     except MalformedError as error:
         return [str(error)]
 

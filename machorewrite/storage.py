@@ -12,7 +12,7 @@ import stat
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -64,6 +64,9 @@ class Staging:
                         _exchange(staged, target)
                         undo.callback(_exchange, staged, target)
             undo.pop_all()
+
+
+Saver = Callable[[Staging], None]
 
 
 @contextmanager

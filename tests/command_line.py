@@ -4,11 +4,11 @@ import shlex
 
 from click.testing import CliRunner, Result
 
-from machorewrite.cli import main
+from machorewrite.cli.group import commands
 
 
 def cli(line: str, status: int = 0) -> Result:
     """An exception that the user would see as a traceback fails the test."""
-    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+    result = CliRunner().invoke(commands, shlex.split(line), catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result

@@ -12,7 +12,8 @@ import loader
 import machorewrite
 from command_line import cli
 from corpus import build
-from machorewrite.cli import main
+from machorewrite.cli.group import commands
+from machorewrite.cli.overview import COMMANDS
 from support import LAUNCH, LAUNCH_ORDER, checked_signature, image_of, link, need, run_tool, uuid_of, write_order
 from support.bundles import checked_seals, flat, put, snapshot
 from support.commands import DOCS, example, shell
@@ -240,12 +241,12 @@ def test_completion_in_bash(tmp_path: Path) -> None:
     assert shell(script, tmp_path).stdout.splitlines() == ["rebind reorder", "--max-pages", "chained opcodes"]
 
 
-@pytest.mark.parametrize("name", main.commands)
+@pytest.mark.parametrize("name", COMMANDS)
 def test_help_has_an_example_that_parses(name: str) -> None:
     examples = re.findall(rf"^ +machorewrite {name}\b([^>\n]*)", cli(f"{name} --help").stdout, re.MULTILINE)
     assert examples
     for arguments in examples:
-        main.commands[name].make_context(name, arguments.split())
+        commands.get_command(None, name).make_context(name, arguments.split())
 
 
 def test_the_api_example(capsys: pytest.CaptureFixture[str]) -> None:

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import machorewrite
 from corpus import build
-from machorewrite.cli import main
+from machorewrite.cli.group import commands
 from reordering import FORCES_A_SHIFT
 from support import command_offset, image_of, link, make_fat, need, patched, run_tool, uuid_of, write_order
 from support.files import LC_UUID
@@ -221,7 +221,7 @@ def test_translate_goes_both_ways(tmp_path):
     old, new = (image_of(path).symbols["_window_draw"] + 8 for path in (binary, tmp_path / "New"))
 
     def translate(*arguments, **options):
-        return CliRunner().invoke(main, ["translate", str(tmp_path / "map"), *arguments], **options).stdout
+        return CliRunner().invoke(commands, ["translate", str(tmp_path / "map"), *arguments], **options).stdout
 
     assert old != new
     assert translate(hex(new)) == f"{old:#x}\n"

@@ -14,7 +14,8 @@ PACKAGE = ROOT / "machorewrite"
 # Highest first. A module may import from its own layer and from any later one.
 LAYERS = [
     *("__main__", "cli"),
-    *("__init__", "api", "rewrite", "signature_check", "verification", "inspection", "jobs"),
+    *("__init__", "api", "rewrite", "rewrite_bundle", "signature_check", "verification", "inspection"),
+    *("jobs", "task_options"),
     *("report", "address_map", "ordering", "checker", "binaries", "dsym", "bundle"),
     "pipeline",
     *("passes", "runtime", "code", "image", "macho"),

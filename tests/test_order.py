@@ -11,7 +11,7 @@ import loader
 import machorewrite
 from corpus.build import Variant
 from machorewrite import RewriteError
-from machorewrite.cli import main
+from machorewrite.cli.group import commands
 from reordering import CPUS, each_linker
 from support import (
     LAUNCH,
@@ -45,7 +45,7 @@ def traces(folder: Path, *runs: list[str]) -> list[Path]:
 @each("launch", linker="ld64", form="chained")
 def test_the_three_commands_close_the_loop(variant: Variant, tmp_path: Path, out: Path) -> None:
     def cli(*words: object) -> str:
-        result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+        result = CliRunner().invoke(commands, list(map(str, words)), catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.output
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from corpus.build import Variant
-from machorewrite.code.room import make_header_room, shift
+from machorewrite.code.room import make_header_room
+from machorewrite.code.shift import shift
 from machorewrite.errors import RewriteError
 from machorewrite.image.model import Image
 from machorewrite.image.writer import write_image

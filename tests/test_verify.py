@@ -13,7 +13,7 @@ from click.testing import CliRunner, Result
 
 import machorewrite
 from corpus import build
-from machorewrite.cli import main
+from machorewrite.cli.group import commands
 from support import LAUNCH, LAUNCH_ORDER, each, image_of, link, make_fat, patched, write_order
 from verifying import faults
 
@@ -34,7 +34,7 @@ def shuffled(path: Path, folder: Path) -> Path:
 
 
 def cli(*arguments: str | Path, status: int = 0) -> Result:
-    result = CliRunner().invoke(main, ["verify", *map(str, arguments)], catch_exceptions=False)
+    result = CliRunner().invoke(commands, ["verify", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 
@@ -105,7 +105,7 @@ def test_a_deferred_initializer_must_be_declared(variant: build.Variant, out: Pa
 
 @each("launch")
 def test_a_rebind_must_be_declared(variant: build.Variant, out: Path) -> None:
-    cli_result = CliRunner().invoke(main, ["rebind", str(variant.path), "_puts=_task_one", "-o", str(out)])
+    cli_result = CliRunner().invoke(commands, ["rebind", str(variant.path), "_puts=_task_one", "-o", str(out)])
     assert cli_result.exit_code == 0
     assert any("--expect _puts=NEW" in fault for fault in faults(variant.path, out))
     assert faults(variant.path, out, expect=("_puts=_task_two",))

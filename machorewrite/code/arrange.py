@@ -22,7 +22,7 @@ from .instructions import Role
 from .layout import Planner
 from .permute import permute
 from .pins import FREE, Reason
-from .room import plan_shift, shift
+from .shift import plan_shift, shift
 from .units import Units
 from .unwind_space import find_unwind_space, lift_unwind_info, space_below, store_unwind_info
 

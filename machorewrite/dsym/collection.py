@@ -29,6 +29,34 @@ class Collection:
     files: dict[Name, memoryview]
     slices: DebugFiles
 
+    def follow_moves(self, moves: Sequence[Moved]) -> dict[Name, bytes]:
+        """The files that change. A tree also gets them as edits."""
+        by_uuid, changed = {moved.old_uuid: moved for moved in moves}, {}
+        for name, file in self.files.items():
+            pieces = _slices(file)
+            found = [(debug, by_uuid.get(debug.uuid)) if debug else (None, None) for _, debug in pieces]
+            if not any(moved for _, moved in found):
+                continue
+            with located(shown(str(self.path / name))):
+                contents: list[Buffer] = [
+                    write_debug_file(debug, moved.image, moved.relocation) if debug and moved else piece.data
+                    for (piece, _), (debug, moved) in zip(pieces, found)
+                ]
+                changed[name] = b"".join(fat.write_slices(file, contents, keep_offsets=False))
+            if tree := self.tree:
+                tree.edit(name, changed[name])
+                # Debuggers look for source path remappings in a file named after the UUID.
+                for moved in (moved for _, moved in found if moved):
+                    if tree.is_file(remapping := name.parent.parent / f"{str(moved.old_uuid).upper()}.plist"):
+                        tree.edit(remapping.with_stem(str(moved.new_uuid)), tree.read(remapping))
+        return changed
+
+    def save(self, changed: dict[Name, bytes], output: Path, stage: Staging) -> None:
+        if self.tree:
+            self.tree.save(stage, output)
+        else:
+            stage.write(output, [changed.get(TOP, self.files[TOP])], self.path.stat().st_mode)
+
 
 @contextmanager
 def open_collection(path: Path) -> Iterator[Collection]:
@@ -53,36 +81,6 @@ def _is_dwarf_file(tree: Tree, name: Name) -> bool:
     """One inside an app or framework is a sealed resource, which must not change after sealing."""
     is_dwarf = name.parts[-2:-1] in ((), ("DWARF",)) and (tree.path.resolve() / name).parent.name == "DWARF"
     return is_dwarf and tree.is_file(name) and not any(tree.is_file(parent / _SEAL) for parent in name.parents[3:])
-
-
-def follow_moves(collection: Collection, moves: Sequence[Moved]) -> dict[Name, bytes]:
-    """The files that change. A tree also gets them as edits."""
-    by_uuid, changed = {moved.old_uuid: moved for moved in moves}, {}
-    for name, file in collection.files.items():
-        pieces = _slices(file)
-        found = [(debug, by_uuid.get(debug.uuid)) if debug else (None, None) for _, debug in pieces]
-        if not any(moved for _, moved in found):
-            continue
-        with located(shown(str(collection.path / name))):
-            contents: list[Buffer] = [
-                write_debug_file(debug, moved.image, moved.relocation) if debug and moved else piece.data
-                for (piece, _), (debug, moved) in zip(pieces, found)
-            ]
-            changed[name] = b"".join(fat.write_slices(file, contents, keep_offsets=False))
-        if tree := collection.tree:
-            tree.edit(name, changed[name])
-            # Debuggers look for source path remappings in a file named after the UUID.
-            for moved in (moved for _, moved in found if moved):
-                if tree.is_file(remapping := name.parent.parent / f"{str(moved.old_uuid).upper()}.plist"):
-                    tree.edit(remapping.with_stem(str(moved.new_uuid)), tree.read(remapping))
-    return changed
-
-
-def save_collection(collection: Collection, changed: dict[Name, bytes], output: Path, stage: Staging) -> None:
-    if collection.tree:
-        collection.tree.save(stage, output)
-    else:
-        stage.write(output, [changed.get(TOP, collection.files[TOP])], collection.path.stat().st_mode)
 
 
 def _slices(file: memoryview) -> list[tuple[Slice, DebugFile | None]]:

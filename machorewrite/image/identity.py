@@ -21,6 +21,7 @@ from .addresses import AddressMap
 from .model import Image
 
 _FORMAT = b"machorewrite uuid 1"
+TRACE_SECTION = "__trace_state"
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ def history_of(uuid: UUID | None) -> History | None:
     raw = uuid.bytes
     history = History(raw[:8], bytes([raw[8] & 0x3F]) + raw[9:12], raw[12:14])
     return history if _uuid_bytes(history) == raw else None
+
+
+def is_instrumented(image: Image) -> bool:
+    return bool(image.section(TRACE_SECTION))
 
 
 def order_digest(lines: Iterable[bytes]) -> bytes:

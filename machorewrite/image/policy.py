@@ -3,7 +3,7 @@
 import re
 import struct
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from ..errors import RewriteError
 from ..macho import pointers
@@ -45,6 +45,9 @@ class Version(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}" + (f".{self.patch}" if self.patch else "")
+
+
+MinimumOS = Version | Literal["keep"] | None
 
 
 class Since(NamedTuple):

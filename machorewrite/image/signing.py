@@ -9,7 +9,7 @@ from ..errors import MalformedError, reading
 from ..macho import fat, signature
 from ..macho.commands import LC
 from ..macho.linkedit import Table
-from ..macho.signature import CodeDirectory, Slot
+from ..macho.signature import CodeDirectory, Pages, Slot
 from .model import Image
 
 _PAGE_SHIFT = 12
@@ -44,9 +44,9 @@ class Signing:
     def size(self, image: Image, code_limit: int) -> int:
         return round_up(len(self._superblob(self._directories(image, code_limit))), SIGNATURE_ALIGNMENT)
 
-    def sign(self, image: Image, code: memoryview) -> bytes:
-        directories = self._directories(image, len(code))
-        return self._superblob([replace(entry, page_hashes=entry.hash_pages(code)) for entry in directories])
+    def sign(self, image: Image, pages: Pages) -> bytes:
+        directories = self._directories(image, len(pages.code))
+        return self._superblob([replace(entry, page_hashes=pages.hashes_for(entry)) for entry in directories])
 
     def _directories(self, image: Image, code_limit: int) -> list[CodeDirectory]:
         text, directories = image.first_segment, []
@@ -127,7 +127,7 @@ def _signatures(file: memoryview) -> list[dict[int, bytes]]:
     return [signature.read_superblob(table) for table in tables if any(table[:4])]
 
 
-def signature_faults(code: memoryview, table: Buffer, offset: int, files: Mapping[int, bytes]) -> list[str]:
+def signature_faults(pages: Pages, table: Buffer, offset: int, files: Mapping[int, bytes]) -> list[str]:
     """Each hash that is wrong. A slot for a bundle's file is checked only if `files` has it."""
     if not any(table[:4]):
         return ["it is not signed"]
@@ -139,7 +139,7 @@ def signature_faults(code: memoryview, table: Buffer, offset: int, files: Mappin
             faults.append(
                 f"the {algorithm} hashes cover {entry.code_limit} bytes, but the signature starts at {offset}"
             )
-        actual = entry.hash_pages(code)
+        actual = pages.hashes_for(entry)
         if len(actual) != len(entry.page_hashes):
             faults.append(
                 f"there are {len(entry.page_hashes) // size} {algorithm} hashes for {len(actual) // size} pages"

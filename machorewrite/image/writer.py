@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..columns import Buffer, octets, padded, round_up
+from ..columns import Buffer, Octets, octets, padded, round_up
 from ..errors import RewriteError, SelfCheckError
 from ..macho import linkedit
 from ..macho.commands import LC
 from ..macho.linkedit import Table
+from ..macho.signature import Pages
 from . import policy
 from .model import PAGE_SIZE, Image
 from .signing import SIGNATURE_ALIGNMENT, Signing, find_signature, remove_signature, signature_faults
@@ -61,14 +62,25 @@ def write_image(image: Image, signing: Signing | None) -> memoryview:
 
     out = image.hand_over(len(image.source) if keeps_layout else image.linkedit.fileoff + image.linkedit.filesize)
     out[len(image.data) :] = octets(image.source)[len(image.data) :] if keeps_layout else 0
-    for table, locator in linkedit.locators(image.commands).items():
-        content = octets(image.table(table))
-        if signing and table == Table.SIGNATURE:
-            content = octets(signing.sign(image, out.data[: locator.offset]))
-        out[locator.offset : locator.offset + len(content)] = content
+    located = linkedit.locators(image.commands)
+    for table, locator in located.items():
+        if not (signing and table == Table.SIGNATURE):
+            content = octets(image.table(table))
+            out[locator.offset : locator.offset + len(content)] = content
+    if signing:
+        _sign(image, out, located[Table.SIGNATURE].offset, signing)
     out.flags.writeable = False
-    _check(image, out.data, signing)
+    _check(image, out.data)
     return out.data
+
+
+def _sign(image: Image, out: Octets, offset: int, signing: Signing) -> None:
+    """The last write, and only past the bytes that are hashed. So the check can use the same hashes."""
+    pages = Pages(out.data[:offset])
+    signature = octets(signing.sign(image, pages))
+    out[offset : offset + len(signature)] = signature
+    if faults := signature_faults(pages, *find_signature(out.data), signing.files):
+        raise SelfCheckError(faults[0])
 
 
 def _lay_out(image: Image, signing: Signing | None) -> None:
@@ -115,7 +127,7 @@ def _keep_in_place(image: Image, payload: Payload, tables: list[Table]) -> None:
     )
 
 
-def _check(image: Image, output: memoryview, signing: Signing | None) -> None:
+def _check(image: Image, output: memoryview) -> None:
     written = Image(output)
     if written.command_bytes() != image.command_bytes():
         raise SelfCheckError("the load commands read back differently")
@@ -126,5 +138,3 @@ def _check(image: Image, output: memoryview, signing: Signing | None) -> None:
         wrong := written.fixups.without_repeated_binds().differences(image.fixups.without_repeated_binds())
     ):
         raise SelfCheckError(f"the fixup at {image.describe(int(wrong[0]))} reads back differently")
-    if signing and (faults := signature_faults(output, *find_signature(output), signing.files)):
-        raise SelfCheckError(faults[0])

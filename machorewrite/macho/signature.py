@@ -81,19 +81,33 @@ class CodeDirectory:
     def digest(self, data: Buffer) -> bytes:
         return hashlib.new(self.hash_name, data).digest()[: self.hash_size]
 
-    def hash_pages(self, data: memoryview) -> bytes:
-        code, size = data[: self.code_limit], self.hash_size
-        page = 1 << self.page_shift if self.page_shift else max(len(code), 1)
-        algorithm = getattr(hashlib, self.hash_name)
 
-        def hashes(pages: range) -> bytes:
-            return b"".join([algorithm(code[start : start + page]).digest()[:size] for start in pages])
+class Pages:
+    """The bytes that a signature covers. They must not change, as each kind of hash is taken only once."""
 
-        pages = range(0, len(code), page)
-        if len(code) < _PARALLEL_BYTES:
-            return hashes(pages)
-        with ThreadPoolExecutor(2) as pool:
-            return b"".join(pool.map(hashes, [pages[: len(pages) // 2], pages[len(pages) // 2 :]]))
+    def __init__(self, code: memoryview) -> None:
+        self.code = code
+        self._hashes: dict[tuple[int, int, int], bytes] = {}
+
+    def hashes_for(self, directory: CodeDirectory) -> bytes:
+        key = directory.hash_type, directory.page_shift, directory.code_limit
+        if key not in self._hashes:
+            self._hashes[key] = _hash_pages(self.code[: directory.code_limit], directory)
+        return self._hashes[key]
+
+
+def _hash_pages(code: memoryview, directory: CodeDirectory) -> bytes:
+    page = 1 << directory.page_shift if directory.page_shift else max(len(code), 1)
+    algorithm, size = getattr(hashlib, directory.hash_name), directory.hash_size
+
+    def hashes(pages: range) -> bytes:
+        return b"".join([algorithm(code[start : start + page]).digest()[:size] for start in pages])
+
+    pages = range(0, len(code), page)
+    if len(code) < _PARALLEL_BYTES:
+        return hashes(pages)
+    with ThreadPoolExecutor(2) as pool:
+        return b"".join(pool.map(hashes, [pages[: len(pages) // 2], pages[len(pages) // 2 :]]))
 
 
 def blob(magic: int, payload: bytes) -> bytes:

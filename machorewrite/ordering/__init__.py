@@ -7,12 +7,11 @@ from pathlib import Path
 from ..binaries import read_binaries
 from ..dsym.collection import open_collection
 from ..errors import RewriteError, located
-from ..image.identity import uuid_of
+from ..image.identity import is_instrumented, uuid_of
 from ..image.model import Image
 from ..inputs.link_map import LinkMap
 from ..macho import fat
 from ..options import OrderOptions, StrPath
-from ..passes.instrument import is_instrumented
 from ..passes.names import Names, Original
 from ..pipeline import choose_slices, is_supported, refuse_warnings
 from ..results import JSON_VERSION, OrderResult

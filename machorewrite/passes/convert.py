@@ -6,12 +6,11 @@ from ..code.room import make_header_room
 from ..image import policy
 from ..image.linking_cost import fixup_cost, segment_linking
 from ..image.model import FixupForm, Image
-from ..image.policy import Version
+from ..image.policy import MinimumOS, Version
 from ..macho.commands import LC, MH_WEAK_DEFINES, command_size
 from ..macho.linkedit import OPCODE_TABLES, Table, empty_command
 from ..results import ConvertResult, FixupCost
 from . import binding, minimum_os
-from .minimum_os import MinimumOS
 
 _COMMANDS = {"chained": (LC.DYLD_CHAINED_FIXUPS, LC.DYLD_EXPORTS_TRIE), "opcodes": (LC.DYLD_INFO_ONLY,)}
 _ANY_FORM = (*_COMMANDS["chained"], *_COMMANDS["opcodes"], LC.DYLD_INFO)

@@ -1,7 +1,6 @@
 """Keeps an image's declared minimum OS true to what the image contains."""
 
 import re
-from typing import Literal
 
 from ..code.holders import objc
 from ..code.holders.tables import initializer_offsets
@@ -10,12 +9,11 @@ from ..columns import ints
 from ..errors import RewriteError
 from ..image import policy
 from ..image.model import Image
-from ..image.policy import Since, Target, Version
+from ..image.policy import MinimumOS, Since, Target, Version
 from ..macho.commands import LC
 from ..macho.fixups import ORDINAL_WEAK, Kind
 from ..text import shown, some
 
-MinimumOS = Version | Literal["keep"] | None
 _FIRST_ARM64 = {policy.MACOS: Version(11), policy.CATALYST: Version(14), policy.IOS_SIMULATOR: Version(14),
                 policy.TVOS_SIMULATOR: Version(14), policy.WATCHOS_SIMULATOR: Version(7)}  # fmt: skip
 _FIRST_CATALYST = Version(13, 1)

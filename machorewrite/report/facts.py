@@ -86,5 +86,5 @@ def _signature(image: Image) -> SignatureFacts:
         "identifier": shown(directory.identifier),
         "entitlements": Slot.ENTITLEMENTS in blobs or Slot.DER_ENTITLEMENTS in blobs,
         "hardened_runtime": bool(directory.flags & signature.CS_RUNTIME),
-        "faults": signature_faults(image.source, table, offset, {}),
+        "faults": signature_faults(signature.Pages(image.source), table, offset, {}),
     }

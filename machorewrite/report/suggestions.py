@@ -8,9 +8,9 @@ from typing import Self
 from ..code.analysis import refuse_undividable
 from ..errors import RewriteError
 from ..image import policy
+from ..image.identity import is_instrumented
 from ..image.model import PAGE_SIZE, Image
 from ..options import InspectOptions, StrPath
-from ..passes.instrument import is_instrumented
 from ..results import InspectedSlice, Suggestion
 from ..text import counted, shell_word
 

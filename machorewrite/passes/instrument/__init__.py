@@ -16,7 +16,7 @@ from ...code.instructions import Ending, Role
 from ...code.pins import Reason
 from ...columns import Mask, ints, round_up
 from ...errors import RewriteError
-from ...image.identity import uuid_of
+from ...image.identity import TRACE_SECTION, is_instrumented, uuid_of
 from ...image.model import Image
 from ...inputs.trace import ENTRY_SIZE
 from ...macho.fixups import POINTER_SIZE, Fixups, Kind
@@ -25,10 +25,6 @@ from ...runtime.linking import linked, routine_size
 from ..libraries import LIBSYSTEM, import_from
 from . import state
 from .hooks import hooks_for
-
-
-def is_instrumented(image: Image) -> bool:
-    return bool(image.section(state.SECTION))
 
 
 def instrument(image: Image, name: str) -> InstrumentResult:
@@ -47,7 +43,7 @@ def instrument(image: Image, name: str) -> InstrumentResult:
 
     imports = [import_from(image, symbol, LIBSYSTEM) for symbol in state.IMPORTS]
     content = state.initial_state(PurePosixPath(name).name, uuid, entries - image.base)
-    data = add_section(image, "__DATA", state.SECTION, len(content))
+    data = add_section(image, "__DATA", TRACE_SECTION, len(content))
     sizes = [round_up(routine_size(image, routine), 16) for routine in ("record", "open_trace")]
     code = add_code_section(image, "__trace_code", sum(sizes) + hooks.size(image, image.moved(entries, moves)))
     replace_initializers(image, "__trace_init", first=ints([code.addr + sizes[0]]), last=ints(), only_offsets=False)

@@ -13,7 +13,6 @@ from uuid import UUID
 from ...columns import Ints
 from ...inputs import trace
 
-SECTION = "__trace_state"
 IMPORTS = (b"_getenv", b"_getpid", b"_snprintf", b"_open", b"_write", b"_mmap", b"_close")
 _HEAD = struct.Struct("<72xQ24s24s8s120s")
 FIRST_SEQUENCE = _HEAD.size + trace.HEADER.size + trace.SEQUENCE

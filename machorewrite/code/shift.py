@@ -1,0 +1,82 @@
+"""Moves a whole image up from its Mach header, to make room behind the load commands."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..columns import round_up
+from ..errors import RewriteError, SelfCheckError, located
+from ..image import identity
+from ..image.addresses import AddressMap
+from ..image.model import PAGE_SIZE, Image
+from ..macho.commands import LC
+from . import runtimes, scans
+from .functions import Functions
+from .holders.tables import Tables, initializer_offsets
+from .holders.unwinding import Unwinding, move_unwind_offsets, unwind_section
+from .instructions import References, cpu_of
+
+
+def plan_shift(image: Image, at_least: int, purpose: str) -> tuple[int, References]:
+    """The distance, and the instructions that refer to the Mach header. Refuses a shift that cannot be proved right."""
+    distance = round_up(at_least, max(PAGE_SIZE, *(1 << section.align for section in image.sections), 0))
+    with located(f"no room for {purpose}, and the image cannot shift"):
+        runtimes.refuse_immovable(image)
+        cpu = cpu_of(image)
+        to_header = cpu.header_references(image)
+        sites, _ = scans.relative_hits(image, scans.data_sections(image), image.base, image.base + 1, step=4)
+        if len(sites):
+            raise RewriteError(f"{image.describe(int(sites[0]))} may be a relative pointer to the Mach header. "
+                               "Link it with -headerpad 0x4000.")  # fmt: skip
+        if (to_header.site + distance - image.base > cpu.reach(to_header)).any():
+            raise RewriteError(
+                "the Mach header would be out of an instruction's reach. Link it with -headerpad 0x4000."
+            )
+    return distance, to_header
+
+
+def shift(image: Image, at_least: int, purpose: str) -> AddressMap:
+    """Moves everything but the Mach header and load commands up by whole pages.
+
+    Distances between sections stay the same, so only what counts from the header, or refers to it, changes.
+    """
+    distance, to_header = plan_shift(image, at_least, purpose)
+    cpu, base = cpu_of(image), image.base
+    first = len(image.command_bytes()) + image.header_room
+    # Pointers just outside an array, such as Fortran's, move with it. Only those into the header stay.
+    move = AddressMap.sliding(base + len(image.command_bytes()), 1 << 56, distance)
+    tables, unwinding, functions = Tables.of(image), Unwinding.of(image), Functions.of(image)
+    initializers = initializer_offsets(image)
+    to_header = replace(to_header, site=move(to_header.site), partner=move(to_header.partner))
+    _ = image.fixups  # Decoded now, while the slots are where the tables say.
+
+    data = image.edit()
+    image.data = np.concatenate([data[:first], np.zeros(distance, np.uint8), data[first:]])
+    _shift_commands(image, distance)
+    cpu.patch(image, to_header)
+    initializers.apply(image, move)
+    tables.apply(image, move)
+    identity.record_move(image, move)
+    if section := unwind_section(image):
+        move_unwind_offsets(image.contents(section), base, move)
+        unwinding.check(image, move, functions)
+    if (cpu.read_targets(image, to_header) != to_header.target).any() or not initializers.holds(image, move):
+        raise SelfCheckError("a reference to or from the Mach header was lost in the shift")
+    image.notes.append(f"shifted every address up by {distance:#x} to make room for {purpose}")
+    return move
+
+
+def _shift_commands(image: Image, distance: int) -> None:
+    text = image.first_segment
+    for segment in image.segments:
+        if segment is text:
+            segment.vmsize += distance
+            segment.filesize += distance
+        elif segment.vmaddr >= text.vmaddr:
+            segment.vmaddr += distance
+            segment.fileoff += distance if segment.fileoff else 0
+        for section in segment.sections:
+            section.addr += distance
+            section.offset += distance if section.offset else 0
+    for command in image.find_commands(LC.ENCRYPTION_INFO_64):
+        command.set(0, command.get(0) + distance)
