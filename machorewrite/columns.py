@@ -12,6 +12,7 @@ Octets: TypeAlias = NDArray[np.uint8]
 Column: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = bytes | bytearray | memoryview
 _FEW_STARTS, _FEW_WANTED = 100, 50_000
+_CROWDED = -3
 BLOCK = 1 << 15
 """So many rows of a few columns fit the cache."""
 
@@ -32,6 +33,14 @@ def at_every_byte(data: Octets, dtype: str) -> Column:
     """A view whose element i is the value that starts at byte i, for unaligned gathers and scatters."""
     count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
     return np.ndarray((count,), dtype, data.data, strides=(1,))
+
+
+def indexed(data: Octets, dtype: str, offsets: Ints) -> tuple[Column, Ints]:
+    """A view of the data, and the rows of it that start at the offsets. Aligned ones are twice as quick to reach."""
+    width = np.dtype(dtype).itemsize
+    if np.bitwise_or.reduce(offsets, axis=None) % width:
+        return at_every_byte(data, dtype), offsets
+    return data[: len(data) // width * width].view(dtype), offsets >> width.bit_length() - 1
 
 
 def blockwise(function: Callable[[Ints], Ints], values: Ints) -> Ints:
@@ -73,29 +82,61 @@ def find(keys: Ints, wanted: Ints) -> Ints:
 
 def among(wanted: Ints, keys: Ints) -> Mask:
     """Whether each wanted value is one of the sorted keys."""
-    return find(keys, wanted) >= 0
+    return keys[covering(keys, wanted)] == wanted if len(keys) else np.zeros(len(wanted), bool)
 
 
 def covering(starts: Ints, wanted: Ints) -> Ints:
     """The position of the last of the sorted starts at or below each wanted value, or -1."""
-    is_few = len(starts) < _FEW_STARTS or len(wanted) < max(len(starts) // 2, _FEW_WANTED)
-    if is_few or not fits(starts[[0, -1]], 62).all():
-        return np.searchsorted(starts, wanted, "right") - 1
-    # A binary search misses the cache at every step. A table of buckets gets within a start or two in one.
-    low, span = int(starts[0]), int(starts[-1]) - int(starts[0])
-    shift = (span // (4 * len(starts))).bit_length()
-    counts = np.bincount((starts - low >> shift) + 1, minlength=(span >> shift) + 2)
-    buckets, following = np.cumsum(counts) - 1, np.append(starts, np.iinfo(np.int64).max)
+    return Starts(starts).covering(wanted)
 
-    def search(values: Ints) -> Ints:
-        row = buckets[np.clip(values, low, low + span) - low >> shift]
-        row += following[row + 1] <= values
-        row = np.minimum(row, len(starts) - 1)
-        behind = np.flatnonzero(following[row + 1] <= values)
-        row[behind] = np.searchsorted(starts, values[behind], "right") - 1
-        return row
 
-    return blockwise(search, wanted)
+class Starts:
+    """Sorted numbers to search, maybe many times."""
+
+    def __init__(self, starts: Ints) -> None:
+        self._starts = starts
+        self._buckets: _Buckets | None = None
+
+    def covering(self, wanted: Ints) -> Ints:
+        starts = self._starts
+        if not self._buckets:
+            is_few = len(starts) < _FEW_STARTS or len(wanted) < max(len(starts) // 2, _FEW_WANTED)
+            if is_few or not fits(starts[[0, -1]], 60).all():
+                return np.searchsorted(starts, wanted, "right") - 1
+            self._buckets = _Buckets(starts)
+        return blockwise(self._buckets.covering, wanted)
+
+
+class _Buckets:
+    """A binary search misses the cache at every step. A table of equal ranges of values misses it once.
+
+    `(entry + value) >> shift` is the answer, since a bucket's one start makes that sum carry. For a bucket with several
+    starts it is `_CROWDED` less the row before them.
+    """
+
+    def __init__(self, starts: Ints) -> None:
+        self._starts, self._origin = starts, int(starts[0]) - 1
+        offset, row = starts - self._origin, np.arange(len(starts))
+        self._shift = shift = (int(offset[-1]) // (4 * len(starts))).bit_length()
+        bucket = offset >> shift
+        self._table = np.repeat(row - 1, np.diff(bucket, prepend=-1)) - np.arange(bucket[-1] + 1) << shift
+        self._table[bucket] = (row << shift) - offset
+        first = np.flatnonzero(run_starts(bucket))
+        count = np.diff(first, append=len(starts))
+        first = first[count > 1]
+        self._table[bucket[first]] = _CROWDED - (first - 1) - bucket[first] << shift
+        self._steps = [1 << bit for bit in reversed(range(int(count.max()).bit_length()))]
+
+    def covering(self, wanted: Ints) -> Ints:
+        starts = self._starts
+        offset = np.minimum(np.maximum(wanted, self._origin), starts[-1]) - self._origin
+        rows = self._table.take(offset >> self._shift) + offset >> self._shift
+        if len(crowded := np.flatnonzero(rows < -1)):
+            row, value = _CROWDED - rows[crowded], wanted[crowded]
+            for step in self._steps:
+                row += step * (starts.take(row + step, mode="clip") <= value)
+            rows[crowded] = np.minimum(row, len(starts) - 1)
+        return rows
 
 
 def within(values: Ints, starts: Ints, ends: Ints) -> Mask:

@@ -76,11 +76,8 @@ def analyse(image: Image) -> Analysis:
         # The address that ends the module is also the next function's.
         pins.pin_ranges(ints(hashed[:1]), ints(hashed[1:]) + 1, Reason.RUNTIME)
         frozen |= (functions.end > hashed[0]) & (functions.start < hashed[1])
-    pins.pin(doubtful, Reason.DATA)
-    # Code that follows data may be run into, or own it as a prefix. For both, its entry is all that must stay.
-    follows_data = np.roll(doubtful, 1)
-    pins.pin(np.roll(doubtful, -1) | (follows_data & ~evidence.is_called_from(~doubtful)), Reason.BESIDE_DATA)
-    pins.hold(functions.start[follows_data], Reason.BESIDE_DATA)
+    if doubtful.any():
+        evidence.pin_around(doubtful, pins)
     if frozen.any():
         possible = decoded.references[frozen[decoded.references.source] & ~evidence.by_chance(doubtful)]
         cpu.pin_possible_targets(image, functions, frozen, possible, pins)
@@ -97,7 +94,7 @@ def analyse(image: Image) -> Analysis:
         found, reached = found[~frozen[found.source]], reached[~frozen[found.source]]
     used_end = evidence.used_ends(unwinding.boundaries)
     return Analysis(cpu, functions, pins, found, reached, fields + unwinding.frame_fields, tables, unwinding,
-                    used_end, doubtful | decoded.has_table, decoded.is_table, functions.mask(evidence.pointed),
+                    used_end, doubtful | decoded.has_table, decoded.is_table, evidence.is_pointed_to,
                     decoded.ending)  # fmt: skip
 
 
@@ -131,16 +128,24 @@ class _Evidence:
         self.functions, self.decoded, self.is_unwound, self.pointers = functions, decoded, is_unwound, pointers
         self.cpu = cpu
         self.found = found = decoded.references
-        self.reached = np.where(found.role == Role.PAGE, -1, functions.index(found.target))
+        self.reached = functions.index(found.target)
+        self.reached[found.role == Role.PAGE] = -1
         self.pointed = functions.index(pointers)
         self.is_branch = found.role <= Role.SHORT_BRANCH
         self.hits_entry = functions.start[self.reached] == found.target
-        self.in_movable = functions.movable[self.reached] & (self.reached >= 0)
+        self.in_movable = np.append(functions.movable, False)[self.reached]
+        self.is_pointed_into = functions.mask(self.pointed[functions.start[self.pointed] != pointers])
         self.is_called = functions.mask(self.reached[self.is_branch & self.hits_entry])
-        self.is_referenced = functions.mask(self.reached) | functions.mask(self.pointed)
+        self.is_pointed_to = functions.mask(self.pointed)
+        self.is_referenced = functions.mask(self.reached) | self.is_pointed_to
 
-    def is_called_from(self, sources: Mask) -> Mask:
-        return self.functions.mask(self.reached[self.is_branch & self.hits_entry & sources[self.found.source]])
+    def pin_around(self, doubtful: Mask, pins: Pins) -> None:
+        pins.pin(doubtful, Reason.DATA)
+        # Code that follows data may be run into, or own it as a prefix. For both, its entry is all that must stay.
+        follows_data = np.roll(doubtful, 1)
+        is_called = self.functions.mask(self.reached[self.is_branch & self.hits_entry & ~doubtful[self.found.source]])
+        pins.pin(np.roll(doubtful, -1) | (follows_data & ~is_called), Reason.BESIDE_DATA)
+        pins.hold(self.functions.start[follows_data], Reason.BESIDE_DATA)
 
     def doubtful(self, image: Image) -> Mask:
         """The functions that are not provably all code."""
@@ -181,7 +186,6 @@ class _Evidence:
         runs_on = decoded.ending != Ending.STOPS
         is_code = self.is_called | self.is_unwound
         entered = latest(is_code) >= np.maximum(latest(~np.roll(runs_on, 1)), 0)
-        is_pointed_into = functions.mask(self.pointed[functions.start[self.pointed] != self.pointers])
         has_references = functions.mask(self.found.source[~self.is_branch])
         looks_whole = decoded.ending != Ending.FALLS_THROUGH
         if self.cpu.DATA_OFTEN_DECODES:
@@ -189,9 +193,9 @@ class _Evidence:
             is_odd = ~is_inside | (in_movable & ~hits_entry & (found.role != Role.DISPATCH))
             looks_whole &= ~functions.mask(found.source[is_odd])
         is_known = entered | looks_whole
-        is_taken = functions.mask(reached[is_address]) | (functions.mask(self.pointed) & has_references)
-        doubtful |= (~is_known & is_taken) | (is_pointed_into & (decoded.ending == Ending.FALLS_THROUGH))
-        return (doubtful | (decoded.is_table & functions.mask(self.pointed))) & functions.movable
+        is_taken = functions.mask(reached[is_address]) | (self.is_pointed_to & has_references)
+        doubtful |= (~is_known & is_taken) | (self.is_pointed_into & (decoded.ending == Ending.FALLS_THROUGH))
+        return (doubtful | (decoded.is_table & self.is_pointed_to)) & functions.movable
 
     def glue(self, image: Image, frozen: Mask, has_landing_pads: Mask, starts_record: Mask, pins: Pins) -> None:
         functions, decoded = self.functions, self.decoded
@@ -209,8 +213,8 @@ class _Evidence:
         # Nothing can be glued across the end of a section, so both sides stay.
         at_edge = pins.glued & (functions.section != np.append(functions.section[1:], -1))
         abuts = at_edge & (functions.end == np.roll(functions.start, -1)) & (decoded.ending != Ending.CALLS)
-        far_sides = np.flatnonzero(functions.section[self.found.source] != functions.section[self.reached])
-        far_sides = far_sides[(self.found.role[far_sides] == Role.SHORT_BRANCH) & self.in_movable[far_sides]]
+        short = np.flatnonzero((self.found.role == Role.SHORT_BRANCH) & self.in_movable)
+        far_sides = short[functions.section[self.found.source[short]] != functions.section[self.reached[short]]]
         pins.pin(abuts | np.roll(abuts, 1) | functions.mask(self.found.source[far_sides]), Reason.REACH)
         pins.glued &= ~at_edge
 
@@ -255,19 +259,17 @@ class _Evidence:
     def pin_split_addresses(self, pins: Pins) -> None:
         """A branch left behind would change the distance from a function's address to one inside it."""
         inner = self.reached[(self.found.role == Role.ADDRESS) & ~self.hits_entry]
-        is_split = self.functions.mask(
-            joined([inner, self.pointed[self.functions.start[self.pointed] != self.pointers]])
-        )
+        is_split = self.functions.mask(inner) | self.is_pointed_into
         pins.body = np.where(is_split & (pins.body == FREE), pins.entry, pins.body)
 
     def used_ends(self, boundaries: Ints) -> Ints:
         """Padding can be given up only past the last address that anything mentions."""
-        used_end = self.decoded.used_end.copy()
+        used_end = np.append(self.decoded.used_end, 0)
         inside = self.in_movable & ~self.hits_entry
         mentioned = joined([self.found.target[inside], self.pointers, boundaries])
-        owner = self.functions.index(mentioned)
-        np.maximum.at(used_end, owner[owner >= 0], mentioned[owner >= 0] + 1)
-        return used_end
+        owner = joined([self.reached[inside], self.pointed, self.functions.index(boundaries)])
+        np.maximum.at(used_end, owner, mentioned + 1)
+        return used_end[:-1]
 
 
 def _stubs_that_never_return(image: Image) -> Ints:

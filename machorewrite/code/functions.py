@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, Mask, covering, distinct, ints, joined
+from ..columns import Ints, Mask, Starts, distinct, ints, joined
 from ..errors import MalformedError
 from ..image.model import Image
 from ..macho.commands import S_SYMBOL_STUBS, Section
@@ -37,7 +37,7 @@ class Functions:
                 raise MalformedError(f"sections {shown(before.label)} and {shown(after.label)} overlap")
         listed = image.function_starts if starts is None else starts
         if not image.is_x86_64:
-            listed = listed[listed % 4 == 0]
+            listed = listed[listed & 3 == 0]
         per_section = [distinct(np.append(listed[(listed > s.addr) & (listed < s.end)], s.addr)) for s in sections]
         ends = [np.append(inside[1:], section.end) for inside, section in zip(per_section, sections)]
         owner = np.repeat(np.arange(len(sections)), [len(inside) for inside in per_section])
@@ -51,9 +51,13 @@ class Functions:
         """Whether each lies in a section whose code may be rearranged."""
         return np.array([is_movable(section) for section in self.sections], bool)[self.section]
 
+    @cached_property
+    def _starts(self) -> Starts:
+        return Starts(self.start)
+
     def index(self, addresses: Ints) -> Ints:
         """The function that holds each address, or -1."""
-        row = covering(self.start, addresses)
+        row = self._starts.covering(addresses)
         if len(self):
             row[addresses >= self.end[row]] = -1
         return row

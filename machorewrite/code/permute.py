@@ -1,6 +1,5 @@
 """Applies an address map that rearranges functions, and proves that every reference followed."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -28,12 +27,15 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
     _copy(image, units.start[moved], distance[moved], units.size[moved], length[moved], cpu.FILLER)
     cpu.write_branches(image, move.kept_entries, move(move.kept_entries))
     by_function = np.append(distance[units.of_function], 0)
-    for old, new in _moved_references(analysis, move, by_function):
-        cpu.patch(image, new[(new.site != old.site) | (new.target != old.target)])
+    references, has_moved = analysis.references, by_function != 0
+    for rows in _blocks(len(references)):
+        changed = rows.start + np.flatnonzero(has_moved[references.source[rows]] | has_moved[analysis.reached[rows]])
+        new = _moved_references(analysis, changed, move, by_function)
+        cpu.patch(image, new[(new.site != references.site[changed]) | (new.target != references.target[changed])])
     for fields in analysis.fields:
         fields.apply(image, move)
-    blocks = _moved_references(analysis, move, by_function)
-    lost = joined([new.site[cpu.read_targets(image, new) != new.target] for _, new in blocks])
+    blocks = (_moved_references(analysis, rows, move, by_function) for rows in _blocks(len(references)))
+    lost = joined([new.site[cpu.read_targets(image, new) != new.target] for new in blocks])
     if len(lost):
         raise SelfCheckError(f"the instruction now at {image.describe(int(lost[0]))} has lost its target")
     if not all(fields.holds(image, move) for fields in analysis.fields):
@@ -49,7 +51,7 @@ def _lengths(units: Units, distance: Ints, kept_entries: Ints, branch_size: int,
     room[order] = np.diff(start[order], append=top)
     section_end = np.append(units.end[:-1][units.section[1:] != units.section[:-1]], top)[units.section]
     length = np.minimum(np.minimum(room[: len(units)], units.size), section_end - start[: len(units)])
-    misaligned = (units.start + distance) % units.modulus != units.residue
+    misaligned = units.start + distance & units.modulus - 1 != units.residue
     if (length < units.size - units.padding).any() or (room[len(units) :] < branch_size).any() or misaligned.any():
         raise SelfCheckError("the new layout overlaps or misaligns a function")
     return length
@@ -66,15 +68,18 @@ def _copy(image: Image, start: Ints, distance: Ints, size: Ints, length: Ints, f
         data[at : at + len(piece)] = piece
 
 
-def _moved_references(analysis: Analysis, move: AddressMap, distance: Ints) -> Iterator[tuple[References, References]]:
-    """Before and after, a block at a time. `distance` is by function, with a last row for addresses outside all."""
-    for at in range(0, len(analysis.references), BLOCK):
-        old = analysis.references[slice(at, at + BLOCK)]
-        target = old.target + distance[analysis.reached[at : at + BLOCK]]
-        if len(move.kept_entries):
-            rows = np.flatnonzero(old.role == Role.ADDRESS)
-            rows = rows[among(old.target[rows], move.kept_entries)]
-            target[rows] = old.target[rows]
-        partner, rows = old.partner.copy(), np.flatnonzero(old.partner >= 0)
-        partner[rows] = move(old.partner[rows])
-        yield old, replace(old, site=old.site + distance[old.source], target=target, partner=partner)
+def _blocks(count: int) -> list[slice]:
+    return [slice(at, at + BLOCK) for at in range(0, count, BLOCK)]
+
+
+def _moved_references(analysis: Analysis, chosen: Ints | slice, move: AddressMap, distance: Ints) -> References:
+    """`distance` is by function, with a last row for addresses outside all."""
+    old = analysis.references[chosen]
+    target = old.target + distance[analysis.reached[chosen]]
+    if len(move.kept_entries):
+        rows = np.flatnonzero(old.role == Role.ADDRESS)
+        rows = rows[among(old.target[rows], move.kept_entries)]
+        target[rows] = old.target[rows]
+    partner, rows = old.partner.copy(), np.flatnonzero(old.partner >= 0)
+    partner[rows] = move(old.partner[rows])
+    return replace(old, site=old.site + distance[old.source], target=target, partner=partner)

@@ -45,7 +45,7 @@ class Units:
         body = np.where((pins.body == FREE) & ~has_room, pins.entry, pins.body)
         ranked = np.minimum.reduceat(np.where(body == FREE, np.iinfo(np.int64).max, body), first)
         pinned = np.where(np.maximum.reduceat(body, first) == FREE, FREE, ranked)
-        return cls(start, end - start, end - analysis.used_end[last], modulus, start % modulus,
+        return cls(start, end - start, end - analysis.used_end[last], modulus, start & modulus - 1,
                    functions.section[first], pinned, pins.entry[first], np.cumsum(is_first) - 1)  # fmt: skip
 
     def __len__(self) -> int:

@@ -1,11 +1,12 @@
 """The address map: where each byte of an image went."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, among, covering, ints
+from ..columns import Ints, Starts, among, ints, run_starts
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,16 @@ class AddressMap:
         """Where the bytes at these addresses are now."""
         if not self:
             return addresses
-        row = covering(self.start, addresses)
-        return addresses + np.where((row >= 0) & (addresses < self.end[row]), self.distance[row], 0)
+        bounds, distances = self._stretches
+        return addresses + distances[bounds.covering(addresses)]
+
+    @cached_property
+    def _stretches(self) -> tuple[Starts, Ints]:
+        """The ranges and the gaps after them. The last gap also serves for row -1."""
+        bounds = np.column_stack([self.start, self.end]).ravel()
+        distances = np.column_stack([self.distance, np.zeros_like(self.distance)]).ravel()
+        is_last = np.roll(run_starts(bounds), -1)
+        return Starts(bounds[is_last]), distances[is_last]
 
     def one(self, address: int) -> int:
         return int(self(ints([address]))[0])

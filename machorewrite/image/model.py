@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..columns import Buffer, Column, Ints, Octets, at_every_byte, blockwise, covering, ints, octets
+from ..columns import Buffer, Column, Ints, Octets, blockwise, covering, indexed, ints, octets
 from ..errors import MalformedError, RewriteError
 from ..macho import chains, commands, linkedit, opcode_writer, opcodes
 from ..macho.commands import LC, Command, Section, Segment
@@ -194,7 +194,8 @@ class Image:
 
         def numbers(block: Ints) -> Ints:
             offsets = self.file_offsets(block, np.dtype(dtype).itemsize)
-            values = ints(at_every_byte(self.data, dtype)[offsets])
+            view, rows = indexed(self.data, dtype, offsets)
+            values = ints(view[rows])
             values[offsets < 0] = 0
             return values
 
@@ -205,7 +206,8 @@ class Image:
         if (offsets < 0).any():
             raise MalformedError(f"a table refers to {addresses[offsets < 0][0]:#x}, which is not in the file")
         if len(offsets):
-            at_every_byte(self.edit(), dtype)[offsets] = values
+            view, rows = indexed(self.edit(), dtype, offsets)
+            view[rows] = values
 
     def string_at(self, address: int, limit: int = 4096) -> bytes:
         offset = int(self.file_offsets(ints([address]))[0])

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..columns import Column, Ints, Mask, Octets, at_every_byte, covering, find, ints, run_starts
+from ..columns import Column, Ints, Mask, Octets, at_every_byte, blockwise, covering, find, ints, run_starts
 from ..errors import MalformedError, RewriteError
 from .commands import Segment
 
@@ -95,6 +95,8 @@ class Fixups:
         return len(self.address)
 
     def __getitem__(self, rows: Column) -> Self:
+        if rows.dtype == bool:
+            rows = np.flatnonzero(rows)
         return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
     @property
@@ -153,13 +155,16 @@ class Slots:
         return self._by_address[covering(self.vmaddr[self._by_address], addresses)]
 
     def file_offsets(self, addresses: Ints) -> Ints:
-        segment = self.segment_of(addresses)
-        inside = addresses - self.vmaddr[segment]
-        offsets = self._fileoff[segment] + inside
-        outside = (inside < 0) | (inside > self._filesize[segment] - POINTER_SIZE) | (offsets >= len(self._words))
-        if outside.any():
-            raise MalformedError(f"fixups: the slot at {addresses[outside][0]:#x} is not in a segment's file contents")
-        return offsets
+        def offsets_of(block: Ints) -> Ints:
+            segment = self.segment_of(block)
+            inside = block - self.vmaddr[segment]
+            offsets = self._fileoff[segment] + inside
+            outside = (inside < 0) | (inside > self._filesize[segment] - POINTER_SIZE) | (offsets >= len(self._words))
+            if outside.any():
+                raise MalformedError(f"fixups: the slot at {block[outside][0]:#x} is not in a segment's file contents")
+            return offsets
+
+        return blockwise(offsets_of, addresses)
 
     def read(self, addresses: Ints) -> Ints:
         return self._words[self.file_offsets(addresses)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..columns import Buffer, Column, Ints, Octets, offsets_of
+from ..columns import Buffer, Column, Ints, Octets, ints, offsets_of
 
 MORE = 0x80
 PAYLOAD = 0x7F
@@ -48,25 +48,25 @@ def read_ulebs(data: Octets, positions: Ints) -> tuple[Ints, Ints]:
     """The value at each position, modulo 2**64, and the position after it."""
     byte = data[positions]
     values, ends = (byte & PAYLOAD).astype(np.int64), positions + 1
-    unfinished = np.flatnonzero(byte >= MORE)
+    is_unfinished = byte >= MORE
     for shift in range(7, 7 * LONGEST, 7):
-        if not len(unfinished):
+        if not is_unfinished.any():
             break
-        byte = data[ends[unfinished]]
-        values[unfinished] |= (byte & PAYLOAD).astype(np.int64) << shift
-        ends[unfinished] += 1
-        unfinished = unfinished[byte >= MORE]
-    if len(unfinished):
+        byte = data.take(ends, mode="clip") * is_unfinished
+        values |= (byte & PAYLOAD).astype(np.int64) << shift
+        ends += is_unfinished
+        is_unfinished = byte >= MORE
+    if is_unfinished.any() or ends.max(initial=0) > len(data):
         raise ValueError("LEB128 number is too long")
     return values, ends
 
 
 def uleb_widths(values: Ints) -> Ints:
-    widths = np.ones(len(values), np.int64)
+    widths = np.ones(len(values), np.uint8)
     unsigned = values.view(np.uint64)
     for shift in range(7, int(unsigned.max(initial=0)).bit_length(), 7):
         widths += unsigned >= 1 << shift
-    return widths
+    return ints(widths)
 
 
 def write_ulebs(out: Octets, positions: Ints, values: Ints, widths: Ints) -> None:

@@ -21,14 +21,14 @@ def encode(fixups: Fixups, slots: Slots, old: Fixups | None, old_tables: Mapping
 
     `old` is what `old_tables` decode to, if the image already has opcodes. A stream whose rows are the same is kept.
     """
-    rebases = fixups[fixups.is_rebase]
-    bound = fixups.address[~fixups.is_rebase]
+    is_rebase = fixups.is_rebase
+    rebased, bound = fixups.address[is_rebase], fixups.address[~is_rebase]
     if old:
         bound = bound[~among(bound, old.address)]
     slots.write(bound, np.zeros_like(bound))
-    slots.write(rebases.address, rebases.value | rebases.top_byte << TOP_BYTE_SHIFT)
+    slots.write(rebased, (fixups.value | fixups.top_byte << TOP_BYTE_SHIFT)[is_rebase])
 
-    tables: dict[Table, Buffer] = {Table.REBASE: _rebase_stream(rebases.address, slots)}
+    tables: dict[Table, Buffer] = {Table.REBASE: _rebase_stream(rebased, slots)}
     for kind in (Kind.BIND, Kind.WEAK):
         rows, table = fixups[fixups.kind == kind], STREAMS[kind]
         unchanged = old and old.overrides == fixups.overrides and not len(rows.differences(old[old.kind == kind]))

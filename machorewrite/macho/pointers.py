@@ -96,8 +96,8 @@ def encode(slots: Slots, fixups: Fixups, form: PointerFormat, page_size: int) ->
     """Writes one chain per page. `fixups` has one row per slot. Returns the chains' first slots and the imports."""
     address = fixups.address
     gap = np.diff(address, append=address[-1:] + POINTER_SIZE)
-    page = address - (address - slots.vmaddr[slots.segment_of(address)]) % page_size
-    _refuse(address, address % form.stride != 0, f"it is not {form.stride}-byte aligned")
+    page = address - (address - slots.vmaddr[slots.segment_of(address)] & page_size - 1)
+    _refuse(address, address & form.stride - 1 != 0, f"it is not {form.stride}-byte aligned")
     _refuse(address, address + POINTER_SIZE > page + page_size, "it straddles a page boundary")
     _refuse(address, gap < POINTER_SIZE, "it overlaps the next pointer")
     is_first = run_starts(page)

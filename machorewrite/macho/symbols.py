@@ -37,7 +37,13 @@ class Symbols:
     @cached_property
     def defined(self) -> Ints:
         """The rows that name an address in a section, sorted by address."""
-        rows = np.flatnonzero(self.records["n_type"] & (N_STAB | N_TYPE) == N_SECT)
+        return self._by_address(self._definitions)
+
+    @cached_property
+    def _definitions(self) -> Ints:
+        return np.flatnonzero(self.records["n_type"] & (N_STAB | N_TYPE) == N_SECT)
+
+    def _by_address(self, rows: Ints) -> Ints:
         return rows[np.argsort(self.address[rows], kind="stable")]
 
     @property
@@ -62,12 +68,13 @@ class Symbols:
         """Names with their addresses, ascending. Static symbols of several objects can share a name."""
         sizes = ints(list(map(len, names)))
         keys = np.sort(_keys(b"".join(names), offsets_of(sizes), offsets_of(sizes) + sizes))
-        rows = self.defined[among(self._defined_keys, keys)]
+        rows = self._by_address(self._definitions[among(self._definition_keys, keys)])
         return [pair for pair in zip(self.names(rows), self.address[rows].tolist()) if pair[0] in names]
 
     @cached_property
-    def _defined_keys(self) -> Ints:
-        return _keys(self.strings, *self._name_bounds(self.defined))
+    def _definition_keys(self) -> Ints:
+        """In table order, which is mostly that of the strings."""
+        return _keys(self.strings, *self._name_bounds(self._definitions))
 
     def nearest(self, address: int) -> tuple[bytes, int] | None:
         """The last name at or below an address, and its own address."""

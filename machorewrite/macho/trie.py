@@ -26,10 +26,31 @@ class Export(NamedTuple):
     """From the Mach header. None for a re-export or an absolute symbol."""
 
 
+class _Edit(NamedTuple):
+    """The numbers that change."""
+
+    row: Ints
+    position: Ints
+    value: Ints
+    width: Ints
+    growth: Ints
+
+    @property
+    def insertions(self) -> Ints:
+        return np.repeat(self.position + self.width - self.growth, self.growth)
+
+
 class _Numbers(NamedTuple):
     position: Ints
     end: Ints
     value: Ints
+
+    def edited(self, values: Ints) -> _Edit:
+        row = np.flatnonzero(values != self.value)
+        position, value = self.position[row], values[row]
+        old_width = self.end[row] - position
+        width = np.maximum(old_width, uleb_widths(value))
+        return _Edit(row, position, value, width, width - old_width)
 
 
 @dataclass(frozen=True)
@@ -48,34 +69,23 @@ class Trie:
 
     def with_offsets(self, offsets: Ints) -> Buffer:
         """The trie with new values for `offsets`. Numbers keep their width where they fit in it."""
-        old = octets(self.data)
-        old_widths = self._offsets.end - self._offsets.position
-        widths = np.maximum(old_widths, uleb_widths(offsets))
-        if (widths == old_widths).all():
-            out, changed = old.copy(), offsets != self.offsets
-            write_ulebs(out, self._offsets.position[changed], offsets[changed], widths[changed])
-            return out.tobytes()
-
-        sizes = self._sizes.value + ints(np.bincount(self._owner, widths - old_widths, len(self._sizes.value)))
-        position, end, _ = map(np.concatenate, zip(self._offsets, self._sizes, self._children))
-        values, old_widths = np.concatenate([offsets, sizes, self._children.value]), end - position
-        widths, first_child = np.maximum(old_widths, uleb_widths(values)), len(offsets) + len(sizes)
+        edit = self._offsets.edited(offsets)
+        growth = ints(np.bincount(self._owner[edit.row], edit.growth, len(self._sizes.value)))
+        edits = [edit, self._sizes.edited(self._sizes.value + growth)]
+        children = self._children.edited(self._children.value)
         # A number that grows pushes later nodes back, which can make the offsets of those grow in turn.
-        while True:
-            grown = np.flatnonzero(widths != old_widths)
-            inserted = np.sort(np.repeat(end[grown], (widths - old_widths)[grown]))
-            values[first_child:] = self._children.value + covering(inserted, self._children.value) + 1
-            needed = np.maximum(widths[first_child:], uleb_widths(values[first_child:]))
-            if (needed == widths[first_child:]).all():
-                break
-            widths[first_child:] = needed
-        out = np.insert(old, inserted, 0)
-        changed = (values != np.concatenate([self.offsets, self._sizes.value, self._children.value])) | (
-            widths != old_widths
-        )
-        position = position[changed]
-        write_ulebs(out, position + covering(inserted, position) + 1, values[changed], widths[changed])
-        return padded(out.tobytes())
+        inserted = ints()
+        while len(longer := np.sort(joined([edit.insertions for edit in (*edits, children)]))) > len(inserted):
+            inserted = longer
+            children = self._children.edited(_pushed_back(self._children.value, inserted))
+        out = np.insert(octets(self.data), inserted, 0)
+        for edit in (*edits, children):
+            write_ulebs(out, _pushed_back(edit.position, inserted), edit.value, edit.width)
+        return padded(out.tobytes()) if len(inserted) else out.tobytes()
+
+
+def _pushed_back(positions: Ints, inserted: Ints) -> Ints:
+    return positions + covering(inserted, positions) + 1
 
 
 def _after_labels(words: Column, cursor: Ints) -> Ints:
@@ -84,10 +94,11 @@ def _after_labels(words: Column, cursor: Ints) -> Ints:
     scanned = 0
     while len(longer):
         check_reuse("export trie", scanned := scanned + 8 * len(longer), len(words))
-        word = words[after[longer]]
+        word = words[cursor]
         zeros = (word - _ONES) & ~word & _HIGH_BITS
-        after[longer] += np.bitwise_count(zeros ^ zeros - np.uint64(1)) >> 3
-        longer = longer[zeros == 0]
+        after[longer] = cursor = cursor + (np.bitwise_count(zeros ^ zeros - np.uint64(1)) >> 3)
+        rows = np.flatnonzero(zeros == 0)
+        longer, cursor = longer[rows], cursor[rows]
     return after
 
 
@@ -105,11 +116,13 @@ def read_trie(table: Buffer) -> Trie:
             raise MalformedError("export trie: a node is reached twice")
         seen[nodes] = True
         size, terminal = read_ulebs(data, nodes)
-        sizes.append(_Numbers(nodes[size != 0], terminal[size != 0], size[size != 0]))
+        rows = np.flatnonzero(size != 0)
+        sizes.append(_Numbers(nodes[rows], terminal[rows], size[rows]))
         cursor, remaining = terminal + size + 1, data[terminal + size]
         found = []
         for child in range(int(remaining.max())):
-            cursor, remaining = cursor[remaining > child], remaining[remaining > child]
+            rows = np.flatnonzero(remaining > child)
+            cursor, remaining = cursor[rows], remaining[rows]
             start = _after_labels(words, cursor)
             # Nodes do not overlap, so all labels together fit in the table.
             if (label_bytes := label_bytes + int((start - cursor).sum())) > len(data):

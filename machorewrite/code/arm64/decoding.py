@@ -41,10 +41,10 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     unallocated = odd.site[odd.form == Form.UNALLOCATED]
     is_noise = is_chance(image, functions, unallocated, found.site, found.source)
     noise = found.site[is_noise]
+    exits = found[scanned.is_jump]
     found = _resolve_pages(image, scanned, functions, has_jump_table, has_landing_pads, is_noise, pins)
     if len(noise):
-        by_chance = among(found.site, noise) & (found.partner == NO_PARTNER) & ~among(found.target, functions.start)
-        found = found[~by_chance]
+        found, exits = (_without_noise(references, noise, functions) for references in (found, exits))
     entries = np.bincount(odd_owner[encoding.is_table_entry(odd.word)], minlength=len(functions))
     is_table = _tables(found, functions, entries * WORD == functions.end - functions.start, computes_jumps)
 
@@ -53,8 +53,6 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     stops |= encoding.RETURN(last) | encoding.RETURN_SIGNED_PC(last)
     calls = encoding.CALL(last) | encoding.CALL_REGISTER(last)
     is_empty = used_end == functions.start
-    is_call = encoding.CALL(words_at(image, found.site))
-    jumps_out = functions.mask(found.source[(found.role <= Role.SHORT_BRANCH) & ~is_call])
     return Decoded(
         references=found,
         ending=np.select([is_table, is_empty, stops, calls],
@@ -62,7 +60,7 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
         last_site=used_end - WORD,
         used_end=np.where(stops & ~is_table & ~is_empty, used_end, functions.end),
         returns=functions.mask(functions.index(indirect.site[~encoding.CALL_REGISTER(indirect.word)])),
-        jumps_out=jumps_out,
+        jumps_out=functions.mask(exits.source),
         undecodable=undecodable & ~is_table,
         is_table=is_table,
         has_table=is_table,
@@ -71,9 +69,13 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     )  # fmt: skip
 
 
+def _without_noise(found: References, noise: Ints, functions: Functions) -> References:
+    return found[~among(found.site, noise) | (found.partner != NO_PARTNER) | among(found.target, functions.start)]
+
+
 def _used_ends(image: Image, functions: Functions) -> Ints:
     """Linkers pad with zeros and compilers with NOPs."""
-    end = functions.end - functions.end % WORD
+    end = functions.end & -WORD
     rows = np.flatnonzero(np.isin(words_at(image, end - WORD), (0, NOP)))
     owner, index = expand((end[rows] - functions.start[rows]) // WORD)
     sites = functions.start[rows][owner] + WORD * index
@@ -161,7 +163,7 @@ def find_hint_nops(
 
 def _nearby_offsets(image: Image, found: References) -> Ints:
     """The address that each ADRP forms with the first ADD that follows it."""
-    rows = found.form == Form.ADRP
+    rows = np.flatnonzero(found.form == Form.ADRP)
     site, page = found.site[rows], found.target[rows]
     register = rd(words_at(image, site))
     addresses = []

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ...columns import Column, Ints, signed
+from ...columns import Column, Ints, ints, signed
 
 Words = TypeVar("Words", int, Ints)
 
@@ -100,7 +100,7 @@ REACH = np.append(WORD << _BITS[: Form.ADRP] - 1, (1 << 32) - (1 << PAGE_SHIFT))
 
 
 def forms_of(words: Ints) -> Column:
-    return np.frombuffer(FORM_BY_TOP_BYTE, np.uint8)[words >> 24]
+    return np.frombuffer(FORM_BY_TOP_BYTE, np.uint8).take(words >> 24)
 
 
 def rd(words: Words) -> Words:
@@ -123,8 +123,10 @@ def rm(words: Words) -> Words:
 
 
 def targets_of(words: Ints, forms: Column, sites: Ints) -> Ints:
-    unused_bits = (64 - _BITS)[forms]
-    distance = words >> _SHIFT[forms] << unused_bits >> unused_bits - 2
+    row = ints(forms)
+    distance = words << (64 - _BITS - _SHIFT).take(row)
+    distance >>= (64 - _BITS).take(row)
+    distance <<= 2
     targets = sites + distance
     rows = np.flatnonzero(forms >= Form.ADR)
     distance = distance[rows] | words[rows] >> _LOW_BITS_SHIFT & 3
@@ -134,6 +136,7 @@ def targets_of(words: Ints, forms: Column, sites: Ints) -> Ints:
 
 
 def retargeted(words: Ints, forms: Column, sites: Ints, targets: Ints) -> Ints:
+    forms = ints(forms)
     distance = np.where(forms == Form.ADRP, (targets >> PAGE_SHIFT) - (sites >> PAGE_SHIFT), targets - sites)
     field = (1 << _BITS[forms]) - 1 << _SHIFT[forms]
     words = words & ~field | distance >> 2 << _SHIFT[forms] & field

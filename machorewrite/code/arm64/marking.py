@@ -17,7 +17,7 @@ from ..instructions import NO_PARTNER, References, Role
 from . import encoding
 from .encoding import WORD, Form
 
-_ROLES = np.array([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE], np.uint8)
+_ROLES = bytes([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE]).ljust(256, b"\0")
 _BLOCK_BYTES = 1 << 19
 
 
@@ -46,6 +46,8 @@ class Marked:
 @dataclass(frozen=True)
 class Scanned:
     references: References
+    is_jump: Mask
+    """For each reference, whether it is a branch and no call."""
     rest: Marked
     """Register branches, and words that are unusual or no instruction."""
     _image: Image
@@ -75,27 +77,29 @@ def marked_blocks(image: Image, ranges: Iterable[tuple[int, int]] | None = None)
 
 def scan(image: Image, blocks: Iterable[Marked], functions: Functions) -> Scanned:
     is_target = np.zeros(len(image.data) // WORD + 2, bool)
-    rest, sites, targets, forms, sources = [], [], [], [np.zeros(0, np.uint8)], []
+    rest, sites, targets, forms, sources, jumps = [], [], [], [np.zeros(0, np.uint8)], [], [np.zeros(0, bool)]
     for block in blocks:
         if not len(block.site):
             continue
-        rest.append(block[is_rest := block.form > Form.ADRP])
+        rest.append(block[is_rest := block.form > Form.ADRP.value])
         target = encoding.targets_of(block.word, block.form * ~is_rest, block.site)
         first, last = functions.index(block.site[[0, -1]]).tolist()
-        counts = np.diff(np.searchsorted(block.site, functions.start[first : last + 1]), append=len(target))
-        source = np.repeat(np.arange(first, last + 1), counts)
-        is_branch = block.form < Form.LITERAL
-        is_target[image.file_offsets(target[np.flatnonzero(is_branch)]) >> 2] = True
-        leaves = (target < functions.start[source]) | (target >= functions.end[source])
+        start, end = functions.start[first : last + 1], functions.end[first : last + 1]
+        source = np.repeat(np.arange(len(start)), np.diff(np.searchsorted(block.site, start), append=len(target)))
+        is_branch = block.form < Form.LITERAL.value
+        is_target[image.file_offsets(target.compress(is_branch)) >> 2] = True
+        leaves = (target < start.take(source)) | (target >= end.take(source))
         keep = np.flatnonzero((leaves | ~is_branch) & ~is_rest)
-        sites.append(block.site[keep])
-        targets.append(target[keep])
-        forms.append(block.form[keep])
-        sources.append(source[keep])
+        sites.append(block.site.take(keep))
+        targets.append(target.take(keep))
+        forms.append(block.form.take(keep))
+        sources.append(source.take(keep) + first)
+        jumps.append((is_branch & ~encoding.CALL(block.word)).take(keep))
     form = np.concatenate(forms)
     site, target, source = map(_drained, (sites, targets, sources))
-    found = References(site, target, _ROLES[form], form, np.full(len(form), NO_PARTNER), source)
-    return Scanned(found, Marked.joined(rest), image, is_target)
+    role = np.frombuffer(bytearray(form).translate(_ROLES), np.uint8)
+    found = References(site, target, role, form, np.full(len(form), NO_PARTNER), source)
+    return Scanned(found, np.concatenate(jumps), Marked.joined(rest), image, is_target)
 
 
 def _drained(parts: list[Ints]) -> Ints:

@@ -47,7 +47,7 @@ def read_targets(image: Image, references: References) -> Ints:
     site[rows], partner[rows] = partner[rows], site[rows]
     word = words_at(image, site)
     form = encoding.forms_of(word)
-    targets = encoding.targets_of(word, np.where(form <= Form.ADRP, form, Form.OTHER), site)
+    targets = encoding.targets_of(word, form * (form <= Form.ADRP), site)
     rows = np.flatnonzero((form == Form.ADRP) & (partner != NO_PARTNER))
     targets[rows] += encoding.page_offsets(words_at(image, partner[rows]))
     return targets

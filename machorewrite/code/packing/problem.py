@@ -12,7 +12,7 @@ _RAGGED_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Problem:
-    """One row per unit. The units tile a range of addresses."""
+    """One row per unit. The units tile a range of addresses, and each modulus is a power of two."""
 
     start: Ints
     size: Ints
@@ -38,10 +38,10 @@ class Problem:
 
     def on_grid(self) -> "Grid":
         grain, start, end = self.grain, self.start, self.start + self.size
-        is_ragged = ((start | end) % grain != 0) | (self.modulus < grain)
+        is_ragged = ((start | end) & grain - 1 != 0) | (self.modulus < grain)
         fixed = self.fixed | is_ragged
         fixed[self.listed] = fixed[self.departed] = False
-        lead = self.residue % grain
+        lead = self.residue & grain - 1
         size = np.where(is_ragged, _ceil(lead + self.size - self.padding, grain), self.size)
         modulus, residue = np.maximum(self.modulus, grain), self.residue - lead
         has_parity = bool((modulus > grain).any())
@@ -79,4 +79,4 @@ class Grid:
 
 
 def _ceil(values: Ints, grain: int) -> Ints:
-    return values + -values % grain
+    return values + grain - 1 & -grain
