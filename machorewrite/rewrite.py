@@ -1,8 +1,9 @@
 """Rewrites what a path names, and writes the outcome whole or not at all.
 
-What only some runs need is imported late, as in `pipeline`.
+NumPy is imported late, while another core reads the binary, and so is what only some runs need.
 """
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -12,22 +13,32 @@ from .bundle.tree import Tree, open_tree
 from .errors import RewriteError
 from .inputs.config import Config
 from .inputs.files import read_bytes
-from .jobs import job_for, named_inputs
 from .options import DEFAULT_FAULT_COST, ApplyOptions, StrPath
-from .pipeline import Job, Moved, refuse_warnings, rewrite_file
 from .results import JSON_VERSION, RewriteResult
 from .storage import Saver, other_than, staging
 
 if TYPE_CHECKING:
     from .dsym.collection import Collection
+    from .pipeline import Job, Moved
 
 
 def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = False) -> RewriteResult:
     config = Config.read(Path(path)) if (path := options.get("config")) else Config(None, {}, {})
-    given, options = options, config.options | options
     if not (binary := binary or config.binary):
         raise RewriteError("there is no binary to work on. Give one, or name it in the config.")
     source = Path(binary)
+    with open_tree(source) as tree, ThreadPoolExecutor(1) as other_core:
+        content = tree or other_core.submit(read_bytes, source)
+        return _rewrite(source, content, config, options, instrument)
+
+
+def _rewrite(
+    source: Path, content: Tree | Future[bytes], config: Config, given: ApplyOptions, instrument: bool
+) -> RewriteResult:
+    from .jobs import job_for, named_inputs
+    from .pipeline import refuse_warnings
+
+    options, tree = config.options | given, content if isinstance(content, Tree) else None
     result: RewriteResult = {
         "version": JSON_VERSION, "input": str(source), "output": str(Path(options.get("output") or source)),
         "changed": False, "dry_run": options.get("dry_run", False), "images": [], "warnings": [], "codesign": [],
@@ -38,17 +49,17 @@ def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = Fa
         raise RewriteError("--html does nothing without --order. Give both, or neither.")
     reordered: list[tuple[Any, ...]] = []
     job = replace(job, on_reorder=lambda *facts: reordered.append(facts))
-    with open_tree(source) as tree, _dsyms(tree, options) as dsyms, staging() as stage:
+    with _dsyms(tree, options) as dsyms, staging() as stage:
         job = replace(job, debug_files=dsyms.slices if dsyms else None)
         if not tree and (options.get("images") or config.by_image):
             cause = "--image" if options.get("images") else "an [image.…] table"
             raise RewriteError(f"{job.name} is one binary, and {cause} chooses among those of a bundle. Leave it out.")
-        if tree:
+        if isinstance(content, Tree):
             from .rewrite_bundle import rewrite_bundle
 
-            moved, save = rewrite_bundle(tree, job, config, given, result)
+            moved, save = rewrite_bundle(content, job, config, given, result)
         else:
-            moved, save = _rewrite_binary(source, job, result)
+            moved, save = _rewrite_binary(source, content.result(), job, result)
         if options.get("strict"):
             refuse_warnings(result["warnings"])
         changed = dsyms.follow_moves(moved) if dsyms else {}
@@ -93,8 +104,10 @@ def _dsyms(tree: Tree | None, options: ApplyOptions) -> AbstractContextManager["
     return nullcontext(collection_in(tree.path, tree, is_required=False) if tree else None)
 
 
-def _rewrite_binary(source: Path, job: Job, result: RewriteResult) -> tuple[list[Moved], Saver]:
-    rewritten = rewrite_file(memoryview(read_bytes(source)), job)
+def _rewrite_binary(source: Path, file: bytes, job: "Job", result: RewriteResult) -> tuple[list["Moved"], Saver]:
+    from .pipeline import rewrite_file
+
+    rewritten = rewrite_file(memoryview(file), job)
     result["changed"], result["warnings"] = rewritten.changed, rewritten.warnings
     result["images"] = [{"path": source.name, "changed": rewritten.changed, "slices": rewritten.slices}]
     return rewritten.moved, lambda stage: stage.write(Path(result["output"]), rewritten.pieces, source.stat().st_mode)

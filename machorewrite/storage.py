@@ -15,10 +15,13 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .columns import Buffer
 from .errors import RewriteError
 from .text import shown
+
+if TYPE_CHECKING:
+    from .columns import Buffer
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
@@ -47,7 +50,7 @@ class Staging:
             yield Path(folder, "new")
         self._moves.append((Path(folder, "new"), target))
 
-    def write(self, destination: Path, pieces: Iterable[Buffer], mode: int | None = None) -> None:
+    def write(self, destination: Path, pieces: Iterable["Buffer"], mode: int | None = None) -> None:
         with self.path_for(destination) as path:
             write_new_file(path, pieces, mode)
 
@@ -84,7 +87,7 @@ def other_than(output: Path, *inputs: str | os.PathLike[str] | None) -> Path:
     return output
 
 
-def write_new_file(path: Path, pieces: Iterable[Buffer], mode: int | None) -> None:
+def write_new_file(path: Path, pieces: Iterable["Buffer"], mode: int | None) -> None:
     with path.open("xb") as file:
         file.writelines(pieces)
     if mode is not None:

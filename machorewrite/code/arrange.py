@@ -80,7 +80,10 @@ def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]
     shifts = 0
     while True:
         attempt = _Attempt(image, listed(), pinned())
-        if arrangement := attempt.fit(len(attempt.listed)):
+        with ThreadPoolExecutor(1) as other_core:
+            other_core.submit(image.prepare_edit)
+            arrangement = attempt.fit(len(attempt.listed))
+        if arrangement:
             return arrangement
         wanted = attempt.wanted
         if shifts == _MOST_SHIFTS or not attempt.shift_would_help or not attempt.can_shift(wanted, "code"):

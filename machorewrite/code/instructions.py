@@ -14,7 +14,9 @@ from .pins import Pins
 NO_PARTNER = -1
 
 
-class Role(IntEnum):
+class Role:
+    """Plain numbers: NumPy would widen a column of bytes to compare it with the member of an enum."""
+
     BRANCH = 0
     """A call or jump with the longest reach."""
     SHORT_BRANCH = 1

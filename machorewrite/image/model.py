@@ -37,6 +37,7 @@ class Image:
         validation.check_segments(self.segments, len(self._read_commands), len(source))
         self.data: Octets = octets(source[: self.linkedit.fileoff])
         """Read-only until `edit` is called."""
+        self._prepared: Octets | None = None
         self.tables: dict[Table, Buffer] = {}
         for table, locator in linkedit.locators(self.commands).items():
             validation.check_table(table, locator, self.linkedit)
@@ -152,9 +153,17 @@ class Image:
 
     def edit(self) -> Octets:
         if not self.data.flags.writeable:
-            self.data = self._copy_with_room(len(self.source) * 9 // 8 + PAGE_SIZE)
+            self.data, self._prepared = self.prepare_edit(), None
             self.data[: self._commands_end] = 0
         return self.data
+
+    def prepare_edit(self) -> Octets:
+        """The array that `edit` will return. Another thread may make it while the image is only being read."""
+        if self.data.flags.writeable:
+            return self.data
+        if self._prepared is None:
+            self._prepared = self._copy_with_room(len(self.source) * 9 // 8 + PAGE_SIZE)
+        return self._prepared
 
     def hand_over(self, size: int) -> Octets:
         """The start of a file of this size, with the load commands and contents. An edit after this makes a copy."""

@@ -1,6 +1,5 @@
 """The arm64 instructions that depend on their position, and the few others that give them meaning."""
 
-from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -49,7 +48,9 @@ _LOW12_SHIFT = 10
 _OFFSET_LOADS = {0x18: 0xB9400000, 0x58: 0xF9400000, 0x98: 0xB9800000}
 
 
-class Form(IntEnum):
+class Form:
+    """Plain numbers, like `Role`."""
+
     OTHER = 0
     BRANCH = 1
     CONDITIONAL = 2

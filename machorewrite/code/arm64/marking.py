@@ -5,10 +5,11 @@ It works in blocks that fit the cache. A fifth of all words are marked, and most
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ...columns import Column, Ints, Mask, ints, joined, octets
+from ...columns import Column, Ints, Mask, blockwise, ints, joined, octets
 from ...errors import MalformedError
 from ...image.model import Image
 from ...text import shown
@@ -51,11 +52,18 @@ class Scanned:
     rest: Marked
     """Register branches, and words that are unusual or no instruction."""
     _image: Image
-    _is_target: Mask
+    _inner_targets: list[Ints]
+    """Of the branches that stay within a function."""
 
     def is_branch_target(self, sites: Ints) -> Mask:
-        """Branches within a function count too."""
-        return self._is_target[self._image.file_offsets(sites) >> 2]
+        return self._is_target[self._image.file_offsets(sites) >> 2] if len(sites) else np.zeros(0, bool)
+
+    @cached_property
+    def _is_target(self) -> Mask:
+        is_target = np.zeros(len(self._image.data) // WORD + 2, bool)
+        for targets in (*self._inner_targets, self.references.target[self.references.form < Form.LITERAL]):
+            is_target[blockwise(self._image.file_offsets, targets) >> 2] = True
+        return is_target
 
 
 def words_at(image: Image, addresses: Ints) -> Ints:
@@ -76,19 +84,19 @@ def marked_blocks(image: Image, ranges: Iterable[tuple[int, int]] | None = None)
 
 
 def scan(image: Image, blocks: Iterable[Marked], functions: Functions) -> Scanned:
-    is_target = np.zeros(len(image.data) // WORD + 2, bool)
+    inner = []
     rest, sites, targets, forms, sources, jumps = [], [], [], [np.zeros(0, np.uint8)], [], [np.zeros(0, bool)]
     for block in blocks:
         if not len(block.site):
             continue
-        rest.append(block[is_rest := block.form > Form.ADRP.value])
+        rest.append(block[is_rest := block.form > Form.ADRP])
         target = encoding.targets_of(block.word, block.form * ~is_rest, block.site)
         first, last = functions.index(block.site[[0, -1]]).tolist()
         start, end = functions.start[first : last + 1], functions.end[first : last + 1]
         source = np.repeat(np.arange(len(start)), np.diff(np.searchsorted(block.site, start), append=len(target)))
-        is_branch = block.form < Form.LITERAL.value
-        is_target[image.file_offsets(target.compress(is_branch)) >> 2] = True
+        is_branch = block.form < Form.LITERAL
         leaves = (target < start.take(source)) | (target >= end.take(source))
+        inner.append(target.compress(is_branch & ~leaves))
         keep = np.flatnonzero((leaves | ~is_branch) & ~is_rest)
         sites.append(block.site.take(keep))
         targets.append(target.take(keep))
@@ -99,7 +107,7 @@ def scan(image: Image, blocks: Iterable[Marked], functions: Functions) -> Scanne
     site, target, source = map(_drained, (sites, targets, sources))
     role = np.frombuffer(bytearray(form).translate(_ROLES), np.uint8)
     found = References(site, target, role, form, np.full(len(form), NO_PARTNER), source)
-    return Scanned(found, np.concatenate(jumps), Marked.joined(rest), image, is_target)
+    return Scanned(found, np.concatenate(jumps), Marked.joined(rest), image, inner)
 
 
 def _drained(parts: list[Ints]) -> Ints:

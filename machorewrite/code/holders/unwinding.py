@@ -105,18 +105,23 @@ class Unwinding:
         is_last = np.roll(run_starts(start), -1)
         start, encoding, lsda = start[is_last], encoding[is_last], lsda[is_last]
         count = min(np.flatnonzero(encoding).max(initial=0) + 1, len(start) - 1)
-        lsda = np.where(lsda, move(self.base + lsda) - self.base, 0)
+        lsda = self._moved_lsdas(lsda, move)
         personalities = move(self.base + old.personalities) - self.base
         return UnwindInfo(start[:count], encoding[:count], lsda[:count], int(start[count]), personalities)
 
     def check(self, image: Image, move: Callable[[Ints], Ints], functions: Functions) -> None:
         old, new = self.compact, read_compact(image)
-        points = joined([old.start, functions.start[functions.movable] - self.base])
+        points = distinct(joined([old.start, functions.start[functions.movable] - self.base]))
         encoding, lsda = old.at(points)
-        expected = encoding, np.where(lsda, move(self.base + lsda) - self.base, 0)
+        expected = encoding, self._moved_lsdas(lsda, move)
         actual = new.at(move(self.base + points) - self.base)
         wrong = (expected[0] != actual[0]) | (expected[1] != actual[1])
         if wrong.any():
             raise SelfCheckError(f"the code that was at {self.base + points[wrong][0]:#x} has another unwind record")
         if not np.array_equal(self.base + new.personalities, move(self.base + old.personalities)):
             raise SelfCheckError("a personality routine changed")
+
+    def _moved_lsdas(self, lsda: Ints, move: Callable[[Ints], Ints]) -> Ints:
+        moved, rows = lsda.copy(), np.flatnonzero(lsda != 0)
+        moved[rows] = move(self.base + lsda[rows]) - self.base
+        return moved

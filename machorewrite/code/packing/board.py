@@ -18,9 +18,11 @@ class Board:
         self.problem = problem = grid.problem
         self.shapes = Shapes(problem.size.data, problem.modulus.data, problem.residue.data, 4 * grid.grain)
         self.home, self.placed = problem.start.data, problem.start.copy().data
-        self.at_home = ~problem.fixed & ~problem.departed
+        self._lead = grid.lead.data
+        at_home = ~problem.fixed & ~problem.departed
+        at_home[problem.listed] = False
+        self.at_home = at_home.data
         """Where it started, and free to leave."""
-        self.at_home[problem.listed] = False
         self.pool = Stock(self.shapes)
         """The units that have no place."""
         self.hole_end: dict[int, int] = {}
@@ -45,8 +47,9 @@ class Board:
         return self.spare - abs(self.imbalance)
 
     def waste(self, start: int, end: int) -> None:
-        self.spare -= end - start
-        self.imbalance -= self.parity_step(start, end)
+        if end != start:
+            self.spare -= end - start
+            self.imbalance -= self.parity_step(start, end)
 
     def parity_step(self, start: int, end: int) -> int:
         return ((end & self.grain) - (start & self.grain)) * self.grid.has_parity
@@ -56,7 +59,7 @@ class Board:
     @cached_property
     def donors(self) -> Stock:
         """Small units anywhere that could give up their place, which has a neighbour to widen into."""
-        stock, free = Stock(self.shapes), self.at_home
+        stock, free = Stock(self.shapes), np.asarray(self.at_home)
         vacant = ~free & ~self.problem.fixed
         beside_free, beside_hole = (np.append(mask[1:], False) | np.append(False, mask[:-1]) for mask in (free, vacant))
         units = np.flatnonzero(free & (beside_free | beside_hole) & (self.problem.size <= _LARGEST_DONOR))
@@ -77,7 +80,7 @@ class Board:
                 self.pool.add(unit)
 
     def place(self, unit: int, address: int) -> None:
-        self.placed[unit] = address + int(self.grid.lead[unit])
+        self.placed[unit] = address + self._lead[unit]
 
     def host(self, fill: Fill, start: int) -> int:
         """Places units that may be evicted again, at no cost since they have moved already. Returns where they end."""

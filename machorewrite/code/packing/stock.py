@@ -100,8 +100,12 @@ class Stock:
         if end - start < 4 * self._shapes.strict and (unit := self.fitting(end - start, start)) is not None:
             self.discard(unit)
             return [(unit, start)]
-        if len(self._shelves) == 1 and (pair := self._take_one_or_two(start, end)):
-            return pair
+        if len(self._shelves) == 1:
+            if pair := self._take_one_or_two(start, end):
+                return pair
+            [shelf] = self._shelves.values()
+            if not waste and shelf.sizes and 0 < end - start < 3 * shelf.sizes[0]:
+                return None
         fill: Fill = []
         trail, dead_ends = [(start, waste, self._choices(start, end, waste))], set[int]()
         while trail and len(dead_ends) < _MOST_DEAD_ENDS:

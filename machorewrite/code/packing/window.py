@@ -20,7 +20,9 @@ def lay_window(board: Board) -> None:
     window = _Window(board)
     window.lay()
     problem = board.problem
-    staying = np.where(board.at_home | problem.fixed, board.grid.home_end - problem.start, problem.left_behind)
+    staying = np.where(
+        problem.fixed | np.asarray(board.at_home), board.grid.home_end - problem.start, problem.left_behind
+    )
     starts, ends = board.grid.free_spans(staying)
     for low, high in ((problem.floor, window.start), (window.end, board.grid.ceiling)):
         start, end = np.clip(starts, low, high), np.clip(ends, low, high)
