@@ -67,8 +67,8 @@ def analyse(image: Image) -> Analysis:
     with ThreadPoolExecutor(1) as other_core:
         holders = other_core.submit(_read_holders, image, functions)
         decoded = cpu.decode(image, functions, has_landing_pads, pins)
-    tables, fields, pointers = holders.result()
-    evidence = _Evidence(cpu, functions, decoded, unwinding.covers(functions), pointers)
+    tables, fields, pointers, pointed = holders.result()
+    evidence = _Evidence(cpu, functions, decoded, unwinding.covers(functions), pointers, pointed)
 
     doubtful = evidence.doubtful(image)
     frozen = doubtful.copy()
@@ -98,10 +98,11 @@ def analyse(image: Image) -> Analysis:
                     decoded.ending)  # fmt: skip
 
 
-def _read_holders(image: Image, functions: Functions) -> tuple[Tables, list[Fields], Ints]:
-    """Everything outside the code that refers to it, and the addresses that the program can get from there."""
+def _read_holders(image: Image, functions: Functions) -> tuple[Tables, list[Fields], Ints, Ints]:
+    """Everything outside the code that refers to it, the addresses that it gives the program, and their functions."""
     tables, fields = Tables.of(image), [initializer_offsets(image), metadata_fields(image, functions)]
-    return tables, fields, joined([tables.targets(image), *(field.target for field in fields)])
+    pointers = joined([tables.targets(image), *(field.target for field in fields)])
+    return tables, fields, pointers, functions.index(pointers)
 
 
 def _scan_data(
@@ -124,13 +125,14 @@ def _scan_data(
 class _Evidence:
     """What the references say about each function."""
 
-    def __init__(self, cpu: Cpu, functions: Functions, decoded: Decoded, is_unwound: Mask, pointers: Ints) -> None:
+    def __init__(
+        self, cpu: Cpu, functions: Functions, decoded: Decoded, is_unwound: Mask, pointers: Ints, pointed: Ints
+    ) -> None:
         self.functions, self.decoded, self.is_unwound, self.pointers = functions, decoded, is_unwound, pointers
-        self.cpu = cpu
+        self.cpu, self.pointed = cpu, pointed
         self.found = found = decoded.references
         self.reached = functions.index(found.target)
         self.reached[found.role == Role.PAGE] = -1
-        self.pointed = functions.index(pointers)
         self.is_branch = found.role <= Role.SHORT_BRANCH
         self.hits_entry = functions.start[self.reached] == found.target
         self.in_movable = np.append(functions.movable, False)[self.reached]

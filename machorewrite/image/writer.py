@@ -1,5 +1,6 @@
 """Lays out `__LINKEDIT`, signs, and checks the bytes against the model."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,10 +68,12 @@ def write_image(image: Image, signing: Signing | None) -> memoryview:
         if not (signing and table == Table.SIGNATURE):
             content = octets(image.table(table))
             out[locator.offset : locator.offset + len(content)] = content
-    if signing:
-        _sign(image, out, located[Table.SIGNATURE].offset, signing)
+    with ThreadPoolExecutor(1) as other_core:
+        checked = other_core.submit(_check, image, out.data.toreadonly())
+        if signing:
+            _sign(image, out, located[Table.SIGNATURE].offset, signing)
+        checked.result()
     out.flags.writeable = False
-    _check(image, out.data)
     return out.data
 
 
