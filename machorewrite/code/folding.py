@@ -25,17 +25,16 @@ def folded(units: Units, move: AddressMap, zone: Ints, record: Ints) -> Ints:
     for place in np.flatnonzero(is_free[order]).tolist():
         by_size.setdefault((int(zone[unit_at[place]]), int(units.size[unit_at[place]])), []).append(place)
 
-    def shared(place: int, other: int) -> int:
-        """The entries saved at a place by the unit that is now at the other."""
-        return (kind[place - 1] == kind[other]) + (kind[place + 1] == kind[other])
-
     def fits(place: int, other: int) -> bool:
         return address[place] % modulus[unit_at[other]] == residue[unit_at[other]]
 
     for places in [*by_size.values()] * _ROUNDS:
         for index, one in enumerate(places):
             for other in places[index + 1 : index + 1 + _PARTNERS_TRIED]:
-                gain = shared(one, other) + shared(other, one) - shared(one, one) - shared(other, other)
+                if (mine := kind[one]) == (theirs := kind[other]):
+                    continue
+                here, there = (kind[one - 1], kind[one + 1]), (kind[other - 1], kind[other + 1])
+                gain = here.count(theirs) + there.count(mine) - here.count(mine) - there.count(theirs)
                 if gain > 0 and other > one + 1 and fits(one, other) and fits(other, one):
                     kind[one], kind[other] = kind[other], kind[one]
                     unit_at[one], unit_at[other] = unit_at[other], unit_at[one]

@@ -13,7 +13,7 @@ from typing import TypeAlias
 Fill: TypeAlias = list[tuple[int, int]]
 """Units and their addresses, ascending."""
 
-_MOST_DEAD_ENDS = 100
+_MOST_DEAD_ENDS, _LONGEST_SUMMED = 100, 4096
 _STRICT_CHOICES, _BRIDGE_LENGTHS = 3, 12
 
 
@@ -100,12 +100,10 @@ class Stock:
         if end - start < 4 * self._shapes.strict and (unit := self.fitting(end - start, start)) is not None:
             self.discard(unit)
             return [(unit, start)]
-        if len(self._shelves) == 1:
-            if pair := self._take_one_or_two(start, end):
-                return pair
-            [shelf] = self._shelves.values()
-            if not waste and shelf.sizes and 0 < end - start < 3 * shelf.sizes[0]:
-                return None
+        if len(self._shelves) == 1 and (pair := self._take_one_or_two(start, end)):
+            return pair
+        if end - start <= _LONGEST_SUMMED and not self._has_sum(end - start - waste, end - start):
+            return None
         fill: Fill = []
         trail, dead_ends = [(start, waste, self._choices(start, end, waste))], set[int]()
         while trail and len(dead_ends) < _MOST_DEAD_ENDS:
@@ -128,6 +126,18 @@ class Stock:
         for unit, _ in fill:
             self.add(unit)
         return None
+
+    def _has_sum(self, least: int, most: int) -> bool:
+        """Whether some units have a total size in this range. Far quicker than a search that fails."""
+        sums, least = 1, max(least, 0)  # Bit n stands for a total of n.
+        in_range = (2 << most) - 1
+        for shelf in self._shelves.values():
+            for size in shelf.sizes[: bisect_left(shelf.sizes, most + 1)]:
+                for _ in range(min(len(shelf.units[size]), most // size)):
+                    sums = (sums | sums << size) & in_range
+                if sums >> least:
+                    return True
+        return not least
 
     def _take_one_or_two(self, start: int, end: int) -> Fill:
         """The common case, where all units have one alignment."""
