@@ -81,7 +81,7 @@ class Planner:
             self._stranded = units.start[wanted[stays]]
             listed = wanted[units.pinned[wanted] == FREE]
             start, left_out = units.start.copy(), []
-            for zone in np.unique(self._zone[listed]).tolist():
+            for zone in distinct(self._zone[listed]).tolist():
                 rows, members = np.flatnonzero(self._zone == zone), listed[self._zone[listed] == zone]
                 packing, count = self._pack_zone(zone, rows, members, among(rows, guests), 0 if zone else growth)
                 if packing.shortfall:

@@ -18,6 +18,7 @@ from ..macho.functions import read_function_starts
 from ..macho.linkedit import OPCODE_TABLES, Table
 from ..macho.pointers import PointerFormat
 from ..macho.symbols import Symbols
+from ..macho.trie import Trie, read_trie
 from ..text import shown
 from . import validation
 from .addresses import AddressMap
@@ -49,6 +50,7 @@ class Image:
         self._fixups_replaced = False
         self._symbols: tuple[Buffer, Symbols] | None = None
         self._function_starts: tuple[Buffer, Ints] | None = None
+        self._exports: Trie | None = None
         self.moves: list[AddressMap] = []
         """Every move since the image was read, in order."""
         self.warnings: list[str] = []
@@ -240,6 +242,13 @@ class Image:
         if not self._function_starts or self._function_starts[0] is not table:
             self._function_starts = table, read_function_starts(table)
         return self.base + self._function_starts[1]
+
+    @property
+    def exports(self) -> Trie:
+        table = self.table(Table.EXPORTS)
+        if not self._exports or self._exports.data is not table:
+            self._exports = read_trie(table)
+        return self._exports
 
     def moved(self, addresses: Ints, moves_so_far: int = 0) -> Ints:
         """Where bytes of the image as it was read, or as it was after some moves, are now."""

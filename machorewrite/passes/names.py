@@ -19,7 +19,7 @@ from ..inputs.link_map import LinkMap
 from ..inputs.order_file import Line
 from ..macho.linkedit import Table
 from ..macho.symbols import N_FUN, N_OSO, Symbols
-from ..macho.trie import export_names, find_export, read_trie
+from ..macho.trie import export_names, find_export
 from ..text import shown
 
 # Link-time optimization appends these, and they differ from one build to the next.
@@ -77,7 +77,7 @@ class Names:
 
     def _everything(self) -> list[tuple[bytes, int]]:
         exports = self._image.table(Table.EXPORTS)
-        exported = self._image.base + read_trie(exports).offsets
+        exported = self._image.base + self._image.exports.offsets
         is_covered = among(exported, np.sort(ints(self._table[1]))).all()
         only_exported = {} if is_covered else export_names(bytes(exports))
         return [*zip(*self._table), *((name, self._image.base + offset) for offset, name in only_exported.items())]

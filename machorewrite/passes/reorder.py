@@ -1,6 +1,7 @@
 """Moves the functions that an order file lists, so that they share as few pages as possible."""
 
 from bisect import bisect_left
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +36,9 @@ def reorder(
         return result, matches
 
     refuse_undividable(image)
-    matches = Matches.checked(image, original, order, lines)
+    with ThreadPoolExecutor(1) as other_core:
+        other_core.submit(lambda: (image.fixups, image.exports))  # The image keeps them for the analysis.
+        matches = Matches.checked(image, original, order, lines)
     if not matches.count or matches.count < min_match / 100 * len(lines):
         raise RewriteError(_mismatch(image, order, lines, matches, min_match))
     pinned = Matches.checked(image, original, pins, pin_lines) if pins else Matches.of(image, original.names, [])
@@ -97,7 +100,9 @@ class Matches:
                 return {"line": str(line), "code": "not-code", "reason": "it is not code"}
             return {"line": str(line), "code": "no-symbol", "reason": "there is no such symbol"}
 
-        return [note(number) for number in np.setdiff1d(np.arange(len(self.lines)), self.line, True).tolist()]
+        return [
+            note(number) for number in np.flatnonzero(np.bincount(self.line, minlength=len(self.lines)) == 0).tolist()
+        ]
 
 
 def count_pages(start: Ints, size: Ints) -> int:

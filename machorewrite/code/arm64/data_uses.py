@@ -9,7 +9,7 @@ from ..instructions import References
 from . import encoding
 from .encoding import PAGE_OFFSET_MASK, WORD, Form
 from .header import is_among_code
-from .marking import marked_blocks, scan, words_at
+from .marking import blocks_of, scan, words_at
 from .pages import PageTracer
 
 
@@ -47,6 +47,6 @@ def possible_uses(image: Image, low: int, high: int) -> Ints:
 
 
 def _candidates(image: Image, functions: Functions, low: int, high: int) -> References:
-    found = scan(image, (block.data_uses for block in marked_blocks(image)), functions).references
+    found = scan(image, blocks_of(image), functions, only_data_uses=True).references
     floor = np.where(found.form == Form.ADRP, low & ~PAGE_OFFSET_MASK, low)
     return found[(found.target >= floor) & (found.target < high)]

@@ -11,7 +11,7 @@ from ..instructions import NO_PARTNER, Decoded, Ending, References, Role
 from ..pins import Pins, Reason
 from . import encoding
 from .encoding import NOP, PAGE_SHIFT, WORD, Form, rd, rm, rn
-from .marking import Marked, Scanned, marked_blocks, scan, words_at
+from .marking import Marked, Scanned, blocks_of, scan, words_at
 from .noise import is_chance
 from .pages import PageTracer
 
@@ -22,7 +22,7 @@ _SCHEDULING_WINDOW = 48
 
 
 def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded:
-    scanned = scan(image, marked_blocks(image), functions)
+    scanned = scan(image, blocks_of(image), functions)
     found, rest = scanned.references, scanned.rest
     odd, indirect = rest[rest.form >= Form.UNUSUAL], rest[rest.form == Form.REGISTER_BRANCH]
     used_end = _used_ends(image, functions)
@@ -74,12 +74,11 @@ def _without_noise(found: References, noise: Ints, functions: Functions) -> Refe
 
 
 def _used_ends(image: Image, functions: Functions) -> Ints:
-    """Linkers pad with zeros and compilers with NOPs."""
     end = functions.end & -WORD
-    rows = np.flatnonzero(np.isin(words_at(image, end - WORD), (0, NOP)))
+    rows = np.flatnonzero(encoding.is_padding(words_at(image, end - WORD)))
     owner, index = expand((end[rows] - functions.start[rows]) // WORD)
     sites = functions.start[rows][owner] + WORD * index
-    is_code = ~np.isin(words_at(image, sites), (0, NOP))
+    is_code = ~encoding.is_padding(words_at(image, sites))
     end[rows] = functions.start[rows]
     np.maximum.at(end, rows[owner[is_code]], sites[is_code] + WORD)
     return end

@@ -170,6 +170,11 @@ def as_offset_load(literals: Ints) -> Ints:
     return np.where((load != 0) & (rd(literals) != REGISTER_MASK), load | rd(literals) << 5 | rd(literals), 0)
 
 
+def is_padding(words: Ints) -> Column:
+    """Linkers pad with zeros and compilers with NOPs."""
+    return (words == 0) | (words == NOP)
+
+
 def is_table_entry(words: Ints) -> Column:
     """A small signed multiple of 4."""
     return (signed(words, 24) == signed(words, 32)) & (words % WORD == 0)

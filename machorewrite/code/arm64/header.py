@@ -10,15 +10,15 @@ from ..instructions import NO_PARTNER, References
 from . import encoding
 from .decoding import find_hint_nops, is_closed
 from .encoding import PAGE_SHIFT, WORD, Form
-from .marking import Marked, marked_blocks, scan, words_at
+from .marking import Marked, blocks_of, scan, words_at
 from .pages import PageTracer, Users
 
 
 def header_references(image: Image) -> References:
     functions = Functions.of(image)
-    sites = joined([_header_sites(image, block.data_uses) for block in marked_blocks(image)])
+    sites = joined([_header_sites(image, block.marked().data_uses) for block in blocks_of(image)])
     rows = distinct(functions.index(sites))
-    scanned = scan(image, marked_blocks(image, zip(functions.start[rows], functions.end[rows])), functions)
+    scanned = scan(image, blocks_of(image, zip(functions.start[rows], functions.end[rows])), functions)
     first_content = min(section.addr for section in image.sections)
     found = scanned.references[among(scanned.references.site, sites)]
     jumps = scanned.rest.site[encoding.JUMP_REGISTER(scanned.rest.word)]

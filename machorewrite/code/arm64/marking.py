@@ -4,12 +4,14 @@ It works in blocks that fit the cache. A fifth of all words are marked, and most
 """
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ...columns import Column, Ints, Mask, blockwise, ints, joined, octets
+from ...columns import Column, Ints, Mask, Octets, blockwise, ints, joined, octets
 from ...errors import MalformedError
 from ...image.model import Image
 from ...text import shown
@@ -44,6 +46,16 @@ class Marked:
         return self[(self.form >= Form.LITERAL) & (self.form <= Form.ADRP)]
 
 
+class Block(NamedTuple):
+    start: int
+    code: Octets
+
+    def marked(self) -> Marked:
+        form = octets(self.code[WORD - 1 :: WORD].tobytes().translate(encoding.FORM_BY_TOP_BYTE))
+        rows = np.flatnonzero(form != 0)
+        return Marked(self.start + WORD * rows, ints(self.code.view("<u4")[rows]), form[rows])
+
+
 @dataclass(frozen=True)
 class Scanned:
     references: References
@@ -70,44 +82,54 @@ def words_at(image: Image, addresses: Ints) -> Ints:
     return image.read(addresses, "<u4")
 
 
-def marked_blocks(image: Image, ranges: Iterable[tuple[int, int]] | None = None) -> Iterator[Marked]:
+def blocks_of(image: Image, ranges: Iterable[tuple[int, int]] | None = None) -> Iterator[Block]:
     """For ascending ranges of code, by default all of it."""
     if odd := [section for section in image.code_sections if section.addr % WORD]:
         raise MalformedError(f"section {shown(odd[0].label)} holds instructions but is not 4-byte aligned")
     for start, end in sorted((s.addr, s.end) for s in image.code_sections) if ranges is None else ranges:
         code = image.data[int(image.file_offsets(ints([start]))[0]) :][: (end - start) // WORD * WORD]
-        for at in range(0, len(code), _BLOCK_BYTES):
-            block = code[at : at + _BLOCK_BYTES]
-            form = octets(block[WORD - 1 :: WORD].tobytes().translate(encoding.FORM_BY_TOP_BYTE))
-            rows = np.flatnonzero(form != 0)
-            yield Marked(start + at + WORD * rows, ints(block.view("<u4")[rows]), form[rows])
+        yield from (Block(start + at, code[at : at + _BLOCK_BYTES]) for at in range(0, len(code), _BLOCK_BYTES))
 
 
-def scan(image: Image, blocks: Iterable[Marked], functions: Functions) -> Scanned:
-    inner = []
-    rest, sites, targets, forms, sources, jumps = [], [], [], [np.zeros(0, np.uint8)], [], [np.zeros(0, bool)]
-    for block in blocks:
-        if not len(block.site):
-            continue
-        rest.append(block[is_rest := block.form > Form.ADRP])
-        target = encoding.targets_of(block.word, block.form * ~is_rest, block.site)
-        first, last = functions.index(block.site[[0, -1]]).tolist()
-        start, end = functions.start[first : last + 1], functions.end[first : last + 1]
-        source = np.repeat(np.arange(len(start)), np.diff(np.searchsorted(block.site, start), append=len(target)))
-        is_branch = block.form < Form.LITERAL
-        leaves = (target < start.take(source)) | (target >= end.take(source))
-        inner.append(target.compress(is_branch & ~leaves))
-        keep = np.flatnonzero((leaves | ~is_branch) & ~is_rest)
-        sites.append(block.site.take(keep))
-        targets.append(target.take(keep))
-        forms.append(block.form.take(keep))
-        sources.append(source.take(keep) + first)
-        jumps.append((is_branch & ~encoding.CALL(block.word)).take(keep))
+def scan(image: Image, blocks: Iterable[Block], functions: Functions, only_data_uses: bool = False) -> Scanned:
+    def scan_block(block: Block) -> _Part:
+        marked = block.marked()
+        return _scan_marked(marked.data_uses if only_data_uses else marked, functions)
+
+    with ThreadPoolExecutor(2) as pool:
+        parts = [_scan_marked(Marked.joined([]), functions), *pool.map(scan_block, blocks)]
+    sites, targets, sources, forms, jumps, inner, rest = map(list, zip(*parts))
+    del parts
     form = np.concatenate(forms)
     site, target, source = map(_drained, (sites, targets, sources))
     role = np.frombuffer(bytearray(form).translate(_ROLES), np.uint8)
     found = References(site, target, role, form, np.full(len(form), NO_PARTNER), source)
     return Scanned(found, np.concatenate(jumps), Marked.joined(rest), image, inner)
+
+
+class _Part(NamedTuple):
+    """One block's share of `Scanned`."""
+
+    site: Ints
+    target: Ints
+    source: Ints
+    form: Column
+    is_jump: Mask
+    inner_targets: Ints
+    rest: Marked
+
+
+def _scan_marked(marked: Marked, functions: Functions) -> _Part:
+    is_rest, is_branch = marked.form > Form.ADRP, marked.form < Form.LITERAL
+    target = encoding.targets_of(marked.word, marked.form * ~is_rest, marked.site)
+    first, last = functions.index(marked.site[[0, -1]]).tolist() if len(target) else (0, -1)
+    start, end = functions.start[first : last + 1], functions.end[first : last + 1]
+    source = np.repeat(np.arange(len(start)), np.diff(np.searchsorted(marked.site, start), append=len(target)))
+    leaves = (target < start.take(source)) | (target >= end.take(source))
+    keep = np.flatnonzero((leaves | ~is_branch) & ~is_rest)
+    is_jump = is_branch & ~encoding.CALL(marked.word)
+    return _Part(marked.site.take(keep), target.take(keep), source.take(keep) + first, marked.form.take(keep),
+                 is_jump.take(keep), target.compress(is_branch & ~leaves), marked[is_rest])  # fmt: skip
 
 
 def _drained(parts: list[Ints]) -> Ints:

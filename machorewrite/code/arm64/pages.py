@@ -88,7 +88,7 @@ class PageTracer:
     def _has_nop(self, start: int, end: int) -> bool:
         if start not in self._nops:
             words = self._image.read(np.arange(start, end, WORD), "<u4")
-            is_code = ~np.isin(words, (0, encoding.NOP))
+            is_code = ~encoding.is_padding(words)
             self._nops[start] = bool((words[: np.flatnonzero(is_code).max(initial=0)] == encoding.NOP).any())
         return self._nops[start]
 

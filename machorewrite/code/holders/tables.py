@@ -45,7 +45,7 @@ class Tables:
 
     @classmethod
     def of(cls, image: Image) -> Self:
-        return cls(read_trie(image.table(Table.EXPORTS)), image.base)
+        return cls(image.exports, image.base)
 
     def targets(self, image: Image) -> Ints:
         """Every address that the running program can get from these tables."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....columns import Ints, among, distinct, find, ints, joined
 from ....macho.linkedit import Table
-from ....macho.trie import export_names, read_trie
+from ....macho.trie import export_names
 from . import key_paths
 from .reader import WORD, Reader
 
@@ -63,6 +63,6 @@ def _names_at(reader: Reader, addresses: Ints) -> list[tuple[int, bytes]]:
     found = list(zip(symbols.address[rows].tolist(), symbols.names(rows)))
     # `strip -N` removes Swift's symbols and leaves its exports.
     unnamed = addresses[~among(addresses, symbols.address[rows])] - image.base
-    exported = unnamed[among(unnamed, np.sort(read_trie(image.table(Table.EXPORTS)).offsets))]
+    exported = unnamed[among(unnamed, np.sort(image.exports.offsets))]
     names = export_names(bytes(image.table(Table.EXPORTS))) if len(exported) else {}
     return found + [(image.base + offset, names.get(offset, b"")) for offset in exported.tolist()]
