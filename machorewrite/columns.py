@@ -13,8 +13,8 @@ Column: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = bytes | bytearray | memoryview
 _FEW_STARTS, _FEW_WANTED = 100, 50_000
 _CROWDED = -3
-BLOCK = 1 << 15
-"""So many rows of a few columns fit the cache."""
+BLOCK = 1 << 17
+"""Rows to work on at once: few enough for the cache, and enough that threads seldom swap the interpreter's lock."""
 
 
 def ints(values: ArrayLike = ()) -> Ints:

@@ -3,12 +3,16 @@
 NumPy is imported late, while another core reads the binary, and so is what only some runs need.
 """
 
-from concurrent.futures import Future, ThreadPoolExecutor
+import os
+import zipfile
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .background import Background
 from .bundle.tree import Tree, open_tree
 from .errors import RewriteError
 from .inputs.config import Config
@@ -24,21 +28,14 @@ if TYPE_CHECKING:
 
 def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = False) -> RewriteResult:
     config = Config.read(Path(path)) if (path := options.get("config")) else Config(None, {}, {})
+    given, options = options, config.options | options
     if not (binary := binary or config.binary):
         raise RewriteError("there is no binary to work on. Give one, or name it in the config.")
     source = Path(binary)
-    with open_tree(source) as tree, ThreadPoolExecutor(1) as other_core:
-        content = tree or other_core.submit(read_bytes, source)
-        return _rewrite(source, content, config, options, instrument)
-
-
-def _rewrite(
-    source: Path, content: Tree | Future[bytes], config: Config, given: ApplyOptions, instrument: bool
-) -> RewriteResult:
+    read = _reader(source)
     from .jobs import job_for, named_inputs
     from .pipeline import refuse_warnings
 
-    options, tree = config.options | given, content if isinstance(content, Tree) else None
     result: RewriteResult = {
         "version": JSON_VERSION, "input": str(source), "output": str(Path(options.get("output") or source)),
         "changed": False, "dry_run": options.get("dry_run", False), "images": [], "warnings": [], "codesign": [],
@@ -49,17 +46,17 @@ def _rewrite(
         raise RewriteError("--html does nothing without --order. Give both, or neither.")
     reordered: list[tuple[Any, ...]] = []
     job = replace(job, on_reorder=lambda *facts: reordered.append(facts))
-    with _dsyms(tree, options) as dsyms, staging() as stage:
+    with open_tree(source) as tree, _dsyms(tree, options) as dsyms, staging() as stage:
         job = replace(job, debug_files=dsyms.slices if dsyms else None)
         if not tree and (options.get("images") or config.by_image):
             cause = "--image" if options.get("images") else "an [image.…] table"
             raise RewriteError(f"{job.name} is one binary, and {cause} chooses among those of a bundle. Leave it out.")
-        if isinstance(content, Tree):
+        if tree:
             from .rewrite_bundle import rewrite_bundle
 
-            moved, save = rewrite_bundle(content, job, config, given, result)
+            moved, save = rewrite_bundle(tree, job, config, given, result)
         else:
-            moved, save = _rewrite_binary(source, content.result(), job, result)
+            moved, save = _rewrite_binary(source, read(), job, result)
         if options.get("strict"):
             refuse_warnings(result["warnings"])
         changed = dsyms.follow_moves(moved) if dsyms else {}
@@ -88,6 +85,11 @@ def _rewrite(
         if result["changed"] or Path(result["output"]).resolve() != source.resolve():
             save(stage)
     return result
+
+
+def _reader(source: Path) -> Callable[[], bytes]:
+    read = partial(read_bytes, source)
+    return Background(read).result if os.path.isfile(source) and not zipfile.is_zipfile(source) else read
 
 
 def _dsyms(tree: Tree | None, options: ApplyOptions) -> AbstractContextManager["Collection | None"]:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import progress
-from .bundle.contents import Code, Contents
+from .binaries import open_binaries
+from .bundle.contents import Code
 from .bundle.seal import seal_faults
-from .bundle.tree import Tree, open_tree
+from .bundle.tree import Tree
 from .errors import MalformedError, RewriteError, located
 from .image.model import Image
 from .image.signing import embedded_info_plist, find_signature, signature_faults
@@ -24,17 +25,14 @@ _RESOURCES = "resources"
 
 def check_signatures(binary: StrPath, archs: Sequence[str], images: Sequence[str]) -> CheckResult:
     path = Path(binary)
-    with open_tree(path) as tree, located(shown(path.resolve().name)):
+    checked: list[Checked] = []
+    with open_binaries(path, images, or_all=True) as (tree, chosen), located(shown(path.resolve().name)):
         if tree:
-            contents = Contents.of(tree)
-            chosen, checked = contents.named(images) if images else contents.inside_out, []
             for done, code in enumerate(chosen):
                 progress.report("Checking signatures", done, len(chosen))
                 checked += _check_code(tree, code, archs)
             if all(item["part"] == _RESOURCES for item in checked):
                 raise RewriteError("no image in it has the slices that --arch names. Leave --arch out.")
-        elif images:
-            raise RewriteError("it is one binary, and --image chooses among those of a bundle. Leave it out.")
         else:
             slices = choose_slices(fat.read_slices(memoryview(read_bytes(path))), tuple(archs))
             checked = [{"path": path.name, "part": piece.arch, "faults": _faults(piece, {})} for piece in slices]

@@ -5,8 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from .bundle.contents import Contents
-from .bundle.tree import open_tree
+from .binaries import open_binaries
 from .checker.check import check_slice
 from .checker.container import Slice, read_slices
 from .checker.findings import Expectations, Findings
@@ -60,14 +59,9 @@ def verify(
 
 
 def _images(stack: ExitStack, path: Path, names: Sequence[str]) -> tuple[_Images, bool]:
-    tree = stack.enter_context(open_tree(path))
-    with located(shown(path.name)):
-        if tree:
-            contents = Contents.of(tree)
-            chosen = contents.named(names) if names else contents.inside_out
-            return {str(code.binary): partial(tree.read, code.binary) for code in chosen}, True
-        if names:
-            raise RewriteError("it is one binary, and --image chooses among those of a bundle. Leave it out.")
+    tree, chosen = stack.enter_context(open_binaries(path, names, or_all=True))
+    if tree:
+        return {str(code.binary): partial(tree.read, code.binary) for code in chosen}, True
     return {path.name: partial(read_bytes, path)}, False
 
 

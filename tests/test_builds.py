@@ -249,6 +249,14 @@ def test_help_has_an_example_that_parses(name: str) -> None:
         commands.get_command(None, name).make_context(name, arguments.split())
 
 
+def test_the_overview_lists_every_command_and_option() -> None:
+    folder = Path(machorewrite.__file__).with_name("cli")
+    modules = [path.stem for path in folder.glob("*.py") if "@click.command" in path.read_text()]
+    listed = re.findall(r"^  ([-a-z, ]+?)  +[A-Z]", cli("--help").stdout, re.MULTILINE)
+    assert listed == ["--version", "-h, --help", *sorted(modules)]
+    assert "No such command 'reoder'" in cli("reoder", 2).stderr
+
+
 def test_the_api_example(capsys: pytest.CaptureFixture[str]) -> None:
     exec(example("api.md", "python"), {})
     assert capsys.readouterr() == (f"{behaviour('App')[0]} -> {behaviour('App.fast')[0]}\n", "")

@@ -221,6 +221,7 @@ def test_as_a_real_process() -> None:
         return subprocess.run([sys.executable, "-m", "machorewrite", *arguments], capture_output=True, text=True)
 
     assert process("--version").stdout == f"machorewrite, version {machorewrite.__version__}\n"
+    assert process("--help").stdout == cli("--help").stdout
     refused = process("sign", "app.order")
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
     assert process("reorder", "App", "--order", "app.order", "-o", "out").returncode == 0

@@ -9,6 +9,7 @@ import pytest
 import loader
 import machorewrite
 from corpus.build import Variant
+from machorewrite.task_options import injection_for
 from support import LAUNCH, LAUNCH_ORDER, Slot, copy_of, each, image_of, link, make_fat, read_slots, run, uuid_of
 
 LAUNCHER = """
@@ -141,3 +142,8 @@ def test_refusals(task: str, section: str | None, message: str, tmp_path: Path) 
     with pytest.raises(machorewrite.RewriteError, match=message):
         machorewrite.inject(binary, [task], section=section)
     assert binary.read_bytes() == LAUNCH.path.read_bytes()
+
+
+def test_the_digest_of_tasks_stays_what_released_uuids_hold() -> None:
+    """It is made from the tasks' repr, so renaming a field would change it."""
+    assert injection_for({"tasks": ["0x1000", "_f"], "run_stages": ["early"]}).digest.hex() == "c1da"

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from support import LAUNCH, LAUNCH_ORDER
+
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "machorewrite"
 # Highest first. A module may import from its own layer and from any later one.
@@ -19,7 +21,7 @@ LAYERS = [
     *("report", "address_map", "ordering", "checker", "binaries", "dsym", "bundle"),
     "pipeline",
     *("passes", "runtime", "code", "image", "macho"),
-    *("inputs", "storage", "options", "results", "progress", "columns", "text", "errors"),
+    *("inputs", "storage", "options", "results", "progress", "background", "columns", "text", "errors"),
 ]
 
 
@@ -68,8 +70,19 @@ def test_judges_do_not_import_the_package(judge: str) -> None:
     assert "machorewrite" not in imported
 
 
-def test_starting_the_command_line_loads_nothing_heavy() -> None:
-    script = "import sys, machorewrite.cli; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert "click" in loaded
-    assert not {"numpy", "capstone", "lief"} & set(loaded)
+@pytest.mark.parametrize(
+    ("line", "needed", "spared"),
+    [
+        ("--help", "machorewrite.cli", ["click", "numpy"]),
+        ("reorder --help", "click", ["numpy"]),
+        ("sign {binary} --dry-run", "numpy", ["machorewrite.passes.names", "machorewrite.code.analysis"]),
+        ("reorder {binary} --order {order} --dry-run", "numpy", ["machorewrite.passes.inject", "machorewrite.dsym"]),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(line: str, needed: str, spared: list[str]) -> None:
+    script = "import atexit, sys, machorewrite.cli as cli; atexit.register(lambda: print(*sys.modules)); cli.main()"
+    words = [word.format(binary=LAUNCH.path, order=LAUNCH_ORDER) for word in line.split()]
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True)
+    loaded = set(done.stdout.splitlines()[-1].split())
+    assert needed in loaded
+    assert not {*spared, "capstone", "lief", "rich"} & loaded

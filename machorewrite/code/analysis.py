@@ -1,11 +1,11 @@
 """Decides what can move: finds every reference to code, glues what belongs together, and pins the rest."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..background import Background
 from ..columns import Column, Ints, Mask, among, distinct, ints, joined, latest, spans
 from ..errors import RewriteError
 from ..image.imports import stubs
@@ -64,8 +64,7 @@ def analyse(image: Image) -> Analysis:
     pins.pin(~functions.movable, Reason.SECTION)
     hashed = runtimes.pin_blobs(image, pins)
     has_landing_pads = functions.mask(functions.index(unwinding.lsda_function))
-    with ThreadPoolExecutor(1) as other_core:
-        holders = other_core.submit(_read_holders, image, functions)
+    with Background(lambda: _read_holders(image, functions)) as holders:
         decoded = cpu.decode(image, functions, has_landing_pads, pins)
     tables, fields, pointers, pointed = holders.result()
     evidence = _Evidence(cpu, functions, decoded, unwinding.covers(functions), pointers, pointed)

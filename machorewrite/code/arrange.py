@@ -4,11 +4,11 @@ It tries the code's own bytes, then the padding beside it, then a shift. Failing
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..background import Background
 from ..columns import Ints, ints, joined, octets, round_up
 from ..errors import RewriteError
 from ..image import identity
@@ -48,8 +48,7 @@ class Arrangement:
     def apply(self, image: Image) -> None:
         if not self.move:
             return
-        with ThreadPoolExecutor(1) as other_core:
-            exports = other_core.submit(self.analysis.tables.moved_exports, self.move)
+        with Background(lambda: self.analysis.tables.moved_exports(self.move)) as exports:
             if self.unwind_info:
                 lift_unwind_info(image, self.unwind_info.section)
             done = permute(image, self.analysis, self.units, self.move)
@@ -80,8 +79,7 @@ def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]
     shifts = 0
     while True:
         attempt = _Attempt(image, listed(), pinned())
-        with ThreadPoolExecutor(1) as other_core:
-            other_core.submit(image.prepare_edit)
+        with Background(image.prepare_edit):
             arrangement = attempt.fit(len(attempt.listed))
         if arrangement:
             return arrangement

@@ -4,7 +4,7 @@ anyway swap places, with others of their size, to sit beside their like.
 
 import numpy as np
 
-from ..columns import Ints, covering, ints, joined
+from ..columns import Ints
 from ..image.addresses import AddressMap
 from .units import Units
 
@@ -16,9 +16,9 @@ def folded(units: Units, move: AddressMap, zone: Ints, record: Ints) -> Ints:
     start = move(units.start)
     order = np.argsort(start)
     # A unit that gave up its padding holds a place that is too small for another.
-    taken = np.sort(joined([start, move.kept_entries, ints([units.top(move)])]))
-    is_free = (start != units.start) & (zone >= 0) & (taken[covering(taken, start) + 1] - start >= units.size)
-    is_free &= start + units.size <= units.end[np.searchsorted(units.section, units.section, "right") - 1]
+    room, _ = units.room(start, move.kept_entries, units.top(move))
+    is_free = (start != units.start) & (zone >= 0) & (room >= units.size)
+    is_free &= start + units.size <= units.end[-1]
     address, unit_at, kind = start[order].tolist(), order.tolist(), [*record[order].tolist(), -1]
     modulus, residue = units.modulus.tolist(), units.residue.tolist()
     by_size: dict[tuple[int, int], list[int]] = {}

@@ -1,13 +1,13 @@
 """The code, cut at every function start. Assembly labels are starts too, so a piece may be part of a function."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, Mask, Starts, distinct, ints, joined
+from ..columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
 from ..errors import MalformedError
 from ..image.model import Image
 from ..macho.commands import S_SYMBOL_STUBS, Section
@@ -45,6 +45,13 @@ class Functions:
 
     def __len__(self) -> int:
         return len(self.start)
+
+    def __getitem__(self, rows: Column) -> Self:
+        return replace(self, start=self.start[rows], end=self.end[rows], section=self.section[rows])
+
+    def batches(self, size: int) -> list[Ints]:
+        """The rows, in runs of about this many bytes."""
+        return np.split(np.arange(len(self)), np.flatnonzero(run_starts(self.start // size))[1:])
 
     @cached_property
     def movable(self) -> Mask:

@@ -115,6 +115,9 @@ class Cpu(Protocol):
 
     def write_branches(self, image: Image, sites: Ints, targets: Ints) -> None: ...
 
+    def read_branches(self, image: Image, sites: Ints) -> Ints:
+        """The target of each site that holds what `write_branches` writes, or -1."""
+
     def header_references(self, image: Image) -> References:
         """The instructions that refer to the Mach header. Refuses if one cannot be proved."""
 

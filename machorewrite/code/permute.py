@@ -45,14 +45,10 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
 
 def _lengths(units: Units, distance: Ints, kept_entries: Ints, branch_size: int, top: int) -> Ints:
     """How much of each unit fits at its new address. Proves that no two collide in more than padding."""
-    start = joined([units.start + distance, kept_entries])
-    order = np.argsort(start, kind="stable")
-    room = np.empty_like(start)
-    room[order] = np.diff(start[order], append=top)
-    section_end = np.append(units.end[:-1][units.section[1:] != units.section[:-1]], top)[units.section]
-    length = np.minimum(np.minimum(room[: len(units)], units.size), section_end - start[: len(units)])
+    room, branch_room = units.room(units.start + distance, kept_entries, top)
+    length = np.minimum(room, units.size)
     misaligned = units.start + distance & units.modulus - 1 != units.residue
-    if (length < units.size - units.padding).any() or (room[len(units) :] < branch_size).any() or misaligned.any():
+    if (length < units.size - units.padding).any() or (branch_room < branch_size).any() or misaligned.any():
         raise SelfCheckError("the new layout overlaps or misaligns a function")
     return length
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, ints
+from ..columns import Ints, ints, joined
 from ..image.addresses import AddressMap
 from .analysis import Analysis
 from .pins import FREE
@@ -54,6 +54,15 @@ class Units:
     @property
     def end(self) -> Ints:
         return self.start + self.size
+
+    def room(self, start: Ints, kept_entries: Ints, top: int) -> tuple[Ints, Ints]:
+        """The bytes before whatever follows: for each unit at a new start, and for each branch left behind."""
+        taken = joined([start, kept_entries])
+        order = np.argsort(taken, kind="stable")
+        room = np.empty_like(taken)
+        room[order] = np.diff(taken[order], append=top)
+        section_end = np.append(self.end[:-1][self.section[1:] != self.section[:-1]], top)[self.section]
+        return np.minimum(room[: len(self)], section_end - start), room[len(self) :]
 
     def top(self, move: AddressMap) -> int:
         """Where the last section must end after a move."""

@@ -1,12 +1,13 @@
-"""Adds and rearranges section headers. Symbols name their section by number, so each change renumbers them."""
+"""Finds, adds and rearranges sections. Symbols name their section by number, so each change renumbers them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+from ..columns import Ints, Mask
 from ..errors import RewriteError
-from ..macho.commands import Segment
+from ..macho.commands import Section, Segment
 from ..macho.linkedit import Table
 from .model import Image
 
@@ -31,6 +32,13 @@ def renumbering(image: Image) -> Iterator[None]:
         records = records.copy()
         records["n_sect"] = renumbered
         image.tables[Table.SYMBOLS] = records.tobytes()
+
+
+def in_sections(addresses: Ints, sections: list[Section]) -> Mask:
+    inside = np.zeros(len(addresses), bool)
+    for section in sections:
+        inside |= (addresses >= section.addr) & (addresses < section.end)
+    return inside
 
 
 def sort_sections(image: Image, segment: Segment) -> None:

@@ -1,10 +1,10 @@
 """Lays out `__LINKEDIT`, signs, and checks the bytes against the model."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..background import Background
 from ..columns import Buffer, Octets, octets, padded, round_up
 from ..errors import RewriteError, SelfCheckError
 from ..macho import linkedit
@@ -63,27 +63,32 @@ def write_image(image: Image, signing: Signing | None) -> memoryview:
 
     out = image.hand_over(len(image.source) if keeps_layout else image.linkedit.fileoff + image.linkedit.filesize)
     out[len(image.data) :] = octets(image.source)[len(image.data) :] if keeps_layout else 0
-    located = linkedit.locators(image.commands)
-    for table, locator in located.items():
+    for table, locator in linkedit.locators(image.commands).items():
         if not (signing and table == Table.SIGNATURE):
             content = octets(image.table(table))
             out[locator.offset : locator.offset + len(content)] = content
-    with ThreadPoolExecutor(1) as other_core:
-        checked = other_core.submit(_check, image, out.data.toreadonly())
-        if signing:
-            _sign(image, out, located[Table.SIGNATURE].offset, signing)
-        checked.result()
+    with Background(lambda: _check(image, out.data.toreadonly())) as checked:
+        faults = _sign(image, out, signing) if signing else []
+    checked.result()
+    if faults:
+        raise SelfCheckError(faults[0])
     out.flags.writeable = False
     return out.data
 
 
-def _sign(image: Image, out: Octets, offset: int, signing: Signing) -> None:
-    """The last write, and only past the bytes that are hashed. So the check can use the same hashes."""
+def _sign(image: Image, out: Octets, signing: Signing) -> list[str]:
+    """Returns the faults of the signature as it reads back.
+
+    It is the last write, and lies past every byte that is hashed or checked. So no page need be hashed twice.
+    """
+    located = linkedit.locators(image.commands)
+    offset = located.pop(Table.SIGNATURE).offset
+    if offset < max([len(image.data), *(table.offset + table.size for table in located.values())]):
+        return ["the signature would overwrite what it signs"]
     pages = Pages(out.data[:offset])
     signature = octets(signing.sign(image, pages))
     out[offset : offset + len(signature)] = signature
-    if faults := signature_faults(pages, *find_signature(out.data), signing.files):
-        raise SelfCheckError(faults[0])
+    return signature_faults(pages, *find_signature(out.data), signing.files)
 
 
 def _lay_out(image: Image, signing: Signing | None) -> None:

@@ -11,14 +11,14 @@ import numpy as np
 
 from ..columns import Ints, at_every_byte, ints, octets
 from ..errors import MalformedError, RewriteError, reading
-from .leb import read_uleb
+from .leb import read_uleb, skip_operands
 
 DW_EH_PE_OMIT, DW_EH_PE_PCREL, DW_EH_PE_INDIRECT = 0xFF, 0x10, 0x80
 _FORMAT_MASK = 0x0F
 _WIDTHS = {0x0: 8, 0x3: 4, 0x4: 8, 0xB: 4, 0xC: 8}
 
 _DW_CFA_SET_LOC, _DW_CFA_OFFSET = 0x01, 0x80
-# The operands of each extended instruction: n is a LEB128 number, b a counted block, a digit that many bytes.
+# The operands of each extended instruction, as `skip_operands` takes them.
 _OPERANDS = {0x00: "", 0x02: "1", 0x03: "2", 0x04: "4", 0x05: "nn", 0x06: "n", 0x07: "n", 0x08: "n", 0x09: "nn",
              0x0A: "", 0x0B: "", 0x0C: "nn", 0x0D: "n", 0x0E: "n", 0x0F: "b", 0x10: "nb", 0x11: "nn", 0x12: "nn",
              0x13: "n", 0x14: "nn", 0x15: "nn", 0x16: "nb", 0x2C: "", 0x2D: "", 0x2E: "n", 0x2F: "nn"}  # fmt: skip
@@ -124,12 +124,7 @@ def _check_relocatable(program: bytes) -> None:
         operands = _OPERANDS.get(opcode) if opcode < 0x40 else "n" if opcode & 0xC0 == _DW_CFA_OFFSET else ""
         if operands is None:
             raise _unsupported("DW_CFA_set_loc" if opcode == _DW_CFA_SET_LOC else f"the instruction {opcode:#x}")
-        for operand in operands:
-            if operand.isdigit():
-                position += int(operand)
-            else:
-                value, position = read_uleb(program, position)
-                position += value if operand == "b" else 0
+        position = skip_operands(program, position, operands)
 
 
 def _values(data: bytes, position: Ints, width: Ints) -> Ints:

@@ -11,7 +11,7 @@ from ..errors import MalformedError, RewriteError
 from .commands import Segment
 
 POINTER_SIZE = 8
-ORDINAL_SELF, ORDINAL_MAIN, ORDINAL_FLAT, ORDINAL_WEAK = 0, -1, -2, -3
+ORDINAL_MAIN, ORDINAL_FLAT, ORDINAL_WEAK = -1, -2, -3
 TOP_BYTE_SHIFT = 56
 # The `auth` column: this flag, over key:2 addrDiv:1 diversity:16 in the order that a chained pointer has them.
 AUTHENTICATED = 1 << 19

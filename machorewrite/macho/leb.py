@@ -28,6 +28,17 @@ def read_sleb(data: Buffer, position: int) -> tuple[int, int]:
     return value - (value >> bits - 1 << bits), end
 
 
+def skip_operands(data: Buffer, position: int, kinds: str) -> int:
+    """For each of `kinds`: a digit is that many bytes, `n` a LEB128 number, and `b` a block with its size before it."""
+    for kind in kinds:
+        if kind.isdigit():
+            position += int(kind)
+        else:
+            value, position = read_uleb(data, position)
+            position += value if kind == "b" else 0
+    return position
+
+
 def uleb(value: int) -> bytes:
     out = bytearray()
     while value > PAYLOAD:

@@ -10,6 +10,7 @@ from ..code.instructions import Role
 from ..columns import Ints, ints, joined
 from ..image.imports import stubs
 from ..image.model import Image
+from ..image.sections import in_sections
 
 _MOST_CANDIDATES = 3
 _ALLOCATION = (b"alloc", b"allocWithZone:")
@@ -69,7 +70,7 @@ class Messages:
     def _selectors(self, site: Ints, slot: Ints) -> Iterator[tuple[int, bytes]]:
         image, found = self._image, self._analysis.references
         references = [section for section in image.sections if section.sectname == "__objc_selrefs"]
-        is_selector = np.logical_or.reduce([slot < 0, *((slot >= s.addr) & (slot < s.end) for s in references)])
+        is_selector = in_sections(slot, references)
         order = np.argsort(site[is_selector])
         site = site[is_selector][order]
         names = [image.string_at(name) for name in self._metadata.follow(slot[is_selector][order]).tolist()]

@@ -7,10 +7,10 @@ from uuid import UUID
 from ..code.functions import Functions
 from ..columns import Ints
 from ..image.identity import uuid_of
-from ..image.model import PAGE_SIZE, Image
+from ..image.model import Image
 from ..inputs.order_file import FAMILY, Line, OrderFile
 from ..passes.names import Names
-from ..passes.reorder import count_pages
+from ..passes.reorder import count_pages, fewest_pages
 from ..results import OrderedSlice
 from ..text import counted, shown
 
@@ -40,7 +40,7 @@ class SliceOrder:
         return cls(uuid_of(image), list(dict.fromkeys(lines)), {
             "arch": image.arch, "traces": runs, "functions": len(lines),
             "unnamed": sum(line.address is not None for line in lines),
-            "pages_now": count_pages(addresses, size), "pages_fewest": -(-int(size.sum()) // PAGE_SIZE),
+            "pages_now": count_pages(addresses, size), "pages_fewest": fewest_pages(size),
         })  # fmt: skip
 
 

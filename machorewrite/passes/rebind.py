@@ -1,6 +1,6 @@
 """Points an import's slots at another function, as fishhook does at run time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from difflib import get_close_matches
 from uuid import UUID
 
@@ -121,8 +121,7 @@ def _refuse_far_addends(image: Image, name: bytes, addresses: Ints, function: in
 
 def _function_at(image: Image, address: int) -> Functions:
     everything = Functions.of(image, distinct(joined([image.function_starts, ints([address])])))
-    row = everything.index(ints([address]))
-    return replace(everything, start=everything.start[row], end=everything.end[row], section=everything.section[row])
+    return everything[everything.index(ints([address]))]
 
 
 def _warn_of_recursion(image: Image, name: bytes, line: Line, function: int) -> None:

@@ -1,11 +1,11 @@
 """Moves the functions that an order file lists, so that they share as few pages as possible."""
 
 from bisect import bisect_left
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 
+from ..background import Background
 from ..code.analysis import refuse_undividable
 from ..code.arrange import Arrangement, arrange
 from ..code.functions import Functions
@@ -36,8 +36,7 @@ def reorder(
         return result, matches
 
     refuse_undividable(image)
-    with ThreadPoolExecutor(1) as other_core:
-        other_core.submit(lambda: (image.fixups, image.exports))  # The image keeps them for the analysis.
+    with Background(lambda: (image.fixups, image.exports)):  # The image keeps them for the analysis.
         matches = Matches.checked(image, original, order, lines)
     if not matches.count or matches.count < min_match / 100 * len(lines):
         raise RewriteError(_mismatch(image, order, lines, matches, min_match))
@@ -111,6 +110,10 @@ def count_pages(start: Ints, size: Ints) -> int:
     return len(distinct(first[owner] + index))
 
 
+def fewest_pages(size: Ints) -> int:
+    return -(-int(size.sum()) // PAGE_SIZE)
+
+
 def _mismatch(image: Image, order: OrderFile, lines: list[Line], matches: Matches, min_match: float) -> str:
     if not lines:
         return f"{order.source} lists nothing for {image.arch}. Give it one function name a line."
@@ -134,7 +137,7 @@ def _describe(image: Image, matches: Matches, arrangement: Arrangement | None) -
         "already_applied": not arrangement, "lines": len(matches.lines), "matched": matches.count,
         "unknown": matches.unknown(), "pinned": [], "not_honoured": [],
         "functions": int(functions.movable.sum()), "functions_moved": 0, "functions_pinned": 0,
-        "pages_before": pages, "pages_after": pages, "pages_fewest": -(-int(size.sum()) // PAGE_SIZE),
+        "pages_before": pages, "pages_after": pages, "pages_fewest": fewest_pages(size),
         "branches_left": 0, "branch_pages": 0,
     }  # fmt: skip
     if arrangement:

@@ -10,9 +10,6 @@ from ..inputs.order_file import Line
 from ..text import some
 from .names import Original
 
-_JMP_REL32, _JMP_SIZE = 0xE9, 5
-_B, _B_BITS = 0b000101, 26
-
 
 def one_function(image: Image, original: Original, line: Line, found: list[int]) -> int:
     """`found` is what the line resolved to. Returns the function's present address."""
@@ -38,11 +35,8 @@ def bodies_behind(image: Image, original: Original, entries: list[int]) -> dict[
     if not history_of(original.uuid) or not entries:
         return {}
     at = ints(entries)
-    if image.is_x86_64:
-        is_branch, target = image.read(at, "u1") == _JMP_REL32, at + _JMP_SIZE + image.read(at + 1, "<i4")
-    else:
-        word = image.read(at, "<u4")
-        is_branch, target = word >> _B_BITS == _B, at + (word << 64 - _B_BITS >> 62 - _B_BITS)
+    target = cpu_of(image).read_branches(image, at)
+    is_branch = target >= 0
     if is_branch.any():
         is_branch &= ~among(at, distinct(image.moved(original.names.symbol_addresses)))
     return dict(zip(at[is_branch].tolist(), target[is_branch].tolist()))

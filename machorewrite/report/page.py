@@ -24,9 +24,7 @@ def slice_data(
     before = Image(image.source)
     functions = Functions.of(before)
     is_shown = functions.movable | functions.mask(functions.index(matches.address if matches else ints()))
-    functions = Functions(
-        functions.start[is_shown], functions.end[is_shown], functions.section[is_shown], functions.sections
-    )
+    functions = functions[is_shown]
     rank = np.zeros(len(functions), np.int64)
     rows = functions.index(matches.address) if matches else ints()
     rows = rows[first_rows(rows)]

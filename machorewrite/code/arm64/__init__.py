@@ -12,11 +12,11 @@ from .decoding import decode
 from .encoding import WORD, Form, forms_of, targets_of
 from .header import header_references
 from .marking import words_at
-from .patching import patch, reach, read_targets, write_branches
+from .patching import patch, reach, read_branches, read_targets, write_branches
 
 __all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets",
            "decode", "header_references", "patch", "pin_possible_targets", "possible_uses",
-           "reach", "read_targets", "references_to_pages", "write_branches"]  # fmt: skip
+           "reach", "read_branches", "read_targets", "references_to_pages", "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = WORD
 BRANCH_SIZE = WORD

@@ -21,7 +21,7 @@ from . import encoding
 from .encoding import WORD, Form
 
 _ROLES = bytes([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE]).ljust(256, b"\0")
-_BLOCK_BYTES = 1 << 19
+_BLOCK_BYTES = 1 << 21
 
 
 @dataclass(frozen=True)

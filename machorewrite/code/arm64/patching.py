@@ -53,6 +53,11 @@ def read_targets(image: Image, references: References) -> Ints:
     return targets
 
 
+def read_branches(image: Image, sites: Ints) -> Ints:
+    word = words_at(image, sites)
+    return np.where(encoding.JUMP(word), encoding.targets_of(word, np.full(len(sites), Form.BRANCH), sites), -1)
+
+
 def write_branches(image: Image, sites: Ints, targets: Ints) -> None:
     jumps = np.full(len(sites), encoding.JUMP.value)
     image.write(sites, "<u4", encoding.retargeted(jumps, np.full(len(sites), Form.BRANCH), sites, targets))

@@ -133,7 +133,7 @@ class Stock:
         in_range = (2 << most) - 1
         for shelf in self._shelves.values():
             for size in shelf.sizes[: bisect_left(shelf.sizes, most + 1)]:
-                for _ in range(min(len(shelf.units[size]), most // size)):
+                for _ in range(min(len(shelf.units[size]), most // max(size, 1))):
                     sums = (sums | sums << size) & in_range
                 if sums >> least:
                     return True

@@ -14,7 +14,7 @@ from .displacements import IMMEDIATE_SIZES, JMP_REL32, REL8, REL32, decoded_refe
 
 __all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets",
            "decode", "header_references", "patch", "pin_possible_targets", "possible_uses",
-           "reach", "read_targets", "references_to_pages", "write_branches"]  # fmt: skip
+           "reach", "read_branches", "read_targets", "references_to_pages", "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = 1
 BRANCH_SIZE = 1 + REL32
@@ -43,6 +43,10 @@ def patch(image: Image, references: References) -> None:
 def read_targets(image: Image, references: References) -> Ints:
     site = references.site
     return site + references.form + np.where(references.form == REL8, image.read(site, "i1"), image.read(site, "<i4"))
+
+
+def read_branches(image: Image, sites: Ints) -> Ints:
+    return np.where(image.read(sites, "u1") == JMP_REL32, sites + BRANCH_SIZE + image.read(sites + 1, "<i4"), -1)
 
 
 def write_branches(image: Image, sites: Ints, targets: Ints) -> None:

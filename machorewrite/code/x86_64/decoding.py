@@ -26,10 +26,9 @@ _SCHEDULING_WINDOW = 8
 
 def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded:
     decoder = _Decoder(image, functions)
-    cuts = np.flatnonzero(run_starts(functions.start // _BATCH_BYTES))
     # capstone runs without the interpreter's lock.
     with ThreadPoolExecutor(2) as pool:
-        found = References.joined(list(pool.map(decoder.batch, np.split(np.arange(len(functions)), cuts[1:]))))
+        found = References.joined(list(pool.map(decoder.batch, functions.batches(_BATCH_BYTES))))
 
     inward = found[(found.role <= Role.SHORT_BRANCH) & ~decoder.undecodable[found.source]]
     reached = functions.index(inward.target)

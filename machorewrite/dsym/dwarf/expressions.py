@@ -1,11 +1,11 @@
 """Location expressions, which hold the addresses of global variables and of functions."""
 
 from ...image.relocation import Relocation
-from ...macho.leb import read_uleb
+from ...macho.leb import skip_operands
 from .common import U64
 
 _ADDR, _CONST8U, _TLS_OPERATORS = 0x03, 0x0E, (b"\x9b", b"\xe0")
-# Operands by operator: a size in bytes, `n` for a LEB128 number, `b` for a counted block. The rest have none.
+# Operands by operator, as `skip_operands` takes them. The rest have none.
 _OPERANDS = {
     **dict.fromkeys((0x08, 0x09, 0x15, 0x94, 0x95), "1"),
     **dict.fromkeys((0x0A, 0x0B, 0x28, 0x2F, 0x98), "2"),
@@ -30,10 +30,5 @@ def moved_expression(expression: bytes, move: Relocation) -> bytes:
         # On Darwin a thread-local variable is found by the address of its descriptor.
         if operator == _ADDR or (operator == _CONST8U and expression[position + 8 : position + 9] in _TLS_OPERATORS):
             U64.pack_into(out, position, move.point(U64.unpack_from(expression, position)[0]))
-        for operand in _OPERANDS.get(operator, ""):
-            if operand.isdigit():
-                position += int(operand)
-            else:
-                value, position = read_uleb(expression, position)
-                position += value if operand == "b" else 0
+        position = skip_operands(expression, position, _OPERANDS.get(operator, ""))
     return bytes(out)

@@ -14,7 +14,7 @@ seen: ldp  x16, x30, [sp], #144
 import numpy as np
 
 from ...code.analysis import Analysis
-from ...code.arm64 import encoding, write_branches
+from ...code.arm64 import encoding, read_branches, write_branches
 from ...code.arm64.encoding import WORD, Form, Pattern, rd, rn
 from ...code.arm64.marking import words_at
 from ...code.code_space import write_bytes
@@ -69,7 +69,7 @@ def write(image: Image, entries: Ints, address: int, counters: Ints, record: int
     code[:, _DISPLACED:] = _displaced(words_at(image, entries), entries, start + WORD * _DISPLACED)
     write_bytes(image, address, code.astype("<u4").tobytes())
     write_branches(image, entries, start)
-    if (encoding.targets_of(words_at(image, entries), np.full(len(start), Form.BRANCH), entries) != start).any():
+    if (read_branches(image, entries) != start).any():
         raise SelfCheckError("a function does not reach its trampoline")
 
 

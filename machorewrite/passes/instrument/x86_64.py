@@ -78,7 +78,7 @@ def write(image: Image, entries: Ints, address: int, counters: Ints, record: int
 def _jump_targets(image: Image, analysis: Analysis) -> Iterator[Ints]:
     """The analysis keeps neither the branches within a function nor the entries of its tables."""
     functions, found = analysis.functions, analysis.references
-    for rows in np.split(np.arange(len(functions)), np.flatnonzero(run_starts(functions.start // _BATCH_BYTES))[1:]):
+    for rows in functions.batches(_BATCH_BYTES):
         start = functions.start[rows]
         code = disassemble(image.data, image.file_offsets(start), start, functions.end[rows])
         yield decoded_references(image, code, functions.index(code.address))[0].target

@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from ....columns import Ints, among, distinct, find, ints, joined
+from ....image.sections import in_sections
 from ....macho.linkedit import Table
 from ....macho.trie import export_names
 from . import key_paths
@@ -28,8 +29,7 @@ def mangled_names(reader: Reader) -> tuple[Ints, Ints]:
     # The section also holds records that are not names. These shapes are ones that only a whole name has.
     is_whole = np.isin(before, (0, 0xFF)) & (after == 0)
     contexts = reader.follow(sites[(kind == _DIRECT_CONTEXT) & is_whole])
-    homes = reader.sections("__constg_swiftt", "__const")
-    at_home = np.logical_or.reduce([contexts < 0, *((contexts >= home.addr) & (contexts < home.end) for home in homes)])
+    at_home = in_sections(contexts, reader.sections("__constg_swiftt", "__const"))
     return sites[np.isin(kind, _ACCESSORS) & is_whole], contexts[at_home & (contexts % WORD == 0)]
 
 
