@@ -1,9 +1,10 @@
 """Work for the other core. It pays for NumPy, hashing and I/O, which let go of the interpreter's lock."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from threading import Thread
 from typing import Generic, Self, TypeVar
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -32,3 +33,23 @@ class Background(Generic[Result]):
 
     def __exit__(self, *_: object) -> None:
         self._thread.join()
+
+
+def on_both_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The results in order. Each core takes the next item when it is free."""
+    results: dict[int, Result] = {}
+    waiting = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            for index in waiting:
+                results[index] = function(items[index])
+        finally:
+            list(waiting)  # After an error or an interrupt, the other core finds nothing left.
+
+    if len(items) < 2:
+        return list(map(function, items))
+    with Background(work) as other:
+        work()
+    other.result()
+    return [results[index] for index in range(len(items))]

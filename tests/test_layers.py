@@ -80,9 +80,10 @@ def test_judges_do_not_import_the_package(judge: str) -> None:
     ],
 )
 def test_a_command_loads_only_what_it_needs(line: str, needed: str, spared: list[str]) -> None:
-    script = "import atexit, sys, machorewrite.cli as cli; atexit.register(lambda: print(*sys.modules)); cli.main()"
     words = [word.format(binary=LAUNCH.path, order=LAUNCH_ORDER) for word in line.split()]
-    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True, check=True)
-    loaded = set(done.stdout.splitlines()[-1].split())
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "machorewrite", *words], capture_output=True, text=True, check=True
+    )
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert needed in loaded
     assert not {*spared, "capstone", "lief", "rich"} & loaded

@@ -11,5 +11,9 @@ def main() -> None:
         print(overview())
     else:
         from .group import commands
+        from .tuning import exit_at_once
 
-        commands(prog_name="machorewrite")
+        try:
+            commands(prog_name="machorewrite")
+        except SystemExit as stop:
+            exit_at_once(int(stop.code or 0))

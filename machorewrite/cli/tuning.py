@@ -1,9 +1,10 @@
 """Settings for a short process with large tables. A library may not impose them, so only the command line does."""
 
-import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
+from typing import NoReturn
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -13,7 +14,6 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # There are many long-lived objects, and few cycles.
     gc.set_threshold(200_000)
-    atexit.register(_skip_last_collection)
     if sys.platform == "linux":
         import ctypes
 
@@ -24,7 +24,9 @@ def tune_process() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
-def _skip_last_collection() -> None:
-    # LIEF would report its uncollected objects as leaks.
-    if "lief" not in sys.modules:
-        gc.freeze()
+def exit_at_once(status: int) -> NoReturn:
+    """Every file is closed by now. Taking the interpreter apart would only cost time."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    os._exit(status)

@@ -223,6 +223,8 @@ class _Evidence:
         """Whether a function's final call may come back and run on into the next, as only assembly does."""
         functions, found = self.functions, self.found
         ends_in_call = self.decoded.ending == Ending.CALLS
+        if not ends_in_call.any():
+            return ends_in_call
         rows = np.flatnonzero(ends_in_call[found.source] & self.is_branch)
         rows = rows[found.site[rows] == self.decoded.last_site[found.source[rows]]]
         caller, callee, is_local = found.source[rows], self.reached[rows], self.in_movable[rows]

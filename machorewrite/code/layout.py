@@ -53,7 +53,7 @@ class Planner:
         self._stranded = ints()
         """Where listed units are pinned, or leave a branch. Their pages are touched wherever the others gather."""
 
-        longest = int(reach[references.role == Role.BRANCH].min(initial=_FAR))
+        longest = int(reach.min(initial=_FAR, where=references.role == Role.BRANCH))
         lengths = ints([section.size for section in functions.sections])[units.section]
         self._zone = np.cumsum(run_starts(units.section, np.where(lengths > longest, units.start // _ZONE_SIZE, 0))) - 1
         self._packed: dict[object, tuple[Packing, int]] = {}

@@ -27,14 +27,13 @@ def refuse_immovable(image: Image) -> None:
 def refuse_private_offsets(image: Image) -> None:
     if any(image.section(name) for name in _GO_SECTIONS):
         raise RewriteError("it contains Go code, which finds its functions by offset. It can be converted and signed.")
-    if b"_kDart" in image.symbols.strings and _DART.search(image.symbols.strings):
+    if image.symbols.mentions(b"_kDart") and _DART.search(image.symbols.strings):
         raise RewriteError("it is a Dart snapshot, which finds its functions by offset. It can only be signed.")
 
 
 def pin_blobs(image: Image, pins: Pins) -> tuple[int, int] | None:
     """Pins V8's builtins and a FIPS module. Returns the range of the latter, in which not one byte may change."""
-    strings = image.symbols.strings
-    present = [name for name in (_V8_CODE, _FIPS_START) if name + b"\0" in strings]
+    present = [name for name in (_V8_CODE, _FIPS_START) if image.symbols.mentions(name + b"\0")]
     found = dict(image.symbols.definitions_of({_V8_CODE, _V8_SIZE, _FIPS_START, _FIPS_END})[::-1]) if present else {}
     if _V8_CODE in found and _V8_SIZE in found:
         start = ints([found[_V8_CODE]])

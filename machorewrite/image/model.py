@@ -9,6 +9,7 @@ from typing import Literal
 
 import numpy as np
 
+from ..background import on_both_cores
 from ..columns import Buffer, Column, Ints, Octets, blockwise, covering, indexed, ints, octets
 from ..errors import MalformedError, RewriteError
 from ..macho import chains, commands, linkedit, opcode_writer, opcodes
@@ -26,6 +27,7 @@ from .addresses import AddressMap
 FixupForm = Literal["chained", "opcodes"]
 PAGE_SIZE = 0x4000
 """The largest page of any Apple system. Reports count these, and images grow by them."""
+_COPY_BLOCK = 16 << 20
 
 
 class Image:
@@ -180,7 +182,8 @@ class Image:
     def _copy_with_room(self, size: int) -> Octets:
         """The writer puts `__LINKEDIT` in the room, and so need not copy the contents again."""
         copy = np.empty(max(size, len(self.data)), np.uint8)[: len(self.data)]
-        copy[:] = self.data
+        blocks = [slice(at, at + _COPY_BLOCK) for at in range(0, len(copy), _COPY_BLOCK)]
+        on_both_cores(lambda block: np.copyto(copy[block], self.data[block]), blocks)  # Fresh pages are slow to touch.
         return copy
 
     def contents(self, section: Section) -> Octets:

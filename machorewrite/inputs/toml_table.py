@@ -1,6 +1,5 @@
 """TOML files, read so that a wrong key or type is an error that says where it is and what was meant."""
 
-import tomllib
 from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -25,6 +24,8 @@ class TomlTable:
     @classmethod
     def read(cls, path: Path, version: int) -> "TomlTable":
         """A file that states no version is version 1."""
+        import tomllib  # Most runs read no TOML.
+
         try:
             table = cls(shown(path.name), tomllib.loads("\n".join(lines_of(read_text(path, _LARGEST_TOML)))))
         except (ValueError, RecursionError) as error:

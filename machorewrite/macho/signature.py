@@ -7,10 +7,10 @@ a hash of each special slot: a sibling blob, or a file of the bundle.
 import hashlib
 import struct
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from ..background import on_both_cores
 from ..columns import Buffer
 from ..errors import MalformedError, reading
 
@@ -34,7 +34,7 @@ _HEADER_SIZES = {
     _VERSION_EXECSEG: 88,
     _VERSION_RUNTIME: 96,
 }
-_PARALLEL_BYTES = 4 << 20
+_BATCH_PAGES = 512
 
 
 class Slot(IntEnum):
@@ -104,10 +104,8 @@ def _hash_pages(code: memoryview, directory: CodeDirectory) -> bytes:
         return b"".join([algorithm(code[start : start + page]).digest()[:size] for start in pages])
 
     pages = range(0, len(code), page)
-    if len(code) < _PARALLEL_BYTES:
-        return hashes(pages)
-    with ThreadPoolExecutor(2) as pool:
-        return b"".join(pool.map(hashes, [pages[: len(pages) // 2], pages[len(pages) // 2 :]]))
+    batches = [pages[at : at + _BATCH_PAGES] for at in range(0, len(pages), _BATCH_PAGES)]
+    return b"".join(on_both_cores(hashes, batches))
 
 
 def blob(magic: int, payload: bytes) -> bytes:

@@ -21,6 +21,7 @@ class Symbols:
     def __init__(self, table: Buffer, strings: Buffer) -> None:
         self.records = np.frombuffer(table, NLIST)
         self._strings = strings
+        self._mentions: dict[bytes, bool] = {}
 
     def __len__(self) -> int:
         return len(self.records)
@@ -29,6 +30,11 @@ class Symbols:
     def strings(self) -> bytes:
         """With a terminator for a last name that lacks one."""
         return b"".join([self._strings, b"\0"])
+
+    def mentions(self, text: bytes) -> bool:
+        if text not in self._mentions:
+            self._mentions[text] = text in self.strings
+        return self._mentions[text]
 
     @cached_property
     def address(self) -> Ints:

@@ -4,13 +4,13 @@ It works in blocks that fit the cache. A fifth of all words are marked, and most
 """
 
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from ...background import on_both_cores
 from ...columns import Column, Ints, Mask, Octets, blockwise, ints, joined, octets
 from ...errors import MalformedError
 from ...image.model import Image
@@ -96,8 +96,7 @@ def scan(image: Image, blocks: Iterable[Block], functions: Functions, only_data_
         marked = block.marked()
         return _scan_marked(marked.data_uses if only_data_uses else marked, functions)
 
-    with ThreadPoolExecutor(2) as pool:
-        parts = [_scan_marked(Marked.joined([]), functions), *pool.map(scan_block, blocks)]
+    parts = [_scan_marked(Marked.joined([]), functions), *on_both_cores(scan_block, list(blocks))]
     sites, targets, sources, forms, jumps, inner, rest = map(list, zip(*parts))
     del parts
     form = np.concatenate(forms)

@@ -12,7 +12,7 @@ from .marking import words_at
 
 def reach(references: References) -> Ints:
     can_use_adrp = (references.partner != NO_PARTNER) | (references.form == Form.OTHER)
-    return encoding.REACH[np.where(can_use_adrp, Form.ADRP, references.form)]
+    return encoding.REACH.take(np.where(can_use_adrp, Form.ADRP, references.form))
 
 
 def patch(image: Image, references: References) -> None:

@@ -15,13 +15,10 @@ def close_holes(board: Board) -> None:
     random, stuck, retries = Random(0), 0, _MOST_RETRIES + len(board.hole_end) // 2
     while board.pool and board.slack >= 0 and (hole := board.smallest_hole()):
         start, end = hole
-        for widenings in range(_MOST_WIDENINGS + 1):
-            fill = board.pool.take_fill(start, end, _allowance(board))
-            neighbours = board.neighbours(start, end) if fill is None else []
-            neighbours = [unit for unit in neighbours if not is_bulky(board, unit)] or neighbours
-            if not neighbours or widenings == _MOST_WIDENINGS:
-                break
+        fill, neighbours, widenings = board.pool.take_fill(start, end, _allowance(board)), [], 0
+        while fill is None and (neighbours := _evictable(board, start, end)) and widenings < _MOST_WIDENINGS:
             start, end = board.evict(_neighbour(board, neighbours, start, end, random if widenings > 2 else None))
+            fill, widenings = board.pool.take_fill(start, end, _allowance(board)), widenings + 1
         board.take(start)
         if fill is None and retries > 0:
             retries -= 1
@@ -52,6 +49,11 @@ def _pay_imbalance(board: Board) -> None:
 def _allowance(board: Board) -> int:
     """A hole's share of the bytes that may be wasted. Each can add to the imbalance, and so count twice."""
     return board.spare if len(board.hole_end) == 1 else board.slack // (2 * len(board.hole_end))
+
+
+def _evictable(board: Board, start: int, end: int) -> list[int]:
+    neighbours = board.neighbours(start, end)
+    return [unit for unit in neighbours if not is_bulky(board, unit)] or neighbours
 
 
 def _neighbour(board: Board, neighbours: list[int], start: int, end: int, random: Random | None) -> int:

@@ -97,10 +97,11 @@ class Stock:
     def take_fill(self, start: int, end: int, waste: int = 0) -> Fill | None:
         """Removes and returns units that cover a range, but for at most `waste` bytes."""
         size = self._shapes.size
-        if end - start < 4 * self._shapes.strict and (unit := self.fitting(end - start, start)) is not None:
+        is_quick = end - start < 4 * self._shapes.strict or len(self._shelves) == 1
+        if is_quick and (unit := self.fitting(end - start, start)) is not None:
             self.discard(unit)
             return [(unit, start)]
-        if len(self._shelves) == 1 and (pair := self._take_one_or_two(start, end)):
+        if len(self._shelves) == 1 and (pair := self._take_two(start, end)):
             return pair
         if end - start <= _LONGEST_SUMMED and not self._has_sum(end - start - waste, end - start):
             return None
@@ -139,17 +140,17 @@ class Stock:
                     return True
         return not least
 
-    def _take_one_or_two(self, start: int, end: int) -> Fill:
+    def _take_two(self, start: int, end: int) -> Fill:
         """The common case, where all units have one alignment."""
         [shelf], rest = self._shelves.values(), end - start
         sizes, units = shelf.sizes, shelf.units
-        for index in range(bisect_left(sizes, rest + 1) - 1, -1, -1) if start % shelf.modulus == shelf.residue else ():
+        for index in range(bisect_left(sizes, rest) - 1, -1, -1) if start % shelf.modulus == shelf.residue else ():
             size, other = sizes[index], rest - sizes[index]
             if other > size:
                 break
-            if not other or (other in units and not size % shelf.modulus and (other < size or len(units[size]) > 1)):
+            if other in units and not size % shelf.modulus and (other < size or len(units[size]) > 1):
                 fill = []
-                for part, address in ((size, start), (other, start + size))[: 2 if other else 1]:
+                for part, address in ((size, start), (other, start + size)):
                     self.discard(unit := shelf.one(part))
                     fill.append((unit, address))
                 return fill

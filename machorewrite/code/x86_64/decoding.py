@@ -1,10 +1,9 @@
 """Decodes each x86_64 function from its start, and proves that what follows its code is jump tables and padding."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 from capstone import x86_const as x86
 
+from ...background import on_both_cores
 from ...columns import Ints, Mask, covering, distinct, expand, ints, joined, run_starts
 from ...image.model import Image
 from ..functions import Functions
@@ -27,8 +26,7 @@ _SCHEDULING_WINDOW = 8
 def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded:
     decoder = _Decoder(image, functions)
     # capstone runs without the interpreter's lock.
-    with ThreadPoolExecutor(2) as pool:
-        found = References.joined(list(pool.map(decoder.batch, functions.batches(_BATCH_BYTES))))
+    found = References.joined(on_both_cores(decoder.batch, functions.batches(_BATCH_BYTES)))
 
     inward = found[(found.role <= Role.SHORT_BRANCH) & ~decoder.undecodable[found.source]]
     reached = functions.index(inward.target)
