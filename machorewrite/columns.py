@@ -13,7 +13,7 @@ Column: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = bytes | bytearray | memoryview
 _FEW_STARTS, _FEW_WANTED = 100, 50_000
 _CROWDED = -3
-BLOCK = 1 << 17
+_BLOCK = 1 << 17
 """Rows to work on at once: few enough for the cache, and enough that threads seldom swap the interpreter's lock."""
 
 
@@ -43,13 +43,17 @@ def indexed(data: Octets, dtype: str, offsets: Ints) -> tuple[Column, Ints]:
     return data[: len(data) // width * width].view(dtype), offsets >> width.bit_length() - 1
 
 
+def blocks(count: int, size: int = _BLOCK) -> list[slice]:
+    return [slice(at, at + size) for at in range(0, count, size)]
+
+
 def blockwise(function: Callable[[Ints], Ints], values: Ints) -> Ints:
     """For a function of each row alone. Its temporary columns stay small, and so need no fresh pages."""
-    if len(values) <= BLOCK:
+    if len(values) <= _BLOCK:
         return function(values)
     out = np.empty(len(values), np.int64)
-    for at in range(0, len(values), BLOCK):
-        out[at : at + BLOCK] = function(values[at : at + BLOCK])
+    for rows in blocks(len(values)):
+        out[rows] = function(values[rows])
     return out
 
 
@@ -119,7 +123,8 @@ class _Buckets:
         offset, row = starts - self._origin, np.arange(len(starts))
         self._shift = shift = (int(offset[-1]) // (4 * len(starts))).bit_length()
         bucket = offset >> shift
-        self._table = np.repeat(row - 1, np.diff(bucket, prepend=-1)) - np.arange(bucket[-1] + 1) << shift
+        self._table = np.repeat(row - 1 << shift, np.diff(bucket, prepend=-1))
+        self._table -= np.arange(len(self._table)) << shift
         self._table[bucket] = (row << shift) - offset
         first = np.flatnonzero(run_starts(bucket))
         count = np.diff(first, append=len(starts))
@@ -129,8 +134,11 @@ class _Buckets:
 
     def covering(self, wanted: Ints) -> Ints:
         starts = self._starts
-        offset = np.minimum(np.maximum(wanted, self._origin), starts[-1]) - self._origin
-        rows = self._table.take(offset >> self._shift) + offset >> self._shift
+        offset = wanted.clip(self._origin, starts[-1])
+        offset -= self._origin
+        rows = self._table.take(offset >> self._shift)
+        rows += offset
+        rows >>= self._shift
         if len(crowded := np.flatnonzero(rows < -1)):
             row, value = _CROWDED - rows[crowded], wanted[crowded]
             for step in self._steps:

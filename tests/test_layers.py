@@ -21,7 +21,7 @@ LAYERS = [
     *("report", "address_map", "ordering", "checker", "binaries", "dsym", "bundle"),
     "pipeline",
     *("passes", "runtime", "code", "image", "macho"),
-    *("inputs", "storage", "options", "results", "progress", "background", "columns", "text", "errors"),
+    *("inputs", "storage", "options", "results", "progress", "columns", "background", "text", "errors"),
 ]
 
 

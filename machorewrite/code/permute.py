@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..columns import BLOCK, Ints, among, joined
+from ..columns import Ints, among, blocks, joined
 from ..errors import SelfCheckError
 from ..image.addresses import AddressMap
 from ..image.model import Image
@@ -28,14 +28,18 @@ def permute(image: Image, analysis: Analysis, units: Units, move: AddressMap) ->
     cpu.write_branches(image, move.kept_entries, move(move.kept_entries))
     by_function = np.append(distance[units.of_function], 0)
     references, has_moved = analysis.references, by_function != 0
-    for rows in _blocks(len(references)):
+    for rows in blocks(len(references)):
         changed = rows.start + np.flatnonzero(has_moved[references.source[rows]] | has_moved[analysis.reached[rows]])
         new = _moved_references(analysis, changed, move, by_function)
         cpu.patch(image, new[(new.site != references.site[changed]) | (new.target != references.target[changed])])
     for fields in analysis.fields:
         fields.apply(image, move)
-    blocks = (_moved_references(analysis, rows, move, by_function) for rows in _blocks(len(references)))
-    lost = joined([new.site[cpu.read_targets(image, new) != new.target] for new in blocks])
+
+    def lost_among(rows: slice) -> Ints:
+        new = _moved_references(analysis, rows, move, by_function)
+        return new.site[cpu.read_targets(image, new) != new.target]
+
+    lost = joined(list(map(lost_among, blocks(len(references)))))
     if len(lost):
         raise SelfCheckError(f"the instruction now at {image.describe(int(lost[0]))} has lost its target")
     if not all(fields.holds(image, move) for fields in analysis.fields):
@@ -62,10 +66,6 @@ def _copy(image: Image, start: Ints, distance: Ints, size: Ints, length: Ints, f
         data[at : at + count] = blank[:count]
     for at, piece in zip(destination, pieces):
         data[at : at + len(piece)] = piece
-
-
-def _blocks(count: int) -> list[slice]:
-    return [slice(at, at + BLOCK) for at in range(0, count, BLOCK)]
 
 
 def _moved_references(analysis: Analysis, chosen: Ints | slice, move: AddressMap, distance: Ints) -> References:

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from ..background import on_both_cores
-from ..columns import Buffer, Column, Ints, Octets, blockwise, covering, indexed, ints, octets
+from ..columns import Buffer, Column, Ints, Octets, blocks, blockwise, covering, indexed, ints, octets
 from ..errors import MalformedError, RewriteError
 from ..macho import chains, commands, linkedit, opcode_writer, opcodes
 from ..macho.commands import LC, Command, Section, Segment
@@ -182,8 +182,8 @@ class Image:
     def _copy_with_room(self, size: int) -> Octets:
         """The writer puts `__LINKEDIT` in the room, and so need not copy the contents again."""
         copy = np.empty(max(size, len(self.data)), np.uint8)[: len(self.data)]
-        blocks = [slice(at, at + _COPY_BLOCK) for at in range(0, len(copy), _COPY_BLOCK)]
-        on_both_cores(lambda block: np.copyto(copy[block], self.data[block]), blocks)  # Fresh pages are slow to touch.
+        # Fresh pages are slow to touch.
+        on_both_cores(lambda part: np.copyto(copy[part], self.data[part]), blocks(len(copy), _COPY_BLOCK))
         return copy
 
     def contents(self, section: Section) -> Octets:

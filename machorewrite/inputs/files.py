@@ -39,4 +39,4 @@ def lines_of(text: str) -> list[str]:
 
 
 def name_bytes(name: str) -> bytes:
-    return name.encode(errors="surrogateescape")
+    return name.encode("utf-8", "surrogateescape")

@@ -156,7 +156,8 @@ class Slots:
 
     def file_offsets(self, addresses: Ints) -> Ints:
         def offsets_of(block: Ints) -> Ints:
-            segment = self.segment_of(block)
+            ends = self.segment_of(ints([block.min(), block.max()]))
+            segment = ends[0] if ends[0] == ends[1] else self.segment_of(block)
             inside = block - self.vmaddr[segment]
             offsets = self._fileoff[segment] + inside
             outside = (inside < 0) | (inside > self._filesize[segment] - POINTER_SIZE) | (offsets >= len(self._words))
@@ -164,7 +165,7 @@ class Slots:
                 raise MalformedError(f"fixups: the slot at {block[outside][0]:#x} is not in a segment's file contents")
             return offsets
 
-        return blockwise(offsets_of, addresses)
+        return blockwise(offsets_of, addresses) if len(addresses) else addresses
 
     def read(self, addresses: Ints) -> Ints:
         return self._words[self.file_offsets(addresses)]

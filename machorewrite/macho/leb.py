@@ -58,18 +58,20 @@ def sleb(value: int) -> bytes:
 def read_ulebs(data: Octets, positions: Ints) -> tuple[Ints, Ints]:
     """The value at each position, modulo 2**64, and the position after it."""
     byte = data[positions]
-    values, ends = (byte & PAYLOAD).astype(np.int64), positions + 1
+    values: Column = (byte & PAYLOAD).astype(np.int32)  # Enough for four bytes, and quicker.
+    ends = positions + 1
     is_unfinished = byte >= MORE
     for shift in range(7, 7 * LONGEST, 7):
         if not is_unfinished.any():
             break
         byte = data.take(ends, mode="clip") * is_unfinished
-        values |= (byte & PAYLOAD).astype(np.int64) << shift
+        values = values if shift < 28 else ints(values)
+        values |= (byte & PAYLOAD).astype(values.dtype) << shift
         ends += is_unfinished
         is_unfinished = byte >= MORE
     if is_unfinished.any() or ends.max(initial=0) > len(data):
         raise ValueError("LEB128 number is too long")
-    return values, ends
+    return ints(values), ends
 
 
 def uleb_widths(values: Ints) -> Ints:

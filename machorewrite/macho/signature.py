@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from ..background import on_both_cores
-from ..columns import Buffer
+from ..columns import Buffer, blocks
 from ..errors import MalformedError, reading
 
 SUPERBLOB, CODE_DIRECTORY, REQUIREMENTS = 0xFADE0CC0, 0xFADE0C02, 0xFADE0C01
@@ -104,7 +104,7 @@ def _hash_pages(code: memoryview, directory: CodeDirectory) -> bytes:
         return b"".join([algorithm(code[start : start + page]).digest()[:size] for start in pages])
 
     pages = range(0, len(code), page)
-    batches = [pages[at : at + _BATCH_PAGES] for at in range(0, len(pages), _BATCH_PAGES)]
+    batches = [pages[batch] for batch in blocks(len(pages), _BATCH_PAGES)]
     return b"".join(on_both_cores(hashes, batches))
 
 

@@ -7,10 +7,11 @@ An entry covers everything up to the next one, so neighbours with the same encod
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ..columns import Buffer, Ints, covering, find, ints, joined, run_starts
+from ..columns import Buffer, Ints, Starts, find, first_rows, ints, joined, run_starts
 from ..errors import MalformedError, reading
 
 HAS_LSDA = 0x40000000
@@ -40,8 +41,13 @@ class UnwindInfo:
 
     def at(self, offsets: Ints) -> tuple[Ints, Ints]:
         """The encoding and the LSDA that the unwinder finds for each offset."""
-        row = np.where(offsets < self.end, covering(self.start, offsets), -1)
+        row = self._starts.covering(offsets)
+        row[offsets >= self.end] = -1
         return np.append(self.encoding, 0)[row], np.append(self.lsda, 0)[row]
+
+    @cached_property
+    def _starts(self) -> Starts:
+        return Starts(self.start)
 
 
 def is_position_dependent(encoding: Ints, is_x86_64: bool) -> Ints:
@@ -147,7 +153,7 @@ def _compressed_page(start: Ints, encoding: Ints, common: Ints) -> tuple[bytes, 
     number = find(common, encoding)
     rare = np.flatnonzero(number < 0)
     is_new = np.zeros(len(start), bool)
-    is_new[rare[np.unique(encoding[rare], return_index=True)[1]]] = True
+    is_new[rare[first_rows(encoding[rare])]] = True
     local_count = np.cumsum(is_new)
     count = int(np.count_nonzero(
         (np.arange(len(start)) + local_count < _PAGE_WORDS)

@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ...columns import Column, Ints, ints, signed
+from ...columns import Column, Ints, ints, octets, signed
 
 Words = TypeVar("Words", int, Ints)
 
@@ -96,6 +96,7 @@ FORM_BY_TOP_BYTE = _forms_by_top_byte()
 # By form: where the immediate starts, and its width. ADR and ADRP have two more, lower bits at 29.
 _SHIFT = np.array([0, 0, 5, 5, 5, 5, 5, 5])
 _BITS = np.array([1, 26, 19, 14, 9, 19, 19, 19])
+_BITS_ABOVE, _UNUSED_BITS = (bytes(bits.tolist()).ljust(256) for bits in (32 - _BITS - _SHIFT, 32 - _BITS))
 _LOW_BITS_SHIFT = 29
 REACH = np.append(WORD << _BITS[: Form.ADRP] - 1, (1 << 32) - (1 << PAGE_SHIFT)) - WORD
 
@@ -124,10 +125,10 @@ def rm(words: Words) -> Words:
 
 
 def targets_of(words: Ints, forms: Column, sites: Ints) -> Ints:
-    row = ints(forms)
-    distance = words << (64 - _BITS - _SHIFT).take(row)
-    distance >>= (64 - _BITS).take(row)
-    distance <<= 2
+    # As 32-bit numbers, which halves the work: shifting left drops the bits above the immediate.
+    by_form = forms.astype(np.uint8).tobytes()
+    above, unused = (octets(by_form.translate(table)) for table in (_BITS_ABOVE, _UNUSED_BITS))
+    distance = words.astype(np.int32) << above >> unused << 2
     targets = sites + distance
     rows = np.flatnonzero(forms >= Form.ADR)
     distance = distance[rows] | words[rows] >> _LOW_BITS_SHIFT & 3

@@ -96,7 +96,8 @@ class Unwinding:
         points = distinct(joined([old.start, cuts - self.base, ints([old.end])]))
         encoding, lsda = old.at(points)
         # A record that depends on its start was glued whole, so past a cut it covered nothing of its own.
-        inherited = unwind.is_position_dependent(encoding, self.is_x86_64) & ~among(points, old.start)
+        inherited = np.flatnonzero(unwind.is_position_dependent(encoding, self.is_x86_64))
+        inherited = inherited[~among(points[inherited], old.start)]
         encoding[inherited] = lsda[inherited] = 0
         none = np.zeros_like(move.kept_entries)
         start = joined([move.kept_entries, move(self.base + points)]) - self.base

@@ -70,6 +70,8 @@ class _Window:
     def _next(self, cursor: int, end: int) -> tuple[int, int] | None:
         """Takes the unit to lay next, with its address. None leaves the rest of the span to unlisted units."""
         shapes, pending = self.shapes, self.pending
+        if end - cursor - shapes.size[pending[0]] >= SMALLEST_USEFUL_HOLE and not shapes.gap_before(pending[0], cursor):
+            return pending.popleft(), cursor
         if shapes.size[pending[0]] > end - cursor and end - cursor <= min(self.dilution, _LONGEST_GAP):
             return None
         # Units that are too large for this span wait for another. The rest keep their order.
