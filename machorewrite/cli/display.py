@@ -1,6 +1,7 @@
 """Prints results, warnings and refusals, and sets the exit status."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,8 +16,11 @@ from ..text import shown
 from .progress_bar import progress_bar
 from .summary import summary
 from .surroundings import completed, in_xcode
+from .tuning import warm_heap
 
 _FAULTS_SHOWN = 5
+_HEAP_TO_REORDER = 5
+"""In multiples of the file's size. Other jobs are over too soon to gain from a warm heap."""
 
 
 @dataclass(frozen=True)
@@ -74,5 +78,8 @@ def complain(kind: str, message: str) -> None:
 def run_rewrite(operation: Callable[..., RewriteResult], options: dict[str, Any]) -> None:
     display = Display.taken_from(options)
     with display.running():
-        result = operation(**completed(options))
+        options = completed(options)
+        if options.get("order") and os.path.isfile(options["binary"]):
+            warm_heap(_HEAP_TO_REORDER * os.path.getsize(options["binary"]))
+        result = operation(**options)
     display.show(result, summary(result, display.verbose))
