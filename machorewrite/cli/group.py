@@ -13,7 +13,11 @@ from .tuning import tune_process
 
 class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f".{cmd_name}", __package__).command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        command = import_module(f".{cmd_name}", __package__).command
+        command.short_help = COMMANDS[cmd_name]
+        return command
 
     def get_help(self, ctx: click.Context) -> str:
         return overview()
