@@ -12,7 +12,6 @@ import platform
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -32,6 +31,12 @@ BARE = (
     "numpy.count_nonzero(numpy.frombuffer(data, '<u4', len(data) // 4) >> 26 == 37);"
     "hashlib.sha256(data); open(sys.argv[2], 'wb').write(data)"
 )
+# A child's peak memory starts at its parent's on Linux, so the parent has to be a small process.
+METER = (
+    "import resource, subprocess, sys, time; start = time.perf_counter();"
+    "status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL);"
+    "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+)
 
 
 class Cost(NamedTuple):
@@ -40,15 +45,11 @@ class Cost(NamedTuple):
 
 
 def cost_of(command: list[object]) -> Cost:
-    with tempfile.TemporaryFile() as errors:
-        start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds, process.returncode = time.perf_counter() - start, status
-        if status:
-            errors.seek(0)
-            sys.exit(f"{command[:4]} failed: {errors.read().decode()[-500:]}")
-    return Cost(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+    result = subprocess.run([sys.executable, "-S", "-c", METER, *map(str, command)], capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{command[:4]} failed: {result.stderr[-500:]}")
+    seconds, peak = map(float, result.stdout.split())
+    return Cost(seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
 
 
 def in_turn(commands: dict[str, list[object]], runs: int) -> dict[str, Cost]:
