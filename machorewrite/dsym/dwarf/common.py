@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...errors import MalformedError, RewriteError
 
-U32, U64 = struct.Struct("<I"), struct.Struct("<Q")
+U32, U64, U64_PAIR = struct.Struct("<I"), struct.Struct("<Q"), struct.Struct("<2Q")
 ADDRESS_SIZE = 8
 _DWARF64 = 0xFFFFFFFF
 

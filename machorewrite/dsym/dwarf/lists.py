@@ -9,13 +9,13 @@ from ...errors import MalformedError, check_reuse
 from ...image.relocation import Relocation
 from ...macho.leb import read_uleb, uleb
 from .addresses import AddressTable
-from .common import ADDRESS_SIZE, U32, U64
+from .common import ADDRESS_SIZE, U32, U64, U64_PAIR
 from .expressions import moved_expression
 
 Item: TypeAlias = tuple[int, int, bytes]
 """A range and its location. An end of -1 marks the default location."""
 
-_PAIR, _COUNT, _HEADER = struct.Struct("<2Q"), struct.Struct("<H"), struct.Struct("<IHBBI")
+_COUNT, _HEADER = struct.Struct("<H"), struct.Struct("<IHBBI")
 _BASE_SELECTION = (1 << 64) - 1
 _NAMES = {(False, False): "__debug_ranges", (False, True): "__debug_loc",
           (True, False): "__debug_rnglists", (True, True): "__debug_loclists"}  # fmt: skip
@@ -71,7 +71,7 @@ class Lists:
 
     def _counted(self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
-            self._count(_PAIR.size + len(item[2]))
+            self._count(U64_PAIR.size + len(item[2]))
             yield item
 
     def _count(self, size: int) -> None:
@@ -100,17 +100,17 @@ class Lists:
             if is_new:
                 out += bytes([_START_LENGTH - (not is_location)]) + U64.pack(low) + uleb(high - low)
             else:
-                out += _PAIR.pack(low, high)
+                out += U64_PAIR.pack(low, high)
             if is_location:
                 out += (uleb(len(expression)) if is_new else _COUNT.pack(len(expression))) + expression
-        out += bytes(1 if is_new else _PAIR.size)
+        out += bytes(1 if is_new else U64_PAIR.size)
         return start
 
 
 def _read_old(data: bytes, position: int, unit: Unit, is_location: bool) -> Iterator[Item]:
     base = unit.base
-    while any(pair := _PAIR.unpack_from(data, position)):
-        position += _PAIR.size
+    while any(pair := U64_PAIR.unpack_from(data, position)):
+        position += U64_PAIR.size
         if pair[0] == _BASE_SELECTION:
             base = pair[1]
             continue

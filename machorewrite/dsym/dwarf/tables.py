@@ -1,11 +1,9 @@
 """`__debug_aranges` and `__debug_frame`."""
 
-import struct
-
 from ...image.relocation import Relocation
-from .common import U32, U64, contributions, with_length
+from .common import U32, U64, U64_PAIR, contributions, with_length
 
-_PAIR, _ARANGES_HEADER_SIZE, _UNIT_OFFSET = struct.Struct("<2Q"), 16, 6
+_ARANGES_HEADER_SIZE, _UNIT_OFFSET = 16, 6
 _CIE_ID = 0xFFFFFFFF
 
 
@@ -14,11 +12,11 @@ def moved_aranges(data: bytes, move: Relocation) -> tuple[bytes, dict[int, list[
     out, by_unit = bytearray(), {}
     for start, end in contributions(data, "__debug_aranges"):
         ranges = [
-            (low, low + size) for low, size in _PAIR.iter_unpack(data[start + _ARANGES_HEADER_SIZE : end]) if size
+            (low, low + size) for low, size in U64_PAIR.iter_unpack(data[start + _ARANGES_HEADER_SIZE : end]) if size
         ]
         by_unit[U32.unpack_from(data, start + _UNIT_OFFSET)[0]] = ranges
         moved = sorted(piece for old in ranges for piece in move.ranges(*old))
-        pairs = b"".join(_PAIR.pack(low, high - low) for low, high in [*moved, (0, 0)])
+        pairs = b"".join(U64_PAIR.pack(low, high - low) for low, high in [*moved, (0, 0)])
         out += with_length(data[start + U32.size : start + _ARANGES_HEADER_SIZE] + pairs)
     return bytes(out), by_unit
 
