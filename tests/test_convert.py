@@ -152,3 +152,13 @@ def test_unaligned_pointer_is_refused_by_name(out: Path) -> None:
     with pytest.raises(machorewrite.RewriteError, match=r"_table\+(0x)?3.*aligned"):
         machorewrite.convert(out, "chained")
     assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("arch", "form", "to", "warns"),
+    [("arm64e", "chained", "opcodes", True), ("arm64e", "opcodes", "opcodes", False),
+     ("arm64e", "opcodes", "chained", False), ("arm64", "chained", "opcodes", False)],
+)  # fmt: skip
+def test_writing_threaded_binds_warns(arch: str, form: str, to: str, warns: bool, out: Path) -> None:
+    result = machorewrite.convert(Variant("fixups", arch, "ld64", form).path, to, output=out)
+    assert any("threaded binds" in warning for warning in result["warnings"]) == warns

@@ -9,11 +9,24 @@ import pytest
 import machorewrite
 from corpus.build import Variant
 from machorewrite import RewriteError
-from support import LAUNCH, OBJDUMP, complaints, image_of, link, read_slots, run, run_tool
+from support import (
+    LAUNCH,
+    OBJDUMP,
+    apple,
+    command_offset,
+    complaints,
+    image_of,
+    link,
+    patched,
+    read_slots,
+    run,
+    run_tool,
+)
 from support.bundles import (
     CATALYST,
     IOS,
     IOS_SIMULATOR,
+    LC_BUILD_VERSION,
     LIBRARY,
     MACOS,
     TVOS,
@@ -27,6 +40,7 @@ from support.bundles import (
     snapshot,
 )
 
+VISIONOS, VISIONOS_SIMULATOR = 11, 12
 PLATFORM_NAMES = {MACOS: "macos", IOS: "ios", TVOS: "tvos", IOS_SIMULATOR: "ios-simulator"}
 
 
@@ -105,6 +119,81 @@ def test_relative_method_lists_are_refused_below_their_release(out: Path) -> Non
     put(out, declaring(Variant("objc", "arm64", "ld64", "chained"), IOS, "15.0"))
     with pytest.raises(RewriteError, match=r"relative Objective-C method lists, from 14\.0"):
         machorewrite.convert(out, "opcodes", min_os="13.0")
+
+
+def with_references(path: Path, section: str, platform: str, version: str, *link_flags: str) -> Path:
+    """A library with one Objective-C reference, in the segment that ld64 chooses for that release."""
+    text = f'.section __DATA,{section}\n.p2align 3\n.quad _name\n.cstring\n_name: .asciz "name"\n'
+    text += ".build_version macCatalyst, 14, 0\n" if platform == "mac-catalyst" else ""
+    source, compiled = put(path.with_name("references.s"), text.encode()), path.with_name("references.o")
+    # An object that names no platform links for any other.
+    run_tool("llvm-mc-19", "-triple", "arm64-apple-darwin", "-filetype=obj", source, "-o", compiled)
+    target = ["-arch", "arm64", "-platform_version", platform, version, version]
+    identity = ["-dylib", "-install_name", "/usr/lib/system/libsystem_kernel.dylib"]
+    run_tool(apple("ld"), "-w", *target, *identity, "-fixup_chains", compiled, "-o", path, *link_flags)
+    return path
+
+
+def is_read_only(path: Path, section: str) -> bool:
+    return f"sectname {section}\n   segname __DATA_CONST" in run_tool(OBJDUMP, "--macho", "-p", path)
+
+
+NOT_SHARED = "-not_for_dyld_shared_cache"
+
+
+@pytest.mark.parametrize("to", ["opcodes", "chained"])
+@pytest.mark.parametrize(
+    ("section", "platform", "too_old", "first"),
+    [("__objc_classrefs", "ios", "17.3", "17.4"), ("__objc_superrefs", "macos", "14.3", "14.4"),
+     ("__objc_protorefs", "tvos", "17.3", "17.4"), ("__objc_classrefs", "watchos", "10.3", "10.4"),
+     ("__objc_superrefs", "ios-simulator", "17.3", "17.4"), ("__objc_protorefs", "mac-catalyst", "17.3", "17.4"),
+     ("__objc_selrefs", "ios", "15.7", "16.0"), ("__objc_selrefs", "macos", "12.6", "13.0")],
+)  # fmt: skip
+def test_read_only_references_need_the_release_from_which_ld64_protects_them(
+    to: str, section: str, platform: str, too_old: str, first: str, out: Path
+) -> None:
+    # Unasked, ld64 protects selectors only in a system library.
+    flags = [] if section == "__objc_selrefs" else [NOT_SHARED]
+    assert not is_read_only(with_references(out, section, platform, too_old, *flags), section)
+    assert is_read_only(with_references(out, section, platform, first, *flags), section)
+    with_references(
+        out,
+        section,
+        platform,
+        "26.0",
+        NOT_SHARED,
+        "-const_selrefs" if section == "__objc_selrefs" else "-no_const_selrefs",
+    )
+    with pytest.raises(RewriteError, match=f"{section} in the read-only __DATA_CONST, from {first}"):
+        machorewrite.convert(out, to, min_os=too_old)
+    machorewrite.convert(out, to, min_os=first)
+    assert minimum_os(out) == first
+
+
+@pytest.mark.parametrize("platform", [VISIONOS, VISIONOS_SIMULATOR])
+def test_read_only_references_on_visionos(platform: int, out: Path) -> None:
+    data = with_references(out, "__objc_classrefs", "ios", "18.0", NOT_SHARED).read_bytes()
+    put(out, patched(data, command_offset(data, LC_BUILD_VERSION) + 8, struct.pack("<2I", platform, 2 << 16)))
+    with pytest.raises(RewriteError, match=r"Give --min-os 1\.1 or later"):
+        machorewrite.convert(out, "opcodes", min_os="1.0")
+
+
+def test_writable_references_may_be_lowered(out: Path) -> None:
+    with_references(out, "__objc_classrefs", "ios", "18.0", NOT_SHARED, "-no_data_const")
+    machorewrite.convert(out, "opcodes", min_os="15.0")
+    assert minimum_os(out) == "15.0"
+
+
+def test_one_framework_with_read_only_references_stops_the_bundle(out: Path) -> None:
+    app = ios_app(out.with_name("App.app"), "18.0")
+    put(
+        app / "Frameworks/Kit.framework/Kit",
+        with_references(out, "__objc_classrefs", "ios", "18.0", NOT_SHARED).read_bytes(),
+    )
+    before = snapshot(app)
+    with pytest.raises(RewriteError, match=r"(?s)Kit .*__objc_classrefs"):
+        machorewrite.convert(app, "opcodes", min_os="16.0")
+    assert snapshot(app) == before
 
 
 def test_bundle_is_raised_only_when_asked(tmp_path: Path) -> None:

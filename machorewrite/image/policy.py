@@ -51,12 +51,13 @@ MinimumOS = Version | Literal["keep"] | None
 
 
 class Since(NamedTuple):
-    """The first release of each system that has a feature. Every visionOS has them all."""
+    """The first release of each system that has a feature."""
 
     macos: str
     ios: str
     tvos: str
     watchos: str
+    visionos: str = "0"
 
 
 CHAINS = Since("12", "13.4", "14", "7")
@@ -73,6 +74,14 @@ WEAK_LOOKUP_ORDINAL = Since("10.14", "12", "12", "5")
 DYLD4 = Since("12", "15", "15", "8")
 SYSTEM_SWIFT = Since("10.14.4", "12.2", "12.2", "5.2")
 SHA256_ALONE = Since("10.11.4", "11", "11", "12")
+READ_ONLY_CLASS_REFERENCES = Since("14.4", "17.4", "17.4", "10.4", "1.1")
+# The Objective-C runtime writes to these sections. From these releases, dyld lifts a segment's protection meanwhile.
+WRITTEN_BY_THE_RUNTIME = {
+    "__objc_selrefs": Since("13", "16", "16", "9"),
+    "__objc_classrefs": READ_ONLY_CLASS_REFERENCES,
+    "__objc_superrefs": READ_ONLY_CLASS_REFERENCES,
+    "__objc_protorefs": READ_ONLY_CLASS_REFERENCES,
+}
 # Runtime entry points that the compiler calls on its own when the minimum OS has them.
 COMPILER_CALLS = {
     rb"_objc_alloc_init": SYSTEM_SWIFT,
@@ -108,7 +117,7 @@ class Target:
         if feature is CHAINS and (self.is_simulator or self.platform == CATALYST):
             feature = OFFSET_CHAINS
         systems = {MACOS: feature.macos, IOS: feature.ios, CATALYST: feature.ios, TVOS: feature.tvos,
-                   WATCHOS: feature.watchos}  # fmt: skip
+                   WATCHOS: feature.watchos, VISIONOS: feature.visionos}  # fmt: skip
         return Version.parse(systems.get(_SIMULATED.get(self.platform, self.platform), "0"))
 
     def has(self, feature: Since) -> bool:

@@ -29,6 +29,9 @@ def convert(image: Image, to: FixupForm, min_os: MinimumOS, may_raise: bool) -> 
         image.fixups, image.pointer_format = image.fixups, policy.pointer_format(image)
     if to == "opcodes" and isinstance(min_os, Version):
         minimum_os.set_for_opcodes(image, min_os)
+    if converts and to == "opcodes" and image.arch == "arm64e":
+        image.warnings.append("on arm64e, opcodes are threaded binds, which dyld's newer parser and tools built on it "
+                              "reject. Keep chains, unless an old system needs this.")  # fmt: skip
     if (
         converts
         and to == "opcodes"

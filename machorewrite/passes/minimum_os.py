@@ -10,7 +10,7 @@ from ..errors import RewriteError
 from ..image import policy
 from ..image.model import Image
 from ..image.policy import MinimumOS, Since, Target, Version
-from ..macho.commands import LC
+from ..macho.commands import LC, SG_READ_ONLY
 from ..macho.fixups import ORDINAL_WEAK, Kind
 from ..text import shown, some
 
@@ -97,7 +97,18 @@ def _requirements(image: Image) -> dict[str, Since]:
     for pattern, since in policy.COMPILER_CALLS.items():
         if calls := sorted(shown(name) for name in names if name.startswith(b"_objc_") and re.fullmatch(pattern, name)):
             needs[f"calls to {some(calls)}"] = since
-    return needs
+    return needs | _read_only_requirements(image)
+
+
+def _read_only_requirements(image: Image) -> dict[str, Since]:
+    """A system that is too old to know the flag is no way out: the releases in between would run the image too."""
+    return {
+        f"{section.sectname} in the read-only {shown(segment.segname)}": since
+        for segment in image.segments
+        if segment.flags & SG_READ_ONLY
+        for section in segment.sections
+        if section.size and (since := policy.WRITTEN_BY_THE_RUNTIME.get(section.sectname))
+    }
 
 
 def _refuse_blockers(image: Image, target: Target, wanted: Version, needs: dict[str, Since]) -> None:
