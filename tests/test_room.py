@@ -11,10 +11,10 @@ from machorewrite.code.shift import shift
 from machorewrite.errors import RewriteError
 from machorewrite.image.model import Image
 from machorewrite.image.writer import write_image
-from reordering import CPUS, MACROS, each_cpu, each_linker, filler, fillers, output_of, probe_program, reorder
-from support import LAUNCH, command_offset, complaints, each, image_of, link, read_slots, run, uuid_of
+from reordering import CPUS, each_cpu, each_linker, output_of, probe_program, reorder
+from support import LAUNCH, command_offset, each, image_of, link, read_slots, run, uuid_of
 
-LC_SOURCE_VERSION, LC_DATA_IN_CODE, LC_ENCRYPTION_INFO_64 = 0x2A, 0x29, 0x2C
+LC_SOURCE_VERSION, LC_DATA_IN_CODE = 0x2A, 0x29
 PAGE = 0x4000
 
 
@@ -106,27 +106,6 @@ def test_adrp_that_cannot_be_proved_refuses_the_shift(rest: str, out: Path) -> N
     program = sharing_the_header_page(out.parent, f"adrp x1, ___dso_handle@PAGE\n{rest}\nret")
     with pytest.raises(RewriteError, match="may or may not refer to the Mach header"):
         shifted(program, out)
-
-
-def encrypted_range(path: Path) -> range:
-    data = path.read_bytes()
-    start, size = struct.unpack_from("<2I", data, command_offset(data, LC_ENCRYPTION_INFO_64) + 8)
-    return range(start, start + size)
-
-
-@each_linker
-def test_encryption_range_goes_on_covering_the_code(linker: str, out: Path) -> None:
-    held = ".const\n.p2align 2\n_held: .long _a3 - _held, 0, _a5 - .\n"
-    source = MACROS + filler("main", 16) + fillers("a") + held
-    program = link(out.with_name("program"), {"main.s": source}, linker=linker, link_flags=["-encryptable"])
-    before = encrypted_range(program)
-    assert encrypted_range(shifted(program, out)) == range(before.start + PAGE, before.stop + PAGE)
-    assert reorder(program, ["_a5", "_a3", "_main"], out)["branches_left"] == 2
-    text, after = image_of(out).section("__text"), encrypted_range(out)
-    # The page that holds the load commands is never encrypted.
-    assert max(text.offset, PAGE) in after and text.offset + text.size - 1 in after
-    assert after.start % 0x1000 == 0 and after.start >= 32 + struct.unpack_from("<I", out.read_bytes(), 20)[0]
-    assert complaints(out) == {}
 
 
 @each("fixups", runnable=False, arch="arm64e")

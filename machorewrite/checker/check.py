@@ -15,6 +15,7 @@ from .compare_pointers import compare_exports, compare_fixups, compare_initializ
 from .compare_symbols import compare_symbols
 from .compare_unwind import compare_unwind
 from .container import LC, Broken, Slice
+from .encryption import encryption_faults
 from .findings import Expectations, Findings
 from .pair import Pair, Side
 from .signature import signature_faults
@@ -80,6 +81,7 @@ def _check_rules(piece: Slice, findings: Findings) -> Side | None:
             raise RewriteError("it is encrypted. Give the build from before the App Store.")
         for check in rules.command_faults, rules.segment_faults, rules.section_faults, tables.table_faults:
             findings.faults += check(binary)
+        findings.faults += encryption_faults(binary)
         misaligned = [(text, rules.sdk_from(binary, rules.YEAR_2018)) for text in tables.misaligned_tables(binary)]
         for text, is_enforced in [*rules.gated_rules(binary), *misaligned]:
             if is_enforced:

@@ -8,6 +8,7 @@ from ..text import counted, shown
 from .arrays import column
 from .binary import SECTION_TYPE, SG_READ_ONLY, Binary
 from .container import DYLD_INFOS, DYLIBS, LC, OLD_VERSIONS, Command
+from .encryption import compare_encryption
 from .layout import delta
 from .pair import Pair
 from .unwind import EH_FRAME, UNWIND_INFO
@@ -39,7 +40,7 @@ def compare_commands(pair: Pair) -> None:
     findings.faults += [f"{command.name} is new, or changed" for command in now - was]
     _compare_versions(pair)
     _compare_sections(pair)
-    _compare_encryption(pair)
+    compare_encryption(pair)
     _compare_unread_tables(pair)
     if old.table("signature") != new.table("signature"):
         findings.changes.append("signed anew" if "signature" in new.tables else "signature dropped")
@@ -94,17 +95,6 @@ def _compare_sections(pair: Pair) -> None:
                 findings.changes.append(f"{old.name} moved by {delta(old, new):+#x}")
     names = {segment.name for segment in pair.new.segments}
     findings.faults += [f"{segment.name} is gone" for segment in pair.old.segments if segment.name not in names]
-
-
-def _compare_encryption(pair: Pair) -> None:
-    before, after = (
-        [command.fields("3I") for command in binary.all(LC.ENCRYPTION_INFO_64)] for binary in (pair.old, pair.new)
-    )
-    if [fields[2] for fields in before] != [fields[2] for fields in after]:
-        pair.findings.faults.append("LC_ENCRYPTION_INFO_64 changed")
-    for (start, size, _), (new_start, new_size, _) in zip(before, after):
-        if size and (new_start > start + pair.layout.shift or new_start + new_size < start + size + pair.layout.shift):
-            pair.findings.faults.append("the encryption range no longer covers the same bytes")
 
 
 def _compare_unread_tables(pair: Pair) -> None:

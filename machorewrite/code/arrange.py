@@ -22,6 +22,7 @@ from .instructions import Role
 from .layout import Planner
 from .permute import permute
 from .pins import FREE, Reason
+from .room import missing_room
 from .shift import plan_shift, shift
 from .units import Units
 from .unwind_space import find_unwind_space, lift_unwind_info, space_below, store_unwind_info
@@ -68,7 +69,7 @@ class NewUnwindInfo:
     def store(self, image: Image, analysis: Analysis, move: AddressMap) -> None:
         content, later = octets(self.content).copy(), AddressMap()
         if self.needs_shift:
-            later = shift(image, len(content) + _RESERVE - image.header_room, "__unwind_info")
+            later = shift(image, missing_room(image, _RESERVE, len(content)), "__unwind_info")
             move_unwind_offsets(content, image.base, later)
         store_unwind_info(image, self.section, content.tobytes())
         analysis.unwinding.check(image, lambda addresses: later(move(addresses)), analysis.functions)

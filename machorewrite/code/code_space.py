@@ -20,7 +20,7 @@ def add_function(image: Image, size: int) -> int:
     size, unwind_info = round_up(size, 1 << _ALIGN), unwind_section(image)
     first = min((s for s in image.first_segment.sections if s is not unwind_info), key=lambda s: s.addr, default=None)
     if first and first in image.code_sections and first.sectname in ("__text", "__startup_code"):
-        make_header_room(image, size + 2 * (HEADER_RESERVE + (1 << _ALIGN)), "new code")
+        make_header_room(image, 2 * HEADER_RESERVE, "new code", size + (2 << _ALIGN))
         is_in_the_way = unwind_info and unwind_info.addr < first.addr
         content = image.contents(unwind_info).tobytes() if unwind_info and is_in_the_way else b""
         if unwind_info and content:
@@ -40,7 +40,7 @@ def add_function(image: Image, size: int) -> int:
 
 
 def add_code_section(image: Image, name: str, size: int) -> Section:
-    make_header_room(image, size + SECTION_HEADER_SIZE + HEADER_RESERVE + (1 << _ALIGN), "new code")
+    make_header_room(image, SECTION_HEADER_SIZE + HEADER_RESERVE, "new code", size + (1 << _ALIGN))
     end = len(image.command_bytes()) + image.header_room
     section = Section(name, image.first_segment.segname, image.base + end, 0, end, _ALIGN, flags=_CODE_FLAGS)
     with renumbering(image):

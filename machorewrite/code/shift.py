@@ -9,7 +9,6 @@ from ..errors import RewriteError, SelfCheckError, located
 from ..image import identity
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE, Image
-from ..macho.commands import LC
 from . import runtimes, scans
 from .functions import Functions
 from .holders.tables import Tables, initializer_offsets
@@ -78,5 +77,3 @@ def _shift_commands(image: Image, distance: int) -> None:
         for section in segment.sections:
             section.addr += distance
             section.offset += distance if section.offset else 0
-    for command in image.find_commands(LC.ENCRYPTION_INFO_64):
-        command.set(0, command.get(0) + distance)

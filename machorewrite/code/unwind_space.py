@@ -5,14 +5,15 @@ import numpy as np
 from ..columns import octets, round_up
 from ..errors import SelfCheckError
 from ..image.addresses import AddressMap
-from ..image.model import PAGE_SIZE, Image
+from ..image.encryption import coverable
+from ..image.model import Image
 from ..image.sections import sort_sections
-from ..macho.commands import LC, Section
+from ..macho.commands import Section
 from .holders.unwinding import Unwinding, unwind_section
+from .room import header_end
 
 # Left for whoever edits the load commands next: a signer, or install_name_tool.
 HEADER_RESERVE = 32
-_CRYPTOFF, _CRYPTSIZE = 0, 4
 
 
 def space_below(image: Image, section: Section) -> int:
@@ -20,7 +21,7 @@ def space_below(image: Image, section: Section) -> int:
     segment = next(segment for segment in image.segments if section in segment.sections)
     floor = segment.vmaddr
     if segment is image.first_segment:
-        floor += len(image.command_bytes()) + HEADER_RESERVE
+        floor += header_end(image, HEADER_RESERVE)
     ignored = (section, unwind_section(image) if segment is image.first_segment else None)
     ends = [other.end for other in segment.sections if other not in ignored and other.addr <= section.addr]
     return max(section.addr - max([floor, *ends]), 0)
@@ -29,17 +30,6 @@ def space_below(image: Image, section: Section) -> int:
 def grow_code_downward(image: Image, section: Section, start: int) -> None:
     growth = max(section.addr - start, 0)
     section.addr, section.offset, section.size = section.addr - growth, section.offset - growth, section.size + growth
-    if growth:
-        _cover_with_encryption(image, section)
-
-
-def _cover_with_encryption(image: Image, section: Section) -> None:
-    """The App Store encrypts this range, which starts on a page of its own after the load commands."""
-    for command in image.find_commands(LC.ENCRYPTION_INFO_64):
-        first = max(section.offset // PAGE_SIZE * PAGE_SIZE, round_up(len(image.command_bytes()), PAGE_SIZE))
-        if first < (old := command.get(_CRYPTOFF)):
-            command.set(_CRYPTOFF, first)
-            command.set(_CRYPTSIZE, command.get(_CRYPTSIZE) + old - first)
 
 
 def find_unwind_space(image: Image, section: Section, size: int, code_start: int) -> tuple[int, int] | None:
@@ -50,8 +40,8 @@ def find_unwind_space(image: Image, section: Section, size: int, code_start: int
     segment = image.first_segment
     if section not in segment.sections:
         return (section.addr, 0) if size <= section.size else None
-    others = [other for other in segment.sections if other is not section]
-    segment_end = segment.vmaddr + segment.filesize
+    sections, segment_end = coverable(image)
+    others = [other for other in sections if other is not section]
     lowest = min([code_start, segment_end, *(other.addr for other in others)])
     later = [other for other in others if other.addr > section.addr]
     is_above_code = any(other.end <= section.addr for other in others) or not others
@@ -65,7 +55,7 @@ def find_unwind_space(image: Image, section: Section, size: int, code_start: int
     if tail + size <= segment_end:
         return tail, 0
     below = (lowest - size) // 8 * 8
-    return (below, 0) if below >= image.base + len(image.command_bytes()) + HEADER_RESERVE else None
+    return (below, 0) if below >= image.base + header_end(image, HEADER_RESERVE) else None
 
 
 def lift_unwind_info(image: Image, section: Section) -> None:

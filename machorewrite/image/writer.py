@@ -11,7 +11,7 @@ from ..macho import linkedit
 from ..macho.commands import LC
 from ..macho.linkedit import Table
 from ..macho.signature import Pages
-from . import policy
+from . import encryption, policy
 from .model import PAGE_SIZE, Image
 from .signing import SIGNATURE_ALIGNMENT, Signing, find_signature, remove_signature, signature_faults
 
@@ -58,6 +58,7 @@ def write_image(image: Image, signing: Signing | None) -> memoryview:
         image.store_fixups(policy.pointer_format(image))
     if not keeps_layout:
         _lay_out(image, signing)
+        encryption.update_range(image)
     if image.header_room < 0:
         raise SelfCheckError("the load commands would overwrite the first section")
 
