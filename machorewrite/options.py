@@ -18,6 +18,7 @@ class OutputOptions(TypedDict, total=False):
     address_map: StrPath | None
     dry_run: bool
     strict: bool
+    verify: bool
 
 
 class RewriteOptions(OutputOptions, total=False):

@@ -113,6 +113,8 @@ class RewriteResult(TypedDict):
     warnings: list[str]
     codesign: list[str]
     dsym: str | None
+    verified: "list[Verified] | None"
+    """With `verify`, the checker's result for each slice that changed."""
 
 
 class OrderedSlice(TypedDict):

@@ -39,9 +39,11 @@ def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = Fa
     result: RewriteResult = {
         "version": JSON_VERSION, "input": str(source), "output": str(Path(options.get("output") or source)),
         "changed": False, "dry_run": options.get("dry_run", False), "images": [], "warnings": [], "codesign": [],
-        "dsym": None,
+        "dsym": None, "verified": None,
     }  # fmt: skip
     job = replace(job_for(source, options), instrument=instrument)
+    if options.get("verify"):
+        result["verified"] = []
     if options.get("html") and not any(each.get("order") for each in (options, *config.by_image.values())):
         raise RewriteError("--html does nothing without --order. Give both, or neither.")
     reordered: list[tuple[Any, ...]] = []
@@ -59,6 +61,10 @@ def rewrite(binary: StrPath | None, options: ApplyOptions, instrument: bool = Fa
             moved, save = _rewrite_binary(source, read(), job, result)
         if options.get("strict"):
             refuse_warnings(result["warnings"])
+        if result["verified"]:
+            from .rewrite_check import refuse_faults
+
+            refuse_faults(result["verified"], moves_code=bool(reordered))
         changed = dsyms.follow_moves(moved) if dsyms else {}
         if html := options.get("html"):
             from .report.page import page, slice_data
@@ -112,4 +118,8 @@ def _rewrite_binary(source: Path, file: bytes, job: "Job", result: RewriteResult
     rewritten = rewrite_file(memoryview(file), job)
     result["changed"], result["warnings"] = rewritten.changed, rewritten.warnings
     result["images"] = [{"path": source.name, "changed": rewritten.changed, "slices": rewritten.slices}]
+    if result["verified"] is not None and rewritten.changed:
+        from .rewrite_check import check_rewrite
+
+        result["verified"] += check_rewrite(source.name, file, b"".join(rewritten.pieces), job)
     return rewritten.moved, lambda stage: stage.write(Path(result["output"]), rewritten.pieces, source.stat().st_mode)

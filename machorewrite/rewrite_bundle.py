@@ -1,5 +1,6 @@
 """Decides the job for each image of a bundle, from the options and the config, and runs them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from .inputs.config import Config
 from .jobs import job_for
 from .options import ApplyOptions
 from .pipeline import Job, Moved
-from .results import RewriteResult
+from .results import RewriteResult, Verified
 from .storage import Saver
 from .text import shown
 
@@ -26,10 +27,21 @@ def rewrite_bundle(
         contents = Contents.of(tree)
         jobs = _jobs_by_image(contents, job, given) | _configured_jobs(contents, job, config, given)
         outcome = rewrite_tree(tree, contents, jobs, sign=bool(job.signing))
+        if result["verified"] is not None:
+            result["verified"] += _check_images(tree, contents, jobs)
     result["changed"], result["images"], result["warnings"] = bool(tree.edits), outcome.images, outcome.warnings
     if outcome.needs_identity:
         result["codesign"] = finishing_commands(output, isinstance(tree, Archive), outcome.needs_identity)
     return outcome.moved, lambda stage: tree.save(stage, output)
+
+
+def _check_images(tree: Tree, contents: Contents, jobs: dict[Code, Job]) -> Iterator[Verified]:
+    """Sealing signs images again, so only now are their bytes final."""
+    from .rewrite_check import check_rewrite
+
+    for code in contents.inside_out:
+        if (name := code.binary) in tree.edits:
+            yield from check_rewrite(str(name), tree.read_original(name), tree.edits[name], jobs.get(code))
 
 
 def _configured_jobs(contents: Contents, run: Job, config: Config, given: ApplyOptions) -> dict[Code, Job]:

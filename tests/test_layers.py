@@ -16,7 +16,8 @@ PACKAGE = ROOT / "machorewrite"
 # Highest first. A module may import from its own layer and from any later one.
 LAYERS = [
     *("__main__", "cli"),
-    *("__init__", "api", "rewrite", "rewrite_bundle", "signature_check", "verification", "inspection"),
+    *("__init__", "api", "rewrite", "rewrite_bundle", "rewrite_check"),
+    *("signature_check", "verification", "inspection"),
     *("jobs", "task_options"),
     *("report", "address_map", "ordering", "checker", "binaries", "dsym", "bundle"),
     "pipeline",
@@ -86,4 +87,4 @@ def test_a_command_loads_only_what_it_needs(line: str, needed: str, spared: list
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert needed in loaded
-    assert not {*spared, "capstone", "lief", "rich"} & loaded
+    assert not {*spared, "machorewrite.checker", "capstone", "lief", "rich"} & loaded

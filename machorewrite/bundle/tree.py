@@ -67,6 +67,11 @@ class Tree(ABC):
             raise RewriteError(f"{shown(str(name))} is over the limit of {limit >> 20:,} MiB. Check the bundle.")
         return data
 
+    def read_original(self, name: Name) -> bytes:
+        """Of a file that has been read once, and so is within the limit."""
+        with self._reading(name) as file:
+            return b"".join(_blocks(file, LARGEST_BINARY))
+
     def edit(self, name: Name, content: bytes) -> None:
         """Content that is what the tree started with is no edit."""
         in_the_way = [name] if name in self.modes and not self.is_file(name) else []

@@ -44,6 +44,7 @@ output = together(
     dsym,
     click.option("--dsym-output", type=PATH, metavar="DSYM", help="Write the dSYM here, and leave --dsym as it is."),
     click.option("--address-map", type=PATH, metavar="FILE", help="Save where the code went, for `translate`."),
+    click.option("--verify", is_flag=True, help="Compare the result with the original, and write only if it passes."),
     caution,
     display,
 )

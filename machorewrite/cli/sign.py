@@ -24,8 +24,8 @@ def command(check: bool, **options: Any) -> None:
     """
     if not check:
         return run_rewrite(api.sign, options)
-    if options["output"] or options["identifier"] or options["entitlements"]:
-        raise click.UsageError("--check writes nothing. Leave out -o, --identifier and --entitlements.")
+    if options["output"] or options["identifier"] or options["entitlements"] or options["verify"]:
+        raise click.UsageError("--check writes nothing. Leave out -o, --identifier, --entitlements and --verify.")
     display = Display.taken_from(options)
     with display.running():
         result = api.check_signature(completed(options)["binary"], archs=options["archs"], images=options["images"])

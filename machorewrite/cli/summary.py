@@ -11,15 +11,20 @@ from ..results import (
     RewriteResult,
     SignResult,
     SliceResult,
+    Verified,
 )
 from ..text import counted, shown, some
 
 
 def summary(result: RewriteResult, verbose: bool) -> Iterator[str]:
+    verified = {(item["path"], item["part"]): item for item in result["verified"] or ()}
     for image in result["images"]:
         for piece in image["slices"]:
             yield f"{shown(image['path'])} ({piece['arch']})"
-            for label, lines in _parts(piece, verbose):
+            parts = list(_parts(piece, verbose))
+            if item := verified.get((image["path"], piece["arch"])):
+                parts.append(("verified", _verified(item, verbose)))
+            for label, lines in parts:
                 for number, line in enumerate(lines):
                     yield f"  {'' if number else label:<8} {line}"
     output = shown(result["output"])
@@ -117,3 +122,8 @@ def _sign(result: SignResult) -> Iterator[str]:
     extras = {"entitlements": result["entitlements"], "hardened runtime": result["hardened_runtime"]}
     kept = [name for name, present in extras.items() if present]
     yield f"ad hoc as {result['identifier']}" + (f", with {' and '.join(kept)}" if kept else "")
+
+
+def _verified(item: Verified, verbose: bool) -> Iterator[str]:
+    yield "matches the original" if item["compared"] else "follows the loader's rules, but was not compared"
+    yield from item["warnings"] if verbose else ()

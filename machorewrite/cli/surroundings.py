@@ -33,6 +33,8 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
     has_images = typed.get("images") or (config and config.by_image and "config" in options)
     settings: dict[str, Any] = {**config.options, **typed} if config and "config" in options else typed
     dsym = config and config.options.get("dsym")
+    if config and config.options.get("verify") and "verify" in options:
+        typed["verify"] = True
     if config and config.binary:
         typed["binary"] = config.binary
     elif in_xcode():

@@ -16,7 +16,7 @@ _PER_IMAGE: dict[str, Any] = {
     "rebind": [str], "library": str, "uuid": str, "identifier": str, "entitlements": Path,
 }  # fmt: skip
 _GENERAL: dict[str, Any] = {
-    "output": Path, "to": str, "min_os": str, "archs": [str], "sign": bool, "strict": bool,
+    "output": Path, "to": str, "min_os": str, "archs": [str], "sign": bool, "strict": bool, "verify": bool,
     "dsym": Path, "dsym_output": Path, "address_map": Path, "html": Path, "fault_cost": float,
 }  # fmt: skip
 
