@@ -1,4 +1,4 @@
-"""Fetch the real binaries and bundles that wild.json pins. They come from public PyPI and npm packages.
+"""Fetch the real binaries, static libraries and bundles that wild.json pins, from public PyPI and npm packages.
 
     python corpus/wild.py list [TRAIT...]
     python corpus/wild.py fetch [--dozen] [NAME...]
@@ -36,7 +36,7 @@ class FetchError(Exception):
 @dataclass(frozen=True)
 class Entry:
     name: str
-    is_bundle: bool
+    group: str
     registry: str
     package: str
     version: str
@@ -51,20 +51,29 @@ class Entry:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def is_bundle(self) -> bool:
+        return self.group == "bundles"
+
 
 @cache
 def entries() -> dict[str, Entry]:
     pins = json.loads(PINS.read_text())
     return {
-        name: Entry(name, group == "bundles", **{**facts, "traits": tuple(facts["traits"])})
-        for group in ("binaries", "bundles")
+        name: Entry(name, group, **{**facts, "traits": tuple(facts["traits"])})
+        for group in ("binaries", "archives", "bundles")
         for name, facts in pins[group].items()
     }
 
 
 def binaries(*traits: str) -> list[Entry]:
-    """The single files that have all of these traits."""
-    return [entry for entry in entries().values() if not entry.is_bundle and set(traits) <= set(entry.traits)]
+    """The linked files that have all of these traits."""
+    return [entry for entry in entries().values() if entry.group == "binaries" and set(traits) <= set(entry.traits)]
+
+
+def archives() -> list[Entry]:
+    """The static libraries."""
+    return [entry for entry in entries().values() if entry.group == "archives"]
 
 
 def cache_folder() -> Path:

@@ -15,10 +15,13 @@ from .process import Process, SystemLibrary
 PERSONALITY = "___gxx_personality_v0"
 CLASS_VTABLE = "__ZTVN10__cxxabiv117__class_type_infoE"
 DERIVED_CLASS_VTABLE = "__ZTVN10__cxxabiv120__si_class_type_infoE"
+MANY_BASES_VTABLE = "__ZTVN10__cxxabiv121__vmi_class_type_infoE"
 VTABLE_ADDRESS_POINT = 16
 TYPE_INFO_BASE_CLASS = 16
 
-libcxx = SystemLibrary("libc++", variables=(PERSONALITY, CLASS_VTABLE, DERIVED_CLASS_VTABLE, "__ZTIi"))
+libcxx = SystemLibrary(
+    "libc++", variables=(PERSONALITY, CLASS_VTABLE, DERIVED_CLASS_VTABLE, MANY_BASES_VTABLE, "__ZTIi")
+)
 
 
 @dataclass

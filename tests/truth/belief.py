@@ -1,0 +1,71 @@
+"""What machorewrite would do to a file under any order. This is the only module that knows its internals."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from machorewrite.code import analysis as analyser
+from machorewrite.code.arm64.encoding import Form as Arm64Form
+from machorewrite.code.instructions import Role
+from machorewrite.code.pins import FREE
+from machorewrite.code.units import Units
+from machorewrite.image.model import Image
+
+STAYS = -1
+
+
+@dataclass(frozen=True)
+class Belief:
+    """The patch at `site` adds the move of the unit `follows`, less that of `counts_from`. Pinned units are STAYS."""
+
+    start: np.ndarray
+    end: np.ndarray
+    is_pinned: np.ndarray
+    held_entries: np.ndarray
+    site: np.ndarray
+    follows: np.ndarray
+    counts_from: np.ndarray
+    functions: int
+    free_functions: int
+
+    def mover(self, addresses: np.ndarray) -> np.ndarray:
+        row = np.searchsorted(self.start, addresses, "right") - 1
+        return np.where((row >= 0) & (addresses < self.end[row]) & ~self.is_pinned[row], row, STAYS)
+
+
+def belief_about(path: Path) -> Belief:
+    image = Image(memoryview(path.read_bytes()))
+    analysis = analyser.analyse(image)
+    units = Units.of(analysis)
+    is_pinned = units.pinned != FREE
+    held = units.start[~is_pinned & (units.entry_held != FREE)]
+    of_function = np.append(np.where(is_pinned[units.of_function], STAYS, units.of_function), STAYS)
+
+    def mover(addresses: np.ndarray) -> np.ndarray:
+        return of_function[analysis.functions.index(addresses)]
+
+    def pointed_to(addresses: np.ndarray) -> np.ndarray:
+        return np.where(np.isin(addresses, held), STAYS, mover(addresses))
+
+    def absolute(sites: np.ndarray) -> np.ndarray:
+        return np.full(len(sites), STAYS)
+
+    found = analysis.references
+    keeps_entry = (found.role == Role.ADDRESS) & np.isin(found.target, held)
+    follows = np.where(keeps_entry, STAYS, of_function[analysis.reached])
+    rows = np.ones(len(found), bool) if image.is_x86_64 else found.form != Arm64Form.OTHER
+    patches = [(found.site[rows], follows[rows], of_function[found.source[rows]])]
+    if not image.is_x86_64:
+        rows = (found.form == Arm64Form.ADRP) & (found.partner >= 0)
+        patches.append((found.partner[rows], follows[rows], absolute(found.partner[rows])))
+    for fields in analysis.fields:
+        target = pointed_to(fields.target) if fields.takes_address else mover(fields.target)
+        patches.append((fields.site, target, absolute(fields.site) if fields.from_header else mover(fields.site)))
+    slots, values = image.fixups.address[image.fixups.is_rebase], image.fixups.value[image.fixups.is_rebase]
+    patches.append((slots, pointed_to(values), absolute(slots)))
+
+    site, follows, counts_from = (np.concatenate(column) for column in zip(*patches))
+    is_listed = np.isin(analysis.functions.start, image.function_starts)
+    return Belief(units.start, units.start + units.size, is_pinned, held, site, follows, counts_from,
+                  int(is_listed.sum()), int((is_listed & (of_function[:-1] != STAYS)).sum()))  # fmt: skip
