@@ -43,7 +43,7 @@ def test_the_estimate_follows_dyld_and_messages(variant: Variant, out: Path) -> 
     calls, symbols = run(variant, variant.path).calls, image_of(variant.path).symbols
     estimate = [symbols[name] for name in order(variant.path, output=out)]
     assert estimate[:6] == calls[:6]  # Four +load methods, a constructor and main.
-    assert set(estimate) == set(calls)
+    assert set(estimate) == {*calls, symbols["+[Root initialize]"]}  # Only the real runtime sends that.
 
 
 @each_cpu

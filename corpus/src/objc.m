@@ -41,6 +41,8 @@ __attribute__((objc_root_class))
 
 @implementation Root
 + (void)load { puts("+[Root load]"); }
+// Apple's runtime sends this before any other message, and aborts if nothing answers.
++ (void)initialize {}
 + (instancetype)create { return class_createInstance(self, 0); }
 + (const char *)kind { return "root"; }
 @end
