@@ -1,11 +1,14 @@
-"""Whatever the packer calls a solution must be one."""
+"""The packer gathers what is listed, keeps every rule, and does work in proportion to the problem."""
 
 import random
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+import pytest
 
 from machorewrite.code.packing import Problem, pack
+from machorewrite.code.packing.stock import Stock
 
 
 def random_problem(rng: random.Random) -> Problem:
@@ -50,3 +53,84 @@ def test_solutions_keep_every_rule() -> None:
         taken = [(0, problem.floor), *sorted(taken), (ceiling, ceiling)]
         assert all(one[1] <= other[0] for one, other in pairwise(taken)), seed
     assert solved > 200
+
+
+def tiled(sizes: list[int], cap: int, listed: list[int], room: int = 0) -> Problem:
+    """Nothing is fixed, and the window is at the floor."""
+    size = np.array(sizes)
+    start = 0x10000 + np.cumsum(size) - size
+    modulus, zeros, floor = np.minimum(start & -start, cap), np.zeros_like(size), 0x10000 - room
+    return Problem(start, size, zeros, modulus, start % modulus, zeros > 0, zeros, listed, zeros > 0, floor, floor)
+
+
+def ordinary_sizes(rng: random.Random, count: int, grain: int) -> list[int]:
+    return [grain * int(rng.expovariate(0.1) + 1) for _ in range(count)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("share", [10, 2, 1])
+def test_listed_units_lie_in_order_from_the_window_with_no_gap(seed: int, share: int) -> None:
+    rng = random.Random(seed)
+    problem = tiled(ordinary_sizes(rng, 400, 4), 4, listed := rng.sample(range(400), 400 // share))
+    if share > 1:
+        problem = replace(problem, window=int(problem.start[rng.randrange(100)]))
+    packing, size = pack(problem), problem.size[listed]
+    assert not packing.shortfall
+    assert packing.start[listed].tolist() == (problem.window + np.cumsum(size) - size).tolist()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_listed_units_gather_around_obstacles_and_at_their_alignment(seed: int) -> None:
+    rng = random.Random(seed)
+    problem = tiled(ordinary_sizes(rng, 2000, 4), 16, listed := rng.sample(range(2000), 200), room=1024)
+    problem.fixed[sorted(set(range(0, 2000, 50)) - set(listed))] = True
+    packing, size = pack(problem), problem.size[listed]
+    start = packing.start[listed]
+    assert not packing.shortfall
+    assert problem.window <= start.min() and (start + size).max() <= problem.window + 1.3 * size.sum()
+    assert np.mean(np.diff(start) > 0) > 0.8
+
+
+def test_units_that_are_not_in_the_way_stay() -> None:
+    problem = tiled([16] * 100, 16, [90, 50, 70])
+    assert np.flatnonzero(pack(problem).start != problem.start).tolist() == [0, 1, 2, 50, 70, 90]
+
+
+def compiled_code_among_assembly(count: int, is_assembly_fixed: bool) -> Problem:
+    """A tenth is short and unaligned, and a quarter of the rest is pinned."""
+    rng, sizes, fixed = random.Random(0), [], []
+    while len(sizes) < count:
+        if rng.random() < 0.05:
+            sizes += [first := rng.randrange(1, 60), second := rng.randrange(1, 60), 128 - first - second]
+            fixed += [is_assembly_fixed] * 3
+        else:
+            sizes.append(16 * int(rng.lognormvariate(2.5, 1.2) + 1))
+            fixed.append(rng.random() < 0.25)
+    listed = [unit for unit in rng.sample(range(len(sizes)), count // 10) if not fixed[unit]]
+    return replace(tiled(sizes, 32, listed, room=1024), fixed=np.array(fixed))
+
+
+def test_pinned_assembly_does_not_set_the_grain() -> None:
+    assert compiled_code_among_assembly(1000, is_assembly_fixed=True).grain == 16
+    assert compiled_code_among_assembly(1000, is_assembly_fixed=False).grain < 16
+
+
+def with_no_exact_fill(holes: int) -> Problem:
+    """Each listed unit leaves 64 bytes, and every other unit's size is a multiple of 48."""
+    sizes = [96] * holes + ([64] + [96, 144] * 12) * holes
+    return tiled(sizes, 16, [unit for unit, size in enumerate(sizes) if size == 64], room=8 * holes)
+
+
+def test_the_whole_pool_is_not_gone_through_for_every_hole(monkeypatch: pytest.MonkeyPatch) -> None:
+    real, seen = Stock.units, []
+
+    def counted(stock: Stock) -> list[int]:
+        seen[-1] += len(units := real(stock))
+        return units
+
+    monkeypatch.setattr(Stock, "units", counted)
+    for holes in 600, 2400:
+        seen.append(0)
+        pack(with_no_exact_fill(holes))
+    assert seen[0] > 100 * 600, "the problem is too easy to show anything"
+    assert seen[1] < 5 * seen[0]

@@ -13,12 +13,14 @@ def is_bulky(board: Board, unit: int) -> bool:
     return board.shapes.size[unit] >= _BULKY_SIZE or board.shapes.modulus[unit] >= _BULKY_GRAINS * board.grain
 
 
-def place_bulky(board: Board, also: int | None = None) -> None:
-    shapes = board.shapes
-    waiting = sorted((unit for unit in board.pool.units() if unit == also or is_bulky(board, unit)), key=shapes.weight)
+def place_bulky(board: Board, also: int | None = None) -> int:
+    """Returns a measure of its work: the units and holes that it may have looked at."""
+    shapes, pool = board.shapes, board.pool.units()
+    waiting = sorted((unit for unit in pool if unit == also or is_bulky(board, unit)), key=shapes.weight)
     holes = sorted((end - start, start) for start, end in board.hole_end.items())
+    work = len(pool) + len(holes)
     while waiting:
-        unit = waiting.pop()
+        unit, work = waiting.pop(), work + min(len(holes), _CANDIDATES)
         if (start := _best_hole(board, unit, holes)) is None:
             for other in _cheapest_evictions(board, unit, holes):
                 start = board.evict(other)[0]
@@ -31,6 +33,7 @@ def place_bulky(board: Board, also: int | None = None) -> None:
             board.host([(unit, site)], site)
             for low, high in (board.open(start, site), board.open(site + shapes.size[unit], end)):
                 insort(holes, (high - low, low))
+    return work
 
 
 def _best_hole(board: Board, unit: int, holes: list[tuple[int, int]]) -> int | None:

@@ -8,11 +8,14 @@ from .stock import Fill
 
 _MOST_WIDENINGS, _MOST_TRIES_FOR_A_HOLE, _MOST_RETRIES = 10, 8, 60
 _DONATED_TAIL, _LONGEST_DONATION = 64, 512
+# A trade looks at every hole and every waiting unit, and any hole may ask for one. Unrationed, that is quadratic.
+_LEAST_TRADING, _TRADING_FOR_A_HOLE = 200_000, 256
 
 
 def close_holes(board: Board) -> None:
     _pay_imbalance(board)
     random, stuck, retries = Random(0), 0, _MOST_RETRIES + len(board.hole_end) // 2
+    trading = _LEAST_TRADING + _TRADING_FOR_A_HOLE * len(board.hole_end)
     while board.pool and board.slack >= 0 and (hole := board.smallest_hole()):
         start, end = hole
         fill, neighbours, widenings = board.pool.take_fill(start, end, _allowance(board)), [], 0
@@ -23,10 +26,10 @@ def close_holes(board: Board) -> None:
         if fill is None and retries > 0:
             retries -= 1
             fill = _with_donors(board, start, end, _LONGEST_DONATION if neighbours else end - start)
-            if fill is None and neighbours and (stuck := stuck + 1) < _MOST_TRIES_FOR_A_HOLE:
+            if fill is None and neighbours and trading > 0 and (stuck := stuck + 1) < _MOST_TRIES_FOR_A_HOLE:
                 # What is left over trades places with lighter units, which are easier to combine.
                 board.open(board.host(board.pool.take_most(start, end), start), end)
-                place_bulky(board, also=max(board.pool.units(), key=board.shapes.weight, default=None))
+                trading -= place_bulky(board, also=max(board.pool.units(), key=board.shapes.weight, default=None))
                 continue
         stuck = 0
         if fill is None:

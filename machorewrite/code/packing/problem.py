@@ -33,8 +33,9 @@ class Problem:
 
     @cached_property
     def grain(self) -> int:
-        """The alignment that nearly all units have."""
-        return int(np.sort(self.modulus)[int(_RAGGED_SHARE * (len(self.modulus) - 1))])
+        """The alignment that nearly all units that may move have. Pinned assembly often has none."""
+        modulus = self.modulus if self.fixed.all() else self.modulus[~self.fixed]
+        return int(np.sort(modulus)[int(_RAGGED_SHARE * (len(modulus) - 1))])
 
     def on_grid(self) -> "Grid":
         grain, start, end = self.grain, self.start, self.start + self.size
