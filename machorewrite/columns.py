@@ -173,7 +173,7 @@ def spans(size: int, firsts: Ints, ends: Ints) -> Mask:
     return np.cumsum(np.bincount(firsts, minlength=size + 1) - np.bincount(ends, minlength=size + 1))[:size] > 0
 
 
-def signed(values: Ints, bits: int) -> Ints:
+def signed(values: Ints, bits: int | Ints) -> Ints:
     """The low bits of each value, as two's complement."""
     return values << (64 - bits) >> (64 - bits)
 

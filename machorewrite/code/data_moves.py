@@ -8,6 +8,7 @@ from ..columns import Ints, among, at_every_byte, distinct, ints, joined
 from ..errors import RewriteError, SelfCheckError
 from ..image.addresses import AddressMap
 from ..image.model import Image
+from ..image.section_kinds import INERT_SEGMENTS
 from ..image.sections import in_sections
 from ..macho.commands import MH_PIE, VM_PROT_EXECUTE, Section, Segment
 from ..macho.fixups import Fixups
@@ -92,7 +93,7 @@ def _unexplained(image: Image, sections: list[Section], low: int, high: int) -> 
     inward, target = scans.relative_hits(image, [s for s in data if s not in sections], low, high, step=4)
     starts = distinct(joined([image.symbols.address[image.symbols.defined], image.function_starts]))
     # Only tools read the inert segments, so a hit in the middle of one is chance.
-    is_read = in_sections(target, [section for section in sections if section.segname not in scans.INERT_SEGMENTS])
+    is_read = in_sections(target, [section for section in sections if section.segname not in INERT_SEGMENTS])
     is_inside = is_read | among(target, starts)
     outward, reached = scans.relative_hits(image, [s for s in data if s in sections], image.base, low, step=4)
     # An address on the border may be the end of an array on one side, or count from an array on the other.

@@ -10,15 +10,23 @@ import numpy as np
 from ..columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
 from ..errors import MalformedError
 from ..image.model import Image
+from ..image.section_kinds import is_flagged_code
 from ..macho.commands import S_SYMBOL_STUBS, Section
 from ..text import shown
 
-# Stubs are found by their position, and libc++ tells overridable functions by their section.
-_FIXED_SECTIONS = ("__stub_helper", "__objc_stubs", "__lcxx_override", "__jsc_int")
+_STUB_SECTIONS = ("__stub_helper", "__objc_stubs")
+# libc++ tells overridable functions by their section, and JavaScriptCore finds its opcodes by position.
+_FIXED_SECTIONS = ("__lcxx_override", "__jsc_int")
+
+
+def is_stubs(section: Section) -> bool:
+    """The linker wrote it, so it is all instructions."""
+    return section.type == S_SYMBOL_STUBS or section.sectname in _STUB_SECTIONS
 
 
 def is_movable(section: Section) -> bool:
-    return section.type != S_SYMBOL_STUBS and section.sectname not in _FIXED_SECTIONS
+    """Linkers list no function starts in a section without the instruction flag."""
+    return is_flagged_code(section) and not is_stubs(section) and section.sectname not in _FIXED_SECTIONS
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,18 @@ class Functions:
         return np.array([is_movable(section) for section in self.sections], bool)[self.section]
 
     @cached_property
+    def is_stub(self) -> Mask:
+        return np.array([is_stubs(section) for section in self.sections], bool)[self.section]
+
+    @cached_property
+    def size(self) -> Ints:
+        return self.end - self.start
+
+    @cached_property
+    def abuts_next(self) -> Mask:
+        return self.section == np.append(self.section[1:], -1)
+
+    @cached_property
     def _starts(self) -> Starts:
         return Starts(self.start)
 
@@ -68,6 +88,13 @@ class Functions:
         if len(self):
             row[addresses >= self.end[row]] = -1
         return row
+
+    def starts_at(self, addresses: Ints) -> Mask:
+        return self.start[self.index(addresses)] == addresses
+
+    def holding(self, addresses: Ints) -> Mask:
+        """True for the functions that hold any of these addresses."""
+        return self.mask(self.index(addresses))
 
     def mask(self, rows: Ints) -> Mask:
         """True for the functions listed. -1 is ignored."""

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, fields
 from enum import IntEnum
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from ..columns import Column, Ints, Mask
 from ..image.model import Image
+from ..macho.commands import Section
 from .functions import Functions
-from .pins import Pins
 
 NO_PARTNER = -1
 
@@ -64,6 +64,13 @@ class References:
         return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
 
 
+class Uses(NamedTuple):
+    """Addresses that cannot be patched, each with the function that forms it."""
+
+    source: Ints
+    target: Ints
+
+
 @dataclass(frozen=True)
 class Decoded:
     """Masks have one row per function."""
@@ -72,8 +79,17 @@ class Decoded:
     ending: Column
     last_site: Ints
     """Where a reference in the last instruction would have its site."""
+    code_end: Ints
+    """After the last instruction."""
     used_end: Ints
     """Where padding starts."""
+    enters_padding: Mask
+    """Branches into its own padding, and so runs on into the next function."""
+    has_strays: Mask
+    """Has code that follows a jump or a return, and that none of its own branches leads to."""
+    jumps_indirectly: Mask
+    dispatches: Mask
+    """Jumps to a sum, with a jump table or without."""
     returns: Mask
     """Has a return or an indirect jump."""
     jumps_out: Mask
@@ -84,8 +100,36 @@ class Decoded:
     has_table: Mask
     computes_jumps: Mask
     """Jumps to a sum that no recognised jump table explains."""
-    addresses: Ints
+    addresses: Uses
     """Addresses that the code forms, as far as a quick look finds them. Used only to pin."""
+    summed: Uses
+    """Those of them that lie in code, and that it then adds to or subtracts from."""
+    unproved_pages: Uses
+    """Pages of code, where not every instruction that completes the address was found."""
+    unpatchable: Uses
+    """Addresses of code that come from a page which cannot be changed."""
+
+
+@dataclass(frozen=True)
+class Control:
+    """How control passes within some functions. Addresses ascend."""
+
+    instructions: Ints
+    """All but padding and traps."""
+    stops: Ints
+    """The address after each instruction that does not go on to the next."""
+    after_call: Ints
+    callee: Ints
+    """-1 for an indirect call."""
+    branch: Ints
+    branch_target: Ints
+
+
+class Room(NamedTuple):
+    """For each function, the range that its own code may fill if the starts around it are only labels."""
+
+    low: Ints
+    high: Ints
 
 
 class Cpu(Protocol):
@@ -97,12 +141,32 @@ class Cpu(Protocol):
     DATA_OFTEN_DECODES: bool
     """Whether data is likely to pass for a whole function, down to its last instruction."""
 
-    def decode(self, image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded: ...
+    def decode(self, image: Image, functions: Functions, has_landing_pads: Mask) -> Decoded: ...
 
-    def pin_possible_targets(
-        self, image: Image, functions: Functions, doubtful: Mask, found: References, pins: Pins
-    ) -> None:
-        """Holds whatever the doubtful functions would refer to if their bytes were code."""
+    def control(self, image: Image, starts: Ints, ends: Ints) -> Control: ...
+
+    def possible_targets(
+        self, image: Image, functions: Functions, doubtful: Mask, found: References
+    ) -> tuple[Ints, Ints]:
+        """What the doubtful functions would refer to if their bytes were code, and what they would read."""
+
+    def targets_in_data(self, image: Image, section: Section) -> tuple[Ints, Ints]:
+        """For a section not known to be code: what any of its bytes would reach, and what its likely code does."""
+
+    def is_linkable(self, image: Image, functions: Functions, found: References) -> Mask:
+        """Whether a linker could have made each of these references to another section."""
+
+    def table_targets(self, image: Image, functions: Functions, decoded: Decoded, room: Room) -> Uses:
+        """Where jump tables that count from an instruction lead. It errs towards too many."""
+
+    def is_call(self, image: Image, sites: Ints) -> Mask:
+        """For the sites of branches."""
+
+    def may_check_distance(self, image: Image, functions: Functions) -> Mask:
+        """Whether each of these few may divide a distance by the size of a jump, as control-flow integrity does."""
+
+    def starts_with_jump(self, image: Image, starts: Ints) -> Mask:
+        """Whether each looks like an entry of a table of jumps."""
 
     def reach(self, references: References) -> Ints:
         """How far from its site each target may lie, after any rewrite of the instruction."""

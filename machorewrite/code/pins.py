@@ -27,6 +27,8 @@ class Reason(Enum):
     PROBE = "a DTrace probe may reach it"
     BOUNDS = "its address may stand for the bound of a section"
     REACH = "a reference would be out of reach"
+    POINTER = "a pointer into it may count from other data"
+    OFFSET = "an offset in a section that no parser explains may reach it"
 
 
 REASONS = list(Reason)
@@ -43,6 +45,10 @@ class Pins:
         """The same for each function that must only stay callable at its address."""
         self.glued = np.zeros(len(functions), bool)
         """Whether each must keep its distance to the next."""
+        self.spaced = np.zeros(len(functions), bool)
+        """Whether each is an entry that the program may find by arithmetic."""
+        self.entered: list[Ints] = []
+        """Addresses within functions that control may reach, though no decoded reference does."""
         self.bounded: list[Section] = []
         """The sections whose bounds the program knows, so that they cannot grow."""
 
@@ -55,7 +61,7 @@ class Pins:
         return self._every_reason & sum(1 << REASONS.index(reason) for reason in reasons) != 0
 
     def pin_at(self, addresses: Ints, reason: Reason) -> None:
-        self.pin(self._functions.mask(self._functions.index(addresses)), reason)
+        self.pin(self._functions.holding(addresses), reason)
 
     def pin_ranges(self, low: Ints, high: Ints, reason: Reason) -> None:
         self.pin(spans(len(self._functions), *self._functions.overlapping(low, high)), reason)
@@ -66,7 +72,13 @@ class Pins:
         is_entry = self._functions.start[row] == targets
         self.entry[self._functions.mask(row[is_entry]) & (self.entry == FREE)] = REASONS.index(reason)
         self.pin(self._functions.mask(row[~is_entry]), reason)
+        self.entered.append(targets[~is_entry & (row >= 0)])
 
     def glue(self, one: Ints, other: Ints) -> None:
         """Joins each pair of functions, and everything between them."""
         self.glued |= spans(len(self._functions), np.minimum(one, other), np.maximum(one, other))
+
+    def keep_spacing(self, links: Mask) -> None:
+        """Joins each of these functions to the next, as entries of one table."""
+        self.glued |= links
+        self.spaced |= links | np.roll(links, 1)

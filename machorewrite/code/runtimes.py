@@ -1,12 +1,12 @@
 """Runtimes that find their code by private offsets, or hash it. No table that a linker writes describes them."""
 
 import re
+from typing import NamedTuple
 
-from ..columns import ints
+from ..columns import Ints, ints
 from ..errors import RewriteError
 from ..image.model import Image
 from ..macho.commands import MH_PIE
-from .pins import Pins, Reason
 
 _GO_SECTIONS = ("__gopclntab", "__go_buildinfo", "__go_fipsinfo")
 _V8_CODE, _V8_SIZE = b"_v8_Default_embedded_blob_code_", b"_v8_Default_embedded_blob_code_size_"
@@ -31,21 +31,35 @@ def refuse_private_offsets(image: Image) -> None:
         raise RewriteError("it is a Dart snapshot, which finds its functions by offset. It can only be signed.")
 
 
-def pin_blobs(image: Image, pins: Pins) -> tuple[int, int] | None:
-    """Pins V8's builtins and a FIPS module. Returns the range of the latter, in which not one byte may change."""
+class Blobs(NamedTuple):
+    """The starts and ends of ranges of code."""
+
+    pinned: tuple[Ints, Ints]
+    hashed: tuple[Ints, Ints]
+    """Not one byte of these may change."""
+
+
+def find_blobs(image: Image) -> Blobs:
+    """V8's builtins and a FIPS module."""
+    pinned, hashed = [], []
     present = [name for name in (_V8_CODE, _FIPS_START) if image.symbols.mentions(name + b"\0")]
     found = dict(image.symbols.definitions_of({_V8_CODE, _V8_SIZE, _FIPS_START, _FIPS_END})[::-1]) if present else {}
     if _V8_CODE in found and _V8_SIZE in found:
-        start = ints([found[_V8_CODE]])
-        pins.pin_ranges(start, start + image.read(ints([found[_V8_SIZE]]), "<u4"), Reason.RUNTIME)
+        pinned.append((found[_V8_CODE], found[_V8_CODE] + int(image.read(ints([found[_V8_SIZE]]), "<u4")[0])))
     elif _V8_CODE in found or _mentions(image, _V8_TRACE):
         raise RewriteError("it contains V8, whose builtins cannot be told apart without symbols. Reorder before strip.")
     if _FIPS_START in found and _FIPS_END in found:
-        return found[_FIPS_START], found[_FIPS_END]
-    if _FIPS_START in found or any(_mentions(image, trace) for trace in _FIPS_TRACES):
+        hashed.append((found[_FIPS_START], found[_FIPS_END]))
+        # The address that ends the module is also the next function's.
+        pinned.append((found[_FIPS_START], found[_FIPS_END] + 1))
+    elif _FIPS_START in found or any(_mentions(image, trace) for trace in _FIPS_TRACES):
         raise RewriteError("it contains a FIPS module that hashes its own code, and no symbols to bound it. "
                            "Reorder before strip.")  # fmt: skip
-    return None
+    return Blobs(_columns(pinned), _columns(hashed))
+
+
+def _columns(ranges: list[tuple[int, int]]) -> tuple[Ints, Ints]:
+    return ints([start for start, _ in ranges]), ints([end for _, end in ranges])
 
 
 def _mentions(image: Image, text: bytes) -> bool:

@@ -9,11 +9,12 @@ from ..errors import RewriteError, SelfCheckError, located
 from ..image import identity
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE, Image
-from . import runtimes, scans
+from . import offsets, runtimes, scans
 from .functions import Functions
 from .holders.tables import Tables, initializer_offsets
 from .holders.unwinding import Unwinding, move_unwind_offsets, unwind_section
 from .instructions import References, cpu_of
+from .mach_header import names_header
 
 
 def plan_shift(image: Image, at_least: int, purpose: str) -> tuple[int, References]:
@@ -27,6 +28,10 @@ def plan_shift(image: Image, at_least: int, purpose: str) -> tuple[int, Referenc
         if len(sites):
             raise RewriteError(f"{image.describe(int(sites[0]))} may be a relative pointer to the Mach header. "
                                "Link it with -headerpad 0x4000.")  # fmt: skip
+        sites, _ = offsets.from_header(image, Functions.of(image)) if image.code_sections else (sites, sites)
+        if len(sites):
+            raise RewriteError(f"{image.describe(int(sites[0]))} may be a function's distance from the Mach header. "
+                               f"Link it with -headerpad {round_up(at_least, PAGE_SIZE) + PAGE_SIZE:#x}.")  # fmt: skip
         if (to_header.site + distance - image.base > cpu.reach(to_header)).any():
             raise RewriteError(
                 "the Mach header would be out of an instruction's reach. Link it with -headerpad 0x4000."
@@ -42,12 +47,13 @@ def shift(image: Image, at_least: int, purpose: str) -> AddressMap:
     distance, to_header = plan_shift(image, at_least, purpose)
     cpu, base = cpu_of(image), image.base
     first = len(image.command_bytes()) + image.header_room
-    # Pointers just outside an array, such as Fortran's, move with it. Only those into the header stay.
     move = AddressMap.sliding(base + len(image.command_bytes()), 1 << 56, distance)
     tables, unwinding, functions = Tables.of(image), Unwinding.of(image), Functions.of(image)
     initializers = initializer_offsets(image)
     to_header = replace(to_header, site=move(to_header.site), partner=move(to_header.partner))
-    _ = image.fixups  # Decoded now, while the slots are where the tables say.
+    fixups = image.fixups  # Decoded now, while the slots are where the tables say.
+    # An array's address less its first index can lie anywhere. Only the header and the place after it have a name.
+    is_biased = fixups.is_rebase & (fixups.value < move.start[0]) & ~names_header(fixups.value - base)
 
     data = image.edit()
     image.data = np.concatenate([data[:first], np.zeros(distance, np.uint8), data[first:]])
@@ -55,6 +61,7 @@ def shift(image: Image, at_least: int, purpose: str) -> AddressMap:
     cpu.patch(image, to_header)
     initializers.apply(image, move)
     tables.apply(image, move)
+    image.fixups = replace(image.fixups, value=image.fixups.value + distance * is_biased)
     identity.record_move(image, move)
     if section := unwind_section(image):
         move_unwind_offsets(image.contents(section), base, move)

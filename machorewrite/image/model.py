@@ -5,6 +5,7 @@ out. Fixups are spread over both, so they are held decoded and are encoded again
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..macho.pointers import PointerFormat
 from ..macho.symbols import Symbols
 from ..macho.trie import Trie, read_trie
 from ..text import shown
-from . import validation
+from . import section_kinds, validation
 from .addresses import AddressMap
 
 FixupForm = Literal["chained", "opcodes"]
@@ -132,13 +133,12 @@ class Image:
 
     @property
     def code_sections(self) -> list[Section]:
-        return [
-            section
-            for segment in self.segments
-            if segment.initprot & commands.VM_PROT_EXECUTE
-            for section in segment.sections
-            if section.size and (section.has_instructions or section.sectname == "__text") and not section.is_zerofill
-        ]
+        sections = section_kinds.executable_sections(self.segments)
+        return [s for s in sections if section_kinds.is_flagged_code(s) or s.label in self._unflagged_code]
+
+    @cached_property
+    def _unflagged_code(self) -> set[str]:
+        return section_kinds.unflagged_code(self.source)
 
     @property
     def first_segment(self) -> Segment:

@@ -133,20 +133,19 @@ def _describe(image: Image, matches: Matches, arrangement: Arrangement | None) -
     listed = distinct(function)
     start, size = functions.start[listed], (functions.end - functions.start)[listed]
     pages = count_pages(start, size)
+    is_counted = functions.movable & ~arrangement.analysis.is_prefix if arrangement else functions.movable
     result: ReorderResult = {
         "already_applied": not arrangement, "lines": len(matches.lines), "matched": matches.count,
         "unknown": matches.unknown(), "pinned": [], "not_honoured": [],
-        "functions": int(functions.movable.sum()), "functions_moved": 0, "functions_pinned": 0,
+        "functions": int(is_counted.sum()), "functions_moved": 0, "functions_pinned": 0,
         "pages_before": pages, "pages_after": pages, "pages_fewest": fewest_pages(size),
         "branches_left": 0, "branch_pages": 0,
     }  # fmt: skip
     if arrangement:
         move, units = arrangement.move, arrangement.units
         result["pinned"], result["not_honoured"] = _line_notes(matches, function, arrangement)
-        result["functions_moved"] = int(np.count_nonzero(move(functions.start) != functions.start))
-        result["functions_pinned"] = int(
-            np.count_nonzero((units.pinned[units.of_function] != FREE) & functions.movable)
-        )
+        result["functions_moved"] = int(np.count_nonzero((move(functions.start) != functions.start) & is_counted))
+        result["functions_pinned"] = int(np.count_nonzero((units.pinned[units.of_function] != FREE) & is_counted))
         result["pages_after"] = count_pages(move(start), size)
         result["branches_left"] = len(move.kept_entries)
         result["branch_pages"] = len(distinct(move.kept_entries // PAGE_SIZE))

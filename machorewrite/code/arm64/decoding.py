@@ -1,27 +1,23 @@
 """Reads all arm64 code at once: its references, jump tables and linker hints, and how each function ends."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from ...columns import Ints, Mask, among, distinct, expand, ints, joined, run_starts
+from ...columns import Ints, Mask, among, distinct, expand, joined
 from ...image.model import Image
-from ..functions import Functions, is_movable
-from ..instructions import NO_PARTNER, Decoded, Ending, References, Role
-from ..pins import Pins, Reason
+from ..functions import Functions
+from ..instructions import NO_PARTNER, Decoded, Ending, References, Role, Uses
 from . import encoding
-from .encoding import NOP, PAGE_SHIFT, WORD, Form, rd, rm, rn
+from .encoding import NOP, WORD, Form, rd, rm, rn
 from .marking import Marked, Scanned, blocks_of, scan, words_at
 from .noise import is_chance
-from .pages import PageTracer
+from .page_pairs import resolve_pages
 
-_PAGE = 1 << PAGE_SHIFT
 # How far compilers' schedulers part the instructions of one idiom.
-_IDIOM_LENGTH = 4
+IDIOM_LENGTH = 4
 _SCHEDULING_WINDOW = 48
 
 
-def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded:
+def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decoded:
     scanned = scan(image, blocks_of(image), functions)
     found, rest = scanned.references, scanned.rest
     odd, indirect = rest[rest.form >= Form.UNUSUAL], rest[rest.form == Form.REGISTER_BRANCH]
@@ -30,34 +26,40 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
     undecodable = functions.mask(odd_owner[odd.site < used_end[odd_owner]])
 
     jumps = indirect[encoding.JUMP_REGISTER(indirect.word)]
-    sums = _sums_before(image, jumps, functions)
+    sums = sums_before(image, jumps, functions)
     dispatch, explained = _dispatches(image, found, sums, functions)
     found.role[dispatch] = Role.DISPATCH
     has_jump_table = functions.mask(functions.index(sums))
     computes_jumps = functions.mask(functions.index(sums[~among(sums, distinct(explained))]))
 
     find_hint_nops(image, found, scanned, has_jump_table, functions)
-    pairs = _nearby_offsets(image, found)
+    pages = np.flatnonzero(found.form == Form.ADRP)
+    completed, offsets = nearby_offsets(image, found.site[pages])
+    pairs = Uses(found.source[pages[completed]], found.target[pages[completed]] + offsets)
     unallocated = odd.site[odd.form == Form.UNALLOCATED]
     is_noise = is_chance(image, functions, unallocated, found.site, found.source)
     noise = found.site[is_noise]
     exits = found[scanned.is_jump]
-    found = _resolve_pages(image, scanned, functions, has_jump_table, has_landing_pads, is_noise, pins)
+    found, unproved, unpatchable = resolve_pages(image, scanned, functions, has_jump_table, has_landing_pads, is_noise)
     if len(noise):
         found, exits = (_without_noise(references, noise, functions) for references in (found, exits))
     entries = np.bincount(odd_owner[encoding.is_table_entry(odd.word)], minlength=len(functions))
     is_table = _tables(found, functions, entries * WORD == functions.end - functions.start, computes_jumps)
 
     last = words_at(image, used_end - WORD)
-    stops = encoding.JUMP(last) | encoding.BREAK(last) | encoding.JUMP_REGISTER(last)
-    stops |= encoding.RETURN(last) | encoding.RETURN_SIGNED_PC(last)
-    calls = encoding.CALL(last) | encoding.CALL_REGISTER(last)
+    stops, calls = encoding.is_stop(last), encoding.is_call(last)
+    strays, taken = functions.index(scanned.strays), found[found.role == Role.ADDRESS]
     is_empty = used_end == functions.start
     return Decoded(
         references=found,
         ending=np.select([is_table, is_empty, stops, calls],
                          [Ending.STOPS, Ending.FALLS_THROUGH, Ending.STOPS, Ending.CALLS], Ending.FALLS_THROUGH),
         last_site=used_end - WORD,
+        code_end=used_end,
+        enters_padding=scanned.reaching(used_end, functions),
+        has_strays=functions.mask(strays[scanned.strays < used_end[strays]]),
+        jumps_indirectly=functions.holding(jumps.site),
+        dispatches=has_jump_table,
         used_end=np.where(stops & ~is_table & ~is_empty, used_end, functions.end),
         returns=functions.mask(functions.index(indirect.site[~encoding.CALL_REGISTER(indirect.word)])),
         jumps_out=functions.mask(exits.source),
@@ -65,7 +67,10 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
         is_table=is_table,
         has_table=is_table,
         computes_jumps=computes_jumps,
-        addresses=joined([pairs, found.target[found.role == Role.ADDRESS]]),
+        addresses=Uses(joined([pairs.source, taken.source]), joined([pairs.target, taken.target])),
+        summed=_summed(image, taken[(taken.target >= functions.start[0]) & (taken.target < functions.end[-1])]),
+        unproved_pages=unproved,
+        unpatchable=unpatchable,
     )  # fmt: skip
 
 
@@ -84,7 +89,7 @@ def _used_ends(image: Image, functions: Functions) -> Ints:
     return end
 
 
-def _sums_before(image: Image, jumps: Marked, functions: Functions) -> Ints:
+def sums_before(image: Image, jumps: Marked, functions: Functions) -> Ints:
     """The ADD or SUB of two registers that each indirect jump takes its target from, where there is one."""
     site, register, floor = jumps.site, rn(jumps.word), functions.start[functions.index(jumps.site)]
     sums = []
@@ -119,7 +124,7 @@ def _dispatches(image: Image, found: References, sums: Ints, functions: Function
     site = found.site[rows]
     base = rd(words_at(image, site))
     dispatches, explained = [], []
-    for _ in range(_IDIOM_LENGTH):
+    for _ in range(IDIOM_LENGTH):
         site = site + WORD
         word = words_at(image, site)
         adds = among(site, sums) & ((rn(word) == base) | (rm(word) == base))
@@ -160,77 +165,36 @@ def find_hint_nops(
     found.partner[literal[usable]] = site[usable] - WORD
 
 
-def _nearby_offsets(image: Image, found: References) -> Ints:
-    """The address that each ADRP forms with the first ADD that follows it."""
-    rows = np.flatnonzero(found.form == Form.ADRP)
-    site, page = found.site[rows], found.target[rows]
-    register = rd(words_at(image, site))
-    addresses = []
+def nearby_offsets(image: Image, site: Ints) -> tuple[Ints, Ints]:
+    """The rows of the ADRPs that an ADD soon follows, and what it adds."""
+    rows, register = np.arange(len(site)), rd(words_at(image, site))
+    completed, offsets = [], []
     for _ in range(_SCHEDULING_WINDOW):
         site = site + WORD
         word = words_at(image, site)
         uses = rn(word) == register
         adds = uses & encoding.ADD_IMMEDIATE(word)
-        addresses.append(page[adds] + encoding.page_offsets(word[adds]))
+        completed.append(rows[adds])
+        offsets.append(encoding.page_offsets(word[adds]))
         going = ~(adds | (uses & encoding.LOAD_STORE_OFFSET(word)))
-        site, page, register = site[going], page[going], register[going]
-    return joined(addresses)
+        site, rows, register = site[going], rows[going], register[going]
+    return joined(completed), joined(offsets)
 
 
-def is_closed(image: Image, sites: Ints, scanned: Scanned) -> Mask:
-    """`adrp xN; add xN, xN, #low`, with no branch to the ADD."""
-    register, following = rd(words_at(image, sites)), words_at(image, sites + WORD)
-    pairs = encoding.ADD_IMMEDIATE(following) & (rn(following) == register) & (rd(following) == register)
-    return pairs & ~scanned.is_branch_target(sites + WORD)
-
-
-def _resolve_pages(image: Image, scanned: Scanned, functions: Functions, has_jump_table: Mask,
-                   has_landing_pads: Mask, is_noise: Mask, pins: Pins) -> References:  # fmt: skip
-    """Gives each ADRP to a page with movable code its exact target, or pins what it may reach."""
-    found = scanned.references
-    rows = np.flatnonzero(found.form == Form.ADRP)
-    page = found.target[rows]
-    on_code = [(page > s.addr - _PAGE) & (page < s.end) for s in functions.sections if is_movable(s)]
-    rows = rows[np.logical_or.reduce([np.zeros(len(rows), bool), *on_code])]
-    closed = is_closed(image, found.site[rows], scanned)
-    owners, users, patchable = [rows[closed]], [found.site[rows[closed]] + WORD], [np.ones(closed.sum(), bool)]
-
-    tracer, unproved = PageTracer(image), set()
-    for row in rows[~closed & ~is_noise[rows]].tolist():
-        source = found.source[row]
-        traced = tracer.users(int(found.site[row]), has_jump_table[source], has_landing_pads[source])
-        sites = distinct(ints(traced.sites))
-        if traced.is_complete:
-            owners.append(np.full(len(sites), row))
-            users.append(sites)
-            patchable.append(np.full(len(sites), traced.patchable))
-        elif not (
-            tracer.serves_one_section(traced, int(functions.start[source]), int(functions.end[source]))
-            and (functions.index(found.target[row] + encoding.page_offsets(words_at(image, sites))) < 0).all()
-        ):
-            unproved.add(int(found.target[row]))
-    pins.pin_ranges(ints(list(unproved)), ints(list(unproved)) + _PAGE, Reason.PAGE)
-
-    owner, user = joined(owners), joined(users)
-    word = words_at(image, user)
-    target = found.target[owner] + encoding.page_offsets(word)
-    is_add = encoding.ADD_IMMEDIATE(word)
-    stuck = ~np.concatenate(patchable) | ~is_add | _disagree(owner, target) | _disagree(user, target)
-    stuck = among(owner, distinct(owner[stuck]))
-    reached = functions.index(target)
-    in_code = functions.movable[reached] & (reached >= 0)
-    pins.hold(target[stuck & in_code], Reason.SHARED_ADRP)
-
-    # A pair that stays as it is still tells the analysis what is read or has its address taken.
-    exact = replace(found[owner], target=target, role=np.where(is_add, Role.ADDRESS, Role.LOAD).astype(np.uint8),
-                    form=np.where(stuck, Form.OTHER, Form.ADRP).astype(np.uint8), partner=user)[in_code]  # fmt: skip
-    untouched = np.ones(len(found), bool)
-    untouched[owner[in_code & ~stuck]] = False
-    return References.joined([found[untouched], exact]) if len(exact) else found
-
-
-def _disagree(keys: Ints, values: Ints) -> Mask:
-    """Whether a row shares its key with one that has another value."""
-    order = np.lexsort((values, keys))
-    keys_in_order = keys[order]
-    return among(keys, keys_in_order[run_starts(values[order]) & ~run_starts(keys_in_order)])
+def _summed(image: Image, taken: References) -> Uses:
+    """The addresses that are an operand of an ADD, SUB or MADD before their register is used again."""
+    site, rows = np.where(taken.form == Form.ADR, taken.site, taken.partner), np.arange(len(taken))
+    register, summed = rd(words_at(image, site)), []
+    for _ in range(_SCHEDULING_WINDOW // 4):
+        site = site + WORD
+        word = words_at(image, site)
+        is_operand = (rn(word) == register) | (rm(word) == register)
+        sums = encoding.ADD_OR_SUBTRACT_REGISTER(word) & is_operand
+        sums |= encoding.ADD_IMMEDIATE(word) & (rn(word) == register)
+        sums |= encoding.MULTIPLY_ADD(word) & (encoding.ra(word) == register)
+        summed.append(rows[sums])
+        is_written = encoding.may_write(word, register)
+        going = ~(sums | is_written | encoding.is_stop(word) | encoding.is_call(word))
+        site, rows, register = site[going], rows[going], register[going]
+    rows = joined(summed)
+    return Uses(taken.source[rows], taken.target[rows])

@@ -31,9 +31,18 @@ CALL_REGISTER = Pattern(0xFEFF0000, 0xD63F0000)
 RETURN = Pattern(0xFFFF0000, 0xD65F0000)
 RETURN_SIGNED_PC = Pattern(0xFFC0001F, 0x5500001F)
 BREAK = Pattern(0xFFE0001F, 0xD4200000)
+HALT = Pattern(0xFFE0001F, 0xD4400000)
+DEBUG_TRAP = 0xD43E0000
+"""The BRK that a debugger continues from."""
+BRANCH_TARGET_MARK = Pattern(0xFFFFFF3F, 0xD503241F)
 ADRP = Pattern(0x9F000000, 0x90000000)
 ADD_IMMEDIATE = Pattern(0xFFC00000, 0x91000000)
 ADD_OR_SUBTRACT_REGISTER = Pattern(0xBF000000, 0x8B000000)
+MULTIPLY_ADD = Pattern(0xFF400000, 0x9B000000)
+LOAD_REGISTER = Pattern(0x3E400000, 0x38400000)
+LOAD_SIGNED = Pattern(0x3E800000, 0x38800000)
+LOAD_PAIR = Pattern(0x3E400000, 0x28400000)
+LOAD_INDEXED = Pattern(0x3F200C00, 0x38200800)
 LOAD_STORE = Pattern(0x0A000000, 0x08000000)
 LOAD_STORE_OFFSET = Pattern(0x3B000000, 0x39000000)
 # LDRSW, and LDP or LDPSW of 32-bit values, with no offset.
@@ -60,9 +69,10 @@ class Form:
     ADR = 6
     ADRP = 7
     REGISTER_BRANCH = 8
-    UNUSUAL = 9
+    EXCEPTION = 9
+    UNUSUAL = 10
     """Not an instruction that compilers for Apple's systems emit: UDF, SVE, SME and Apple's own."""
-    UNALLOCATED = 10
+    UNALLOCATED = 11
 
 
 _FORM_PATTERNS = {
@@ -79,6 +89,7 @@ _FORM_PATTERNS = {
     Form.LITERAL: [Pattern(0x3B000000, 0x18000000)],
     Form.ADR: [Pattern(0x9F000000, 0x10000000)],
     Form.ADRP: [ADRP],
+    Form.EXCEPTION: [Pattern(0xFF000000, 0xD4000000)],
     Form.REGISTER_BRANCH: [Pattern(0xFE000000, 0xD6000000), Pattern(0xFF000000, 0x55000000)],
 }
 
@@ -169,6 +180,28 @@ def as_offset_load(literals: Ints) -> Ints:
     """Each literal load as one through its own destination register, or 0 if it has no such form."""
     load = np.select([literals >> 24 == top for top in _OFFSET_LOADS], list(_OFFSET_LOADS.values()))
     return np.where((load != 0) & (rd(literals) != REGISTER_MASK), load | rd(literals) << 5 | rd(literals), 0)
+
+
+def is_trap(words: Ints) -> Column:
+    return (BREAK(words) & (words != DEBUG_TRAP)) | HALT(words)
+
+
+def is_stop(words: Ints) -> Column:
+    """Whether control cannot go on to the next word."""
+    return JUMP(words) | JUMP_REGISTER(words) | RETURN(words) | RETURN_SIGNED_PC(words) | is_trap(words)
+
+
+def is_call(words: Words) -> Column:
+    return CALL(words) | CALL_REGISTER(words)
+
+
+def may_write(words: Ints, registers: Ints) -> Column:
+    """A quick guess at whether each word sets its general register."""
+    is_load = (LOAD_REGISTER(words) | LOAD_SIGNED(words) | LOAD_PAIR(words)) & (words & SIMD_BIT == 0)
+    form = forms_of(words)
+    computes = (form == Form.OTHER) | ((form >= Form.LITERAL) & (form <= Form.ADRP))
+    has_result = np.where(LOAD_STORE(words), is_load, computes)
+    return has_result & ((rd(words) == registers) | (LOAD_PAIR(words) & (ra(words) == registers)))
 
 
 def is_padding(words: Ints) -> Column:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...background import on_both_cores
-from ...columns import Column, Ints, Mask, Octets, blockwise, ints, joined, octets
+from ...columns import Column, Ints, Mask, Octets, blockwise, expand, ints, joined, octets
 from ...errors import MalformedError
 from ...image.model import Image
 from ...text import shown
@@ -62,10 +62,18 @@ class Scanned:
     is_jump: Mask
     """For each reference, whether it is a branch and no call."""
     rest: Marked
-    """Register branches, and words that are unusual or no instruction."""
+    """Register branches, traps, and words that are unusual or no instruction."""
+    strays: Ints
+    """The words that follow a jump or a return, and that no branch of their function leads to."""
     _image: Image
     _inner_targets: list[Ints]
     """Of the branches that stay within a function."""
+
+    def reaching(self, limit: Ints, functions: Functions) -> Mask:
+        """The functions with a branch to their own bytes at or past their limit."""
+        padded = np.flatnonzero(limit < functions.end)
+        owner, index = expand((functions.end - limit)[padded] // WORD)
+        return functions.mask(padded[owner[self.is_branch_target(limit[padded][owner] + WORD * index)]])
 
     def is_branch_target(self, sites: Ints) -> Mask:
         return self._is_target[self._image.file_offsets(sites) >> 2] if len(sites) else np.zeros(0, bool)
@@ -97,13 +105,13 @@ def scan(image: Image, blocks: Iterable[Block], functions: Functions, only_data_
         return _scan_marked(marked.data_uses if only_data_uses else marked, functions)
 
     parts = [_scan_marked(Marked.joined([]), functions), *on_both_cores(scan_block, list(blocks))]
-    sites, targets, sources, forms, jumps, inner, rest = map(list, zip(*parts))
+    sites, targets, sources, forms, jumps, inner, rest, strays = map(list, zip(*parts))
     del parts
     form = np.concatenate(forms)
     site, target, source = map(_drained, (sites, targets, sources))
     role = np.frombuffer(bytearray(form).translate(_ROLES), np.uint8)
     found = References(site, target, role, form, np.full(len(form), NO_PARTNER), source)
-    return Scanned(found, np.concatenate(jumps), Marked.joined(rest), image, inner)
+    return Scanned(found, np.concatenate(jumps), Marked.joined(rest), joined(strays), image, inner)
 
 
 class _Part(NamedTuple):
@@ -116,6 +124,7 @@ class _Part(NamedTuple):
     is_jump: Mask
     inner_targets: Ints
     rest: Marked
+    strays: Ints
 
 
 def _scan_marked(marked: Marked, functions: Functions) -> _Part:
@@ -127,8 +136,15 @@ def _scan_marked(marked: Marked, functions: Functions) -> _Part:
     leaves = (target < start.take(source)) | (target >= end.take(source))
     keep = np.flatnonzero((leaves | ~is_branch) & ~is_rest)
     is_jump = is_branch & ~encoding.CALL(marked.word)
+    inner = target.compress(is_branch & ~leaves)
+    stops = np.flatnonzero(is_rest | (is_jump & (marked.form == Form.BRANCH)))
+    stops = stops[encoding.is_stop(marked.word[stops]) & (marked.site[stops] + WORD < end.take(source[stops]))]
     return _Part(marked.site.take(keep), target.take(keep), source.take(keep) + first, marked.form.take(keep),
-                 is_jump.take(keep), target.compress(is_branch & ~leaves), marked[is_rest])  # fmt: skip
+                 is_jump.take(keep), inner, marked[is_rest], _untargeted(marked.site[stops] + WORD, inner))  # fmt: skip
+
+
+def _untargeted(sites: Ints, targets: Ints) -> Ints:
+    return sites[~np.isin(sites >> 2, targets >> 2, kind="table")]
 
 
 def _drained(parts: list[Ints]) -> Ints:

@@ -43,20 +43,16 @@ def _reachable(image: Image, start: int, end: int) -> set[int]:
             form = FORM_BY_TOP_BYTE[word >> 24]
             if form == Form.UNALLOCATED:
                 # Data can follow a call that never returns.
-                calls = [n for n, site in enumerate(run, 1) if _is_call(words[(site - start) // WORD])]
+                calls = [n for n, site in enumerate(run, 1) if encoding.is_call(words[(site - start) // WORD])]
                 del run[max(calls, default=0) :]
                 targets = targets if run else []
                 break
             run.append(at)
             if Form.BRANCH <= form <= Form.COMPARE:
                 targets.append(encoding.branch_target(word, form, at))
-            if (form in (Form.BRANCH, Form.REGISTER_BRANCH) and not _is_call(word)) or encoding.BREAK(word):
+            if (form in (Form.BRANCH, Form.REGISTER_BRANCH) and not encoding.is_call(word)) or encoding.BREAK(word):
                 break
             at += WORD
         reached.update(run)
         pending += targets
     return reached
-
-
-def _is_call(word: int) -> bool:
-    return bool(encoding.CALL(word) or encoding.CALL_REGISTER(word))

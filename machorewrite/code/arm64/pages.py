@@ -59,7 +59,7 @@ class PageTracer:
                 found.patchable &= not after_call
             if register in written or encoding.BREAK(word):
                 continue
-            if encoding.CALL(word) or encoding.CALL_REGISTER(word):
+            if encoding.is_call(word):
                 survives = encoding.CALL(word) and self._enter(encoding.branch_target(word, form, at), register, found)
                 if register >= _FIRST_CALLEE_SAVED and has_landing_pads:
                     found.is_complete = False

@@ -10,11 +10,12 @@ from ...columns import Ints, Mask, Octets, among, at_every_byte, distinct, ints,
 from ...errors import SelfCheckError
 from ...image.addresses import AddressMap
 from ...image.model import Image
+from ...image.section_kinds import is_flagged_code
+from ...image.sections import in_sections
 from ...macho import eh_frame, unwind
 from ...macho.commands import Section
 from ...macho.unwind import UnwindInfo
 from ..functions import Functions
-from ..pins import Pins, Reason
 from .fields import Fields
 
 _NO_RECORDS = UnwindInfo(ints(), ints(), ints(), 0, ints())
@@ -76,19 +77,13 @@ class Unwinding:
     def starts_record(self, functions: Functions) -> Mask:
         return among(functions.start, distinct(joined([self.base + self.compact.start, self.frame_start])))
 
-    def constrain(self, image: Image, functions: Functions, pins: Pins) -> None:
-        """Glues what one record describes as a whole."""
-        whole = unwind.is_position_dependent(self.compact.encoding, self.is_x86_64)
-        bounds = self.base + np.append(self.compact.start, self.compact.end)
-        low, high = joined([self.frame_start, bounds[:-1][whole]]), joined([self.frame_end, bounds[1:][whole]])
-        first, after = functions.overlapping(low, high)
-        pins.glue(first[after > first], after[after > first] - 1)
-
-        explicit = image.read(self.lsda, "u1") != eh_frame.DW_EH_PE_OMIT
-        base_field = self.lsda[explicit] + 1
-        pins.pin_at(
-            joined([self.lsda_function[explicit], base_field + image.read(base_field, "<i4")]), Reason.EXCEPTIONS
-        )
+    def unlisted_starts(self, image: Image) -> Ints:
+        """Where records and symbols start in code without the instruction flag, which function starts leave out."""
+        if not (sections := [section for section in image.code_sections if not is_flagged_code(section)]):
+            return ints()
+        named = image.symbols.address[image.symbols.defined]
+        starts = joined([self.base + self.compact.start[self.compact.encoding != 0], self.frame_start, named])
+        return starts[in_sections(starts, sections)]
 
     def moved(self, move: AddressMap, cuts: Ints) -> UnwindInfo:
         """The compact records after a move. `cuts` are the old addresses at which code may have been parted."""

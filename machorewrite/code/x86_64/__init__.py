@@ -2,31 +2,72 @@
 
 import numpy as np
 
-from ...columns import Ints, Mask, joined
+from ...columns import Ints, Mask, ints, joined
 from ...image.model import Image
+from ...macho.commands import Section
 from ..functions import Functions
-from ..instructions import References, Role
-from ..pins import Pins, Reason
+from ..instructions import Decoded, References, Role, Room, Uses
 from .data_uses import header_references, possible_uses, references_to_pages
-from .decoding import decode
+from .decoding import control, decode
 from .disassembly import disassemble
-from .displacements import IMMEDIATE_SIZES, JMP_REL32, REL8, REL32, decoded_references, possible_references
+from .displacements import (
+    CALL_REL32,
+    IMMEDIATE_SIZES,
+    JMP_REL32,
+    REL8,
+    REL32,
+    decoded_references,
+    guesses,
+    possible_references,
+)
 
-__all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets",
-           "decode", "header_references", "patch", "pin_possible_targets", "possible_uses",
-           "reach", "read_branches", "read_targets", "references_to_pages", "write_branches"]  # fmt: skip
+__all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets", "control",
+           "decode", "header_references", "is_call", "is_linkable", "may_check_distance", "patch", "possible_targets",
+           "possible_uses", "reach", "read_branches", "read_targets", "references_to_pages", "starts_with_jump",
+           "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = 1
 BRANCH_SIZE = 1 + REL32
 FILLER = 0xCC
 DATA_OFTEN_DECODES = True
+_ENDBR64, _BLOCK = 0xFA1E0FF3, 1 << 19
 
 
-def pin_possible_targets(image: Image, functions: Functions, doubtful: Mask, found: References, pins: Pins) -> None:
+def possible_targets(image: Image, functions: Functions, doubtful: Mask, found: References) -> tuple[Ints, Ints]:
     possible = possible_references(image, functions, doubtful)
     loads = possible.target[possible.role == Role.LOAD]
-    pins.pin_at(joined([loads + size for size in IMMEDIATE_SIZES]), Reason.FROM_DATA)
-    pins.hold(possible.target, Reason.FROM_DATA)
+    return possible.target, joined([loads + size for size in IMMEDIATE_SIZES])
+
+
+def targets_in_data(image: Image, section: Section) -> tuple[Ints, Ints]:
+    """Nearly any bytes decode, so none count as likely code."""
+    starts = np.arange(section.addr, section.end, _BLOCK)
+    pieces = zip(starts[:, None], np.minimum(starts + _BLOCK + 1, section.end)[:, None])
+    return joined([guesses(image, start, end, start).target for start, end in pieces]), ints()
+
+
+def is_linkable(image: Image, functions: Functions, found: References) -> Mask:
+    return found.form != REL8
+
+
+def table_targets(image: Image, functions: Functions, decoded: Decoded, room: Room) -> Uses:
+    """Its tables count from themselves, and the decoder or a scan reads those."""
+    return Uses(ints(), ints())
+
+
+def is_call(image: Image, sites: Ints) -> Mask:
+    return image.read(sites - 1, "u1") == CALL_REL32
+
+
+def may_check_distance(image: Image, functions: Functions) -> Mask:
+    """The shape of the entries is evidence enough."""
+    return np.ones(len(functions), bool)
+
+
+def starts_with_jump(image: Image, starts: Ints) -> Mask:
+    """Compilers fill each entry with traps, and pad a mere tail call with NOPs."""
+    starts = starts + 4 * (image.read(starts, "<u4") == _ENDBR64)
+    return (image.read(starts, "u1") == JMP_REL32) & (image.read(starts + BRANCH_SIZE, "<u2") == FILLER * 0x101)
 
 
 def reach(references: References) -> Ints:

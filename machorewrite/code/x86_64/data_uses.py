@@ -10,17 +10,20 @@ from .. import scans
 from ..functions import Functions
 from ..holders.unwinding import read_compact
 from ..instructions import References, Role
+from ..mach_header import is_biased, is_in_trampoline
 from .disassembly import MODRM_BASE_MASK, MODRM_RIP, disassemble
 from .displacements import IMMEDIATE_SIZES, REL32, decoded_references
 
 
 def header_references(image: Image) -> References:
     found, sites, _ = _search(image, image.base, image.base + len(image.command_bytes()))
+    sites = sites[~is_in_trampoline(image, sites)]
     # A hit on the header's own address is too exact to be chance, so the decoder must have lost its way.
     if len(unexplained := sites[sites + REL32 + image.read(sites, "<i4") == image.base]):
         raise RewriteError(f"{image.describe(int(unexplained[0]))} may or may not refer to the Mach header. "
                            "Link it with -headerpad 0x4000.")  # fmt: skip
-    return found
+    biased = is_biased(found.target - image.base, found.role == Role.ADDRESS, found.source)
+    return found[~biased & ~is_in_trampoline(image, found.site)]
 
 
 def references_to_pages(image: Image, low: int, high: int) -> tuple[References, Ints]:

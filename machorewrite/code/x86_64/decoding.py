@@ -4,45 +4,45 @@ import numpy as np
 from capstone import x86_const as x86
 
 from ...background import on_both_cores
-from ...columns import Ints, Mask, covering, distinct, expand, ints, joined, run_starts
+from ...columns import Ints, Mask, covering, distinct, expand, ints, run_starts
 from ...image.model import Image
 from ..functions import Functions
-from ..instructions import Decoded, Ending, References, Role
-from ..pins import Pins, Reason
+from ..instructions import Control, Decoded, Ending, References, Role, Uses
 from .disassembly import Instructions, disassemble
-from .displacements import CALL_REL32, LEA, REL32, decoded_references, possible_addresses, possible_references
+from .displacements import CALL_REL32, REL32, decoded_references, possible_addresses, possible_references
+from .sums import INDIRECT, is_summed, jumps_to_sums
 
 _BATCH_BYTES = 1 << 19
 _ENTRY = 4
 _PADDING = (x86.X86_INS_NOP, x86.X86_INS_INT3)
-_STOPS = (x86.X86_INS_RET, x86.X86_INS_JMP, x86.X86_INS_UD2, x86.X86_INS_UD1, x86.X86_INS_HLT)
-_INDIRECT, _JMP_REGISTER, _MODRM_REGISTER_FORM = 0xFF, 0xE0, 0xF8
-_SUMS_INTO_RM, _SUMS_INTO_REG = (0x01, 0x29), (0x03, 0x2B, LEA)
-_MOVSXD, _MODRM_DISPLACEMENT, _SIB = 0x63, 0x40, 4
-_REX_B, _REX_R = 1, 4
-_SCHEDULING_WINDOW = 8
+_TRAPS = (x86.X86_INS_UD2, x86.X86_INS_UD1, x86.X86_INS_HLT)
+_STOPS = (x86.X86_INS_RET, x86.X86_INS_JMP, *_TRAPS)
 
 
-def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pins) -> Decoded:
+def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decoded:
     decoder = _Decoder(image, functions)
     # capstone runs without the interpreter's lock.
     found = References.joined(on_both_cores(decoder.batch, functions.batches(_BATCH_BYTES)))
 
     inward = found[(found.role <= Role.SHORT_BRANCH) & ~decoder.undecodable[found.source]]
     reached = functions.index(inward.target)
-    misses = (reached >= 0) & ~decoder.starts_instruction(inward.target) & functions.movable[reached]
+    misses = (reached >= 0) & ~decoder.starts_instruction(inward.target) & ~functions.is_stub[reached]
     undecodable = decoder.undecodable | functions.mask(reached[misses])
     possible = possible_references(image, functions, undecodable)
-    # The analysis doubts only code that could move. Nothing guessed may be patched in the rest.
-    is_movable = functions.movable[possible.source]
-    pins.hold(possible.target[~is_movable], Reason.FROM_DATA)
-    found = References.joined([found[~undecodable[found.source]], possible[is_movable]])
+    found = References.joined([found[~undecodable[found.source]], possible])
+    addresses = References.joined([*decoder.addresses, possible_addresses(image, functions, undecodable)])
+    summed, nothing = References.joined(decoder.summed), Uses(ints(), ints())
     ending = np.where(undecodable, Ending.FALLS_THROUGH, decoder.ending)
     branches = found[found.role <= Role.SHORT_BRANCH]
     return Decoded(
         references=found,
         ending=ending,
         last_site=decoder.code_end - REL32,
+        code_end=decoder.code_end,
+        enters_padding=decoder.enters_padding,
+        has_strays=decoder.has_strays,
+        jumps_indirectly=decoder.jumps_indirectly,
+        dispatches=decoder.jumps_to_sum | (decoder.tables_end > 0),
         used_end=np.where(ending == Ending.STOPS, np.maximum(decoder.code_end, decoder.tables_end), functions.end),
         returns=decoder.returns,
         jumps_out=functions.mask(branches.source[image.read(branches.site - 1, "u1") != CALL_REL32]),
@@ -50,8 +50,22 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask, pins: Pin
         is_table=np.zeros(len(functions), bool),
         has_table=decoder.tables_end > 0,
         computes_jumps=decoder.jumps_to_sum & (decoder.tables_end == 0),
-        addresses=distinct(joined([*decoder.addresses, possible_addresses(image, functions, undecodable)])),
+        addresses=Uses(addresses.source, addresses.target),
+        summed=Uses(summed.source, summed.target),
+        unproved_pages=nothing,
+        unpatchable=nothing,
     )
+
+
+def control(image: Image, starts: Ints, ends: Ints) -> Control:
+    code = disassemble(image.data, image.file_offsets(starts), starts, ends)
+    found, _ = decoded_references(image, code, np.arange(len(code.address)))
+    found, is_call = found[found.role <= Role.SHORT_BRANCH], code.id == x86.X86_INS_CALL
+    target = np.full(len(is_call), -1)
+    target[found.source] = found.target
+    is_real, is_branch = ~_is_padding(code) & ~np.isin(code.id, _TRAPS), (target >= 0) & ~is_call
+    return Control(code.address[is_real], code.end[np.isin(code.id, _STOPS)], code.end[is_call], target[is_call],
+                   code.address[is_branch], target[is_branch])  # fmt: skip
 
 
 class _Decoder:
@@ -60,9 +74,11 @@ class _Decoder:
     def __init__(self, image: Image, functions: Functions) -> None:
         self.image, self.functions = image, functions
         self.undecodable, self.returns, self.jumps_to_sum = np.zeros((3, len(functions)), bool)
+        self.enters_padding, self.has_strays, self.jumps_indirectly = np.zeros((3, len(functions)), bool)
         self.ending = np.full(len(functions), Ending.FALLS_THROUGH)
         self.code_end, self.tables_end = functions.start.copy(), np.zeros(len(functions), np.int64)
-        self.addresses = [ints()]
+        self.addresses: list[References] = []
+        self.summed: list[References] = []
         self._is_start = np.zeros(len(image.data) + 1, bool)
 
     def starts_instruction(self, addresses: Ints) -> Mask:
@@ -86,7 +102,9 @@ class _Decoder:
         code, owner = code[in_code], owner[in_code]
         keep = found.site < limit[found.source - rows[0]]
         found, is_own, is_table = found[keep], is_own[keep], is_table[keep]
-        self.addresses.append(found.target[found.role == Role.ADDRESS])
+        self.addresses.append(taken := found[found.role == Role.ADDRESS])
+        taken = taken[(functions.index(taken.target) >= 0) & ~is_table[found.role == Role.ADDRESS]]
+        self.summed.append(taken[is_summed(image, code, covering(code.address, taken.site))])
         found.role[is_table] = Role.DISPATCH
         self._is_start[image.file_offsets(code.address)] = True
 
@@ -99,7 +117,8 @@ class _Decoder:
         self.undecodable[odd[limit[odd - rows[0]] == end[odd - rows[0]]]] = True
         self._read_endings(code, owner, rows, limit)
         self._read_tables(distinct(found.target[is_table]), rows, limit)
-        self._find_sums(code, owner)
+        self._read_strays(code, owner, found[is_own & is_branch])
+        self.jumps_to_sum[owner[jumps_to_sums(code, owner)]] = True
         return found[~(is_own & is_branch)]
 
     def _read_endings(self, code: Instructions, owner: Ints, rows: Ints, limit: Ints) -> None:
@@ -118,8 +137,18 @@ class _Decoder:
         self.ending[owner[is_last]] = np.select(kinds, [Ending.STOPS, Ending.CALLS], Ending.FALLS_THROUGH)
         self.code_end[owner[is_last]] = code.end[is_last]
         self.undecodable[zeros_owner[zeros < self.code_end[zeros_owner]]] = True
-        leaves = (code.id == x86.X86_INS_RET) | ((code.id == x86.X86_INS_JMP) & (code.opcode == _INDIRECT))
-        self.returns[owner[leaves]] = True
+        is_indirect = (code.id == x86.X86_INS_JMP) & (code.opcode == INDIRECT)
+        self.returns[owner[is_indirect | (code.id == x86.X86_INS_RET)]] = True
+        self.jumps_indirectly[owner[is_indirect]] = True
+
+    def _read_strays(self, code: Instructions, owner: Ints, inner: References) -> None:
+        self.enters_padding[inner.source[inner.target >= self.code_end[inner.source]]] = True
+        stops = np.flatnonzero(np.isin(code.id, _STOPS) & (code.end < self.code_end[owner]))
+        real, targets = code.address[~_is_padding(code)], distinct(inner.target)
+        # Padding may lie before a loop, and a branch may lead to either end of it.
+        following = real[np.searchsorted(real, code.end[stops])]
+        is_stray = np.searchsorted(targets, code.end[stops]) == np.searchsorted(targets, following, "right")
+        self.has_strays[owner[stops[is_stray]]] = True
 
     def _read_tables(self, bases: Ints, rows: Ints, limit: Ints) -> None:
         """Every entry must reach an instruction of its own function, or the end of its code."""
@@ -142,21 +171,6 @@ class _Decoder:
         tail = tail[_is_padding(tail)]
         padding = np.bincount(covering(table_end, tail.address), tail.end - tail.address, len(owner))
         self.undecodable[owner[functions.end[owner] - table_end - padding > 1]] = True
-
-    def _find_sums(self, code: Instructions, owner: Ints) -> None:
-        rm = code.second & 7 | (code.rex & _REX_B) << 3
-        reg = code.second >> 3 & 7 | (code.rex & _REX_R) << 1
-        jumps = np.flatnonzero((code.opcode == _INDIRECT) & (code.second & _MODRM_REGISTER_FORM == _JMP_REGISTER))
-        row = np.maximum(jumps - np.arange(1, _SCHEDULING_WINDOW + 1)[:, None], 0)
-        opcode, modrm = code.opcode[row], code.second[row]
-        sums = np.isin(opcode, _SUMS_INTO_RM) & (rm[row] == rm[jumps])
-        sums |= np.isin(opcode, _SUMS_INTO_REG) & (reg[row] == rm[jumps]) & ~code.is_rip_relative[row]
-        # `movslq (%rax), %rcx` with no index reads a relative pointer, which the scan for those covers.
-        is_relative = (
-            (opcode == _MOVSXD) & (reg[row] == rm[jumps]) & (modrm < _MODRM_DISPLACEMENT) & (modrm & 7 != _SIB)
-        )
-        computes = (sums & (owner[row] == owner[jumps])).any(axis=0) & ~is_relative.any(axis=0)
-        self.jumps_to_sum[owner[jumps[computes]]] = True
 
 
 def _is_padding(code: Instructions) -> Mask:

@@ -9,6 +9,7 @@ from ..instructions import NO_PARTNER, References, Role
 from .disassembly import MODRM_BASE_MASK, MODRM_RIP, Instructions
 
 REL8, REL32 = 1, 4
+_BATCH_BYTES = 1 << 19
 IMMEDIATE_SIZES = (0, 1, 2, 4)
 CALL_REL32, JMP_REL32, LEA = 0xE8, 0xE9, 0x8D
 _ESCAPE, _JCC_MASK, _JCC_REL32, _XBEGIN = 0x0F, 0xF0, 0x80, (0xC7, 0xF8)
@@ -37,25 +38,30 @@ def possible_references(image: Image, functions: Functions, which: Mask) -> Refe
     return found[(reached >= 0) & ((reached != found.source) | (found.role > Role.SHORT_BRANCH))]
 
 
-def possible_addresses(image: Image, functions: Functions, which: Mask) -> Ints:
+def possible_addresses(image: Image, functions: Functions, which: Mask) -> References:
     """The same for LEA, wherever it points: that may be a table of offsets."""
     found = _guesses(image, functions, which)
-    return found.target[found.role == Role.ADDRESS]
+    return found[found.role == Role.ADDRESS]
 
 
 def _guesses(image: Image, functions: Functions, which: Mask) -> References:
-    owner, index = expand((functions.end - functions.start)[which])
-    owner = np.flatnonzero(which)[owner]
-    site = functions.start[owner] + index
+    rows = np.flatnonzero(which)
+    batches = [rows[batch] for batch in functions[rows].batches(_BATCH_BYTES)]
+    return References.joined([guesses(image, functions.start[batch], functions.end[batch], batch) for batch in batches])
+
+
+def guesses(image: Image, starts: Ints, ends: Ints, owners: Ints) -> References:
+    piece, index = expand(ends - starts)
+    site = starts[piece] + index
     last, earlier = image.read(site - 1, "u1"), image.read(site - 2, "u1")
     is_long = _is_call_or_jump(last) | _is_conditional(earlier, last) | ((earlier == _XBEGIN[0]) & (last == _XBEGIN[1]))
     is_short = _IS_SHORT_BRANCH[last]
     keep = (is_long | is_short | (last & MODRM_BASE_MASK == MODRM_RIP)) & (index > 0)
-    site, owner, is_long, is_short, earlier = (column[keep] for column in (site, owner, is_long, is_short, earlier))
+    site, piece, is_long, is_short, earlier = (column[keep] for column in (site, piece, is_long, is_short, earlier))
     role = np.select([is_long, is_short, earlier == LEA], [Role.BRANCH, Role.SHORT_BRANCH, Role.ADDRESS], Role.LOAD)
     form = np.where(is_short, REL8, REL32)
     target = site + form + np.where(is_short, image.read(site, "i1"), image.read(site, "<i4"))
-    return _references(site, target, role, form, owner)
+    return _references(site, target, role, form, owners[piece])
 
 
 def _is_call_or_jump(opcode: Column) -> Mask:

@@ -33,7 +33,7 @@ def instrument(image: Image, name: str) -> InstrumentResult:
     uuid, moves = uuid_of(image), len(image.moves)
     analysis = analyse(image)
     hooks = hooks_for(image)
-    wanted = analysis.functions.movable & ~analysis.is_table
+    wanted = analysis.functions.movable & ~analysis.is_table & ~analysis.is_prefix
     functions, skipped = int(wanted.sum()), dict[str, int]()
     for reason, unsafe in (_unsafe(analysis) | hooks.obstacles(image, analysis)).items():
         skipped |= {reason: count} if (count := int((wanted & unsafe).sum())) else {}
@@ -74,5 +74,6 @@ def _unsafe(analysis: Analysis) -> dict[str, Mask]:
     looks_like_code = is_unwound | (has_pointer & ends_well)
     return {
         "a runtime copies or hashes it": pins.pinned_for(Reason.RUNTIME),
+        "it may be one of several entries that are found by arithmetic": pins.spaced | analysis.has_entries,
         "it may be data": is_read | ~(is_called | (looks_like_code & ~pins.pinned_for(Reason.DATA))),
     }
