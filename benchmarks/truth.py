@@ -53,12 +53,21 @@ def row(name: str, outcomes: list[Outcome]) -> str:
     )
 
 
+def _same_as(measured: dict[Cell | Library, Outcome], earlier: dict[Cell | Library, Outcome]) -> Cell | Library | None:
+    """An earlier cell with the same file as one of these, if each of these has one."""
+    built = {outcome.digest: subject for subject, outcome in earlier.items() if outcome.digest}
+    twins = [built.get(outcome.digest) for outcome in measured.values()]
+    return twins[0] if all(twins) and len(twins) > 1 else None
+
+
 def report(subjects: list[Cell | Library], workspace: Path, shuffles: int | None) -> bool:
     """Prints a row for each flag set and each library. Returns whether all is well."""
     print(_ROW.format(*_HEADINGS))
     outcomes: dict[Cell | Library, Outcome] = {}
     for name, group in groupby(subjects, lambda subject: getattr(subject, "flag_set", str(subject))):
         measured = {subject: measure(subject, workspace, shuffles) for subject in group}
+        if twin := _same_as(measured, outcomes):
+            next(iter(measured.values())).faults.append(f"the flag set changes nothing: it builds what {twin} does")
         print(row(name, list(measured.values())), flush=True)
         outcomes |= measured
     for kind, name in ((Cell, "All of the matrix"), (Library, "All libraries")):

@@ -72,7 +72,7 @@ def binaries(*traits: str) -> list[Entry]:
 
 
 def archives() -> list[Entry]:
-    """The static libraries."""
+    """What holds objects: static libraries, and libraries with embedded bitcode."""
     return [entry for entry in entries().values() if entry.group == "archives"]
 
 

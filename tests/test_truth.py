@@ -19,6 +19,7 @@ from truth import building, libraries
 from truth.building import Cell, Link, build_cell
 from truth.derive import derive
 from truth.linked import Form, Linked
+from truth.shuffle import Shuffled
 from truth.trial import Outcome, try_link
 
 QUICK = [
@@ -103,9 +104,20 @@ def test_a_field_in_place_of_an_instruction_is_invented(built: Built, name: str)
     link = built(name)
     symbols = Linked(link.binary).image.symbols
     site, target = np.array([symbols["_twin_one"]]), np.array([symbols["_mix"]])
-    outcome = spoiled(link, lambda found: replace(found, fields=[*found.fields, Fields(site, target)]))
+    outcome = spoiled(link, lambda found: replace(found, fields=[*found.fields, Fields(site, target)]), shuffles=0)
     assert reports(outcome, "invented: no reference", site[0])
-    assert any("yet changed" in fault and "_twin_one" in fault for fault in outcome.faults)
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_a_changed_byte_of_a_moved_function_is_reported(built: Built, name: str) -> None:
+    link = built(name)
+    truth = derive(link.binary, link.map, link.inputs, {})
+    site = truth.linked.image.symbols["_mix"]
+    shuffled = Shuffled(link.binary, truth.linked.image.function_starts, seed=0)
+    data = bytearray(shuffled.path.read_bytes())
+    data[shuffled.now(site) - truth.linked.image.base] ^= 1
+    shuffled.path.write_bytes(data)
+    assert any(f"yet changed: {site:#x}" in fault for fault in shuffled.faults(truth))
 
 
 @pytest.mark.parametrize("name", PLAIN)

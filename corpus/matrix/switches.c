@@ -94,8 +94,9 @@ PLACED static unsigned odd_steps(unsigned left, unsigned x) {
 }
 
 // Alike enough for the outliner, with a path for the splitter and an end that never returns.
+// The splitter leaves NOINLINE functions alone, so these are called through a pointer.
 #define GUARDED(n) \
-    NOINLINE static unsigned guarded##n(unsigned x) { \
+    static unsigned guarded##n(unsigned x) { \
         if (__builtin_expect(x % 16 == n % 16, 0)) { \
             complain("rare", x), complain(spelled(x % 5), mix(x, n)); \
             x = mix(x, unknown) + narrow(x % 8, n); \
@@ -117,7 +118,8 @@ void run_switches(void) {
     printf("switches %u\n", hash);
     printf("labels %u %u\n", by_label(program + unknown), by_distance(program + unknown));
     printf("tail calls %u %u\n", even_steps(unknown + 6, 1), even_steps(unknown + 7, 1));
-#define CALL_GUARDED(n) hash = mix(hash, guarded##n(unknown + n) + guarded##n(hash));
+    Step volatile guarded;
+#define CALL_GUARDED(n) guarded = guarded##n, hash = mix(hash, guarded(unknown + n) + guarded(hash));
     EIGHT(CALL_GUARDED, 1) EIGHT(CALL_GUARDED, 2)
     printf("guarded %u\n", hash);
 }

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from corpus import build, wild
 
+from .bitcode import compile_embedded
 from .building import Link, run
 from .objects import N_WEAK_DEF, members, read_object
 
 LIPO, ARCHIVER = "llvm-lipo-19", "llvm-ar-19"
-TOOLS = (*build.LINKERS.values(), LIPO, ARCHIVER)
+TOOLS = (build.COMPILER, *build.LINKERS.values(), LIPO, ARCHIVER)
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ def link_library(library: Library, workspace: Path) -> Link:
         run(LIPO, wild.fetch(library.name), "-thin", library.arch, "-output", archive)
     else:
         shutil.copyfile(wild.fetch(library.name), archive)
+    if "bitcode" in traits:
+        objects = compile_embedded(archive, f"{library.arch}-apple-ios15.0", folder / "modules")
+        _write_archive(archive, objects)
     _drop_repeated_members(archive)
 
     is_simulator = "ios-simulator" in traits or ("ios" in traits and library.arch == "x86_64")
@@ -73,6 +77,10 @@ def _drop_repeated_members(archive: Path) -> None:
         for path, data in kept:
             path.parent.mkdir(parents=True)
             path.write_bytes(data)
-        archive.unlink()
-        run(ARCHIVER, "qcs", "--format=darwin", archive, *(path for path, _ in kept))
+        _write_archive(archive, [path for path, _ in kept])
         shutil.rmtree(archive.parent / "members")
+
+
+def _write_archive(archive: Path, objects: list[Path]) -> None:
+    archive.unlink()
+    run(ARCHIVER, "qcs", "--format=darwin", archive, *objects)

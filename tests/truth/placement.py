@@ -130,7 +130,9 @@ def _divide(section: Section, symbols: list[Symbol]) -> list[Atom]:
 
 def _place(atoms: list[Atom], rows: Rows, is_divisible: bool) -> None:
     for atom in atoms:
-        names = atom.names or [symbol.name for symbol in atom.symbols]
+        # A section's own label outlives a weak function that gave way. But lld lists it in place of a private name.
+        is_private = all(name[0] in "lL" for name in atom.names)
+        names = [symbol.name for symbol in atom.symbols] if is_private else atom.names
         listed = [rows[name].pop(0) for name in map(_plain, names) if rows.get(name)]
         atom.address = listed[0] if listed else None
     # A map leaves out some private labels. Such an atom is still beside the one that it cannot be parted from.

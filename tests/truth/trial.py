@@ -1,6 +1,7 @@
 """Puts one linked file through everything: the comparison, real shuffles and, for a program, execution."""
 
 from dataclasses import dataclass, field
+from hashlib import sha256
 from pathlib import Path
 
 import loader
@@ -17,6 +18,8 @@ LEAST_MOVED = 0.5
 
 @dataclass
 class Outcome:
+    digest: bytes = b""
+    """Of the linked file."""
     functions: int = 0
     free_functions: int = 0
     comparison: Comparison = field(default_factory=Comparison)
@@ -27,7 +30,9 @@ class Outcome:
 
 def try_link(link: Link, shuffles: int, executes: bool) -> Outcome:
     truth = derive(link.binary, link.map, link.inputs, link.listed)
-    outcome = Outcome(faults=[f"the truth has a gap: {gap}" for gap in truth.gaps[:8]])
+    outcome = Outcome(
+        sha256(truth.linked.image.data).digest(), faults=[f"the truth has a gap: {gap}" for gap in truth.gaps[:8]]
+    )
     try:
         belief = belief_about(link.binary)
         outcome.functions, outcome.free_functions = belief.functions, belief.free_functions
