@@ -1,6 +1,7 @@
 """Every true reference into and out of code in a linked file. Nothing here knows how machorewrite finds them."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from .instructions import Decoder
@@ -40,14 +41,14 @@ def _check_code(placement: Placement, truth: Truth) -> set[str]:
                 continue
             changed = _changed_by_linker(placed, number, linked.is_arm64)
             for atom in atoms:
-                if atom.address is not None and atom.end > atom.start:
+                if atom.address is not None and atom.size:
                     covered.setdefault(linked.section_at(atom.address).name, []).append(atom)
                     if not _is_intact(placed, number, atom, changed, linked):
                         truth.gaps.append(f"{placed.source.name}: other bytes are at {truth.describe(atom.address)}")
     for name, atoms in covered.items():
         section = linked.image.section(name)
         at = section.address
-        for start, size in [*sorted((a.address, a.end - a.start) for a in atoms), (at + section.size, 0)]:
+        for start, size in [*sorted((a.address, a.size) for a in atoms), (at + section.size, 0)]:
             if start > at and not set(linked.read(at, start - at)) <= _PADDING_BYTES:
                 truth.gaps.append(f"no object accounts for the code at {truth.describe(at)}")
             at = max(at, start + size)
@@ -75,10 +76,16 @@ def _attachments(placement: Placement) -> Iterator[Reference]:
     """`.alt_entry` is how prefix data and the slots of a jump table are tied to what precedes them."""
     for placed in placement.objects:
         for number, atoms in placed.atoms.items():
-            for atom in atoms[1:] if placed.source.sections[number - 1].is_code else ():
-                if atom.is_attached and atom.address is not None and atom.end > atom.start:
-                    last = atom.address - 1
-                    yield Reference(last, Form.ADJACENT, atom.address, atom.address, last, Origin.RELOCATION)
+            for before, atom in pairwise(atoms if placed.source.sections[number - 1].is_code else ()):
+                # ld64 parts a cold function from its prefix all the same.
+                if (
+                    atom.is_attached
+                    and atom.size
+                    and before.address is not None
+                    and atom.address == before.address + before.size
+                ):
+                    yield Reference(before.address, Form.ADJACENT, atom.address, atom.address, before.address,
+                                    Origin.RELOCATION)  # fmt: skip
 
 
 def _synthesized(linked: Linked) -> Iterator[Reference]:

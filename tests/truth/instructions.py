@@ -10,7 +10,7 @@ import capstone
 
 from .linked import Form, Linked, form_of, is_memory_access
 
-_BLOCK, _LONGEST = 512, 15
+_BLOCK = 256
 _RIP_RELATIVE = re.compile(r"\[rip(?: ([-+]) (\w+))?\]")
 _ARM64_STOPS = ("b", "br", "ret", "brk", "udf", "hlt", "retaa", "retab", "braa", "brab", "braaz", "brabz")
 _X86_64_STOPS = ("jmp", "ret", "retf", "ud1", "ud2", "hlt", "int3", "ljmp")
@@ -44,6 +44,7 @@ class Instruction(NamedTuple):
 class Decoder:
     def __init__(self, linked: Linked) -> None:
         self._linked, self.is_arm64 = linked, linked.is_arm64
+        self._decoded: dict[int, Instruction] = {}
         if linked.is_arm64:
             self._engine = capstone.Cs(capstone.CS_ARCH_ARM64, capstone.CS_MODE_ARM)
         else:
@@ -51,16 +52,20 @@ class Decoder:
 
     def run(self, address: int, end: int) -> Iterator[Instruction]:
         """Instructions in a row, up to `end` or to bytes that are none."""
-        describe = self._arm64 if self._linked.is_arm64 else self._x86_64
         while address < end:
-            first = address
-            for at, size, name, operands in self._engine.disasm_lite(
-                self._linked.read(first, min(_BLOCK, end - first)), first
-            ):
-                address = at + size
-                yield describe(at, address, name, operands)
-            if address == first or address < min(first + _BLOCK, end) - _LONGEST:
+            if address not in self._decoded:
+                self._decode(address, min(_BLOCK, end - address))
+            if (instruction := self._decoded.get(address)) is None or instruction.end > end:
                 return
+            yield instruction
+            address = instruction.end
+
+    def _decode(self, address: int, size: int) -> None:
+        describe = self._arm64 if self.is_arm64 else self._x86_64
+        for at, length, name, operands in self._engine.disasm_lite(self._linked.read(address, size), address):
+            if at in self._decoded:
+                return
+            self._decoded[at] = describe(at, at + length, name, operands)
 
     def _arm64(self, address: int, end: int, name: str, operands: str) -> Instruction:
         flow = Flow.STOPS if name in _ARM64_STOPS else Flow.CALLS if name.startswith("bl") else Flow.CONTINUES

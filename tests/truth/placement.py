@@ -31,6 +31,10 @@ class Atom:
     """In the linked file, or None if it is not there."""
 
     @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    @property
     def names(self) -> list[str]:
         return [symbol.name for symbol in self.symbols if not _SECTION_LABEL.fullmatch(symbol.name)]
 

@@ -117,7 +117,7 @@ class Relocator:
             return Reference(site, form, site + value, self._meaning(site, plus, target, base + value), base,
                              Origin.RELOCATION)  # fmt: skip
         # `A - .` is written as A, less the site's own symbol, less the site's offset from that.
-        counts_from_site = base == atom.address and (target.symbol is None or target.addend < 0)
+        counts_from_site = base == atom.address and (target.symbol is None or target.addend != 0)
         landing = (site if counts_from_site else base) + value
         meaning = self._meaning(site, plus, _Target(None), landing) if target.symbol is None else target.symbol
         return Reference(site, form, landing, meaning, base, Origin.RELOCATION)

@@ -23,7 +23,7 @@ class CodeReader:
     def __init__(self, placed: Placed, number: int, decoder: Decoder, relocated: set[int]) -> None:
         self._placed, self._number, self._decoder, self._relocated = placed, number, decoder, relocated
         self._section = placed.source.sections[number - 1]
-        atoms = [atom for atom in placed.atoms[number] if atom.address is not None and atom.end > atom.start]
+        atoms = [atom for atom in placed.atoms[number] if atom.address is not None and atom.size]
         self._atoms = sorted(atoms, key=lambda atom: atom.address)
         self._starts = [atom.address for atom in self._atoms]
         self._data = sorted(self._linked_ranges(placed.source.data_in_code))
@@ -82,7 +82,7 @@ class CodeReader:
             start = resume
 
     def _follow(self, seeds: Iterable[int], origin: Origin) -> None:
-        pending, seen, found, is_whole = list(seeds), set(), [], True
+        pending, seen, found, is_whole = sorted(seeds, reverse=True), set(), [], True
         while pending:
             address = pending.pop()
             if address in self._seen or address in seen or not (atom := self._atom_at(address)):
@@ -128,7 +128,7 @@ class CodeReader:
 
 
 def _end(atom: Atom) -> int:
-    return atom.address + atom.end - atom.start
+    return atom.address + atom.size
 
 
 def _runs_on(last: Instruction, origin: Origin) -> Reference:
@@ -184,7 +184,7 @@ def _address_width(cie: Cursor) -> int:
 
 
 def resolved_references(placement: Placement, truth: Truth, listed: dict[str, list[int]]) -> Iterator[Reference]:
-    decoder, linked = Decoder(truth.linked), truth.linked
+    linked = truth.linked
     relocated = {reference.site for reference in truth.references}
     called = {
         reference.landing
@@ -195,6 +195,6 @@ def resolved_references(placement: Placement, truth: Truth, listed: dict[str, li
     for placed in placement.objects:
         for number in placed.atoms:
             if placed.source.sections[number - 1].is_code:
-                yield from CodeReader(placed, number, decoder, relocated).references(
+                yield from CodeReader(placed, number, Decoder(linked), relocated).references(
                     listed.get(placed.source.name), called
                 )

@@ -52,8 +52,11 @@ class Shuffled:
 
     def _holds(self, reference: Reference, before: Linked, after: Linked, expanded: list[int]) -> bool:
         site, form = self.now(reference.site), reference.form
+        if (frames := before.image.section("__eh_frame")) and 0 <= reference.site - frames.address < frames.size:
+            # This section may be put elsewhere to make room, which the map does not record.
+            site = after.image.section("__eh_frame").address + reference.site - frames.address
         if site is None:
-            return _is_rebuilt(before, reference.site)
+            return False
         # What a reference means may be the end of a section, which nothing in the map covers.
         meanings = [self.now(reference.meaning) or (self.now(reference.meaning - 1) or 0) + 1]
         if reference.landing == reference.meaning and not reference.needs_body and reference.meaning in self._branches:
@@ -103,8 +106,3 @@ class Shuffled:
                         at for at in differing.tolist() if at not in allowed and at + new - start not in rewritten
                     ]
         return changed
-
-
-def _is_rebuilt(before: Linked, site: int) -> bool:
-    """The map does not follow bytes inside the unwind tables."""
-    return before.section_at(site).name == "__eh_frame"

@@ -62,7 +62,7 @@ def _differences(original: Path, rewritten: list[Path]) -> list[str]:
         expected = _output(original)
     except loader.LoaderError as error:
         return [f"the original does not run: {error}"]
-    if expected[-2:] != ["done 0", "status 0"]:
+    if not {"done 0", "status 0"} <= set(expected):
         return [f"the original does not reach its end: {expected[-2:]}"]
     faults = []
     for path in rewritten:
