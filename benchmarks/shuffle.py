@@ -1,4 +1,4 @@
-"""Compares shuffling every function of a binary with reordering a random tenth, in time and in peak memory.
+"""Compares shuffling every function of a binary with reordering a random tenth, in processor time and peak memory.
 
     python -m benchmarks.shuffle [NAME|PATH...]
 
@@ -30,11 +30,12 @@ def main(names: list[str]) -> int:
             for share in 10, 1:
                 order.write_text(random_order(binary, arch, share))
                 costs.append(cost_of([*OURS, "reorder", binary, "--order", order, "-o", out]))
-            (tenth, everything), size = costs, binary.stat().st_size / 1e6
-            slower, larger = everything.seconds / tenth.seconds, everything.megabytes / size
+            tenth, everything = (cost.processor_seconds for cost in costs)
+            size, peak = binary.stat().st_size / 1e6, costs[1].megabytes
+            slower, larger = everything / tenth, peak / size
             missed |= slower > MOST_TIMES_A_TENTH or larger > MOST_TIMES_THE_FILE
-            print(f"| `{Path(name).name}` | {size:.0f} | {tenth.seconds:.1f} | {everything.seconds:.1f} | {slower:.1f} "
-                  f"| {everything.megabytes:,.0f} | {larger:.1f} |", flush=True)  # fmt: skip
+            print(f"| `{Path(name).name}` | {size:.0f} | {tenth:.1f} | {everything:.1f} | {slower:.1f} "
+                  f"| {peak:,.0f} | {larger:.1f} |", flush=True)  # fmt: skip
     return int(missed)
 
 

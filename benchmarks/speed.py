@@ -35,21 +35,23 @@ BARE = (
 METER = (
     "import resource, subprocess, sys, time; start = time.perf_counter();"
     "status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL);"
-    "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+    "seconds = time.perf_counter() - start; used = resource.getrusage(resource.RUSAGE_CHILDREN);"
+    "print(seconds, used.ru_maxrss, used.ru_utime + used.ru_stime); sys.exit(status)"
 )
 
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    processor_seconds: float = 0
 
 
 def cost_of(command: list[object]) -> Cost:
     result = subprocess.run([sys.executable, "-S", "-c", METER, *map(str, command)], capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{command[:4]} failed: {result.stderr[-500:]}")
-    seconds, peak = map(float, result.stdout.split())
-    return Cost(seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+    seconds, peak, processor_seconds = map(float, result.stdout.split())
+    return Cost(seconds, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024), processor_seconds)
 
 
 def in_turn(commands: dict[str, list[object]], runs: int) -> dict[str, Cost]:
