@@ -225,12 +225,21 @@ class CheckResult(TypedDict):
     checked: list[Checked]
 
 
+class Unproved(TypedDict):
+    function: str | None
+    """None if it has no symbol."""
+    address: int
+    """In the original."""
+    reason: str
+
+
 class Verified(Checked):
     skipped: bool
     compared: bool
     warnings: list[str]
     changes: list[str]
     counts: dict[str, int]
+    unproved: list[Unproved]
 
 
 class VerifyResult(TypedDict):

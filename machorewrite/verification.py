@@ -96,4 +96,5 @@ def _verified(path: str, part: str, findings: Findings) -> Verified:
         "warnings": findings.warnings,
         "changes": findings.changes,
         "counts": findings.counts,
+        "unproved": sorted(findings.unproved, key=lambda item: item["address"]),
     }

@@ -164,12 +164,12 @@ def test_each_image_of_a_bundle_is_checked(tmp_path: Path) -> None:
     assert "two of a kind" in cli(app, LAUNCH.path, status=1).stderr
 
 
-def test_an_instrumented_binary_is_checked_alone(out: Path) -> None:
-    machorewrite.instrument(LAUNCH.path, output=out)
-    result = machorewrite.verify(LAUNCH.path, out)
-    assert result["passed"]
-    assert not result["checked"][0]["compared"]
-    assert "it is instrumented" in result["warnings"][0]
+@each("launch", "exceptions", "assembly", runnable=False)
+def test_an_instrumented_binary_is_compared(variant: build.Variant, out: Path) -> None:
+    result = machorewrite.instrument(variant.path, output=out)
+    hooked = result["images"][0]["slices"][0]["instrument"]["hooked"]
+    assert f"{hooked:,} functions hooked" in changes(variant.path, out)
+    assert machorewrite.verify(variant.path, out, strict=True)["passed"]
 
 
 @each("launch", "exceptions", linker="ld64")

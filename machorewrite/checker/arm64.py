@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Column, column, inside, joined, signed
 from .layout import PAGE, Ranges
-from .references import Decoded, Kind
+from .references import NO_TURN, Branches, Decoded, Kind, Turn, Turns
 
 
 class Form(NamedTuple):
@@ -41,12 +41,30 @@ LITERAL = Form(0x3B000000, 0x18000000, 19)
 ADR, ADRP = Form(0x9F000000, 0x10000000), Form(0x9F000000, 0x90000000)
 ADD = Form(0xFFC00000, 0x91000000)
 LOAD_OR_STORE = Form(0x3B000000, 0x39000000)
-NOP, X86_FILLER = 0xD503201F, 0xCCCCCCCC
+CALL_REGISTER = Form(0xFEFF0000, 0xD63F0000)
+NOP, RET, X86_FILLER = 0xD503201F, 0xD65F03C0, 0xCCCCCCCC
+PADDING = (0, NOP, X86_FILLER)
+_TURNS = (
+    (Form(0xFC000000, 0x94000000), Turn.CALL),
+    (CALL_REGISTER, Turn.CALL),
+    (B, Turn.JUMP),
+    (Form(0xFEFF0000, 0xD61F0000), Turn.INDIRECT_JUMP),
+    (Form(0xFFFF0000, 0xD65F0000), Turn.RETURN),
+    (Form(0xFFC0001F, 0x5500001F), Turn.RETURN),  # RETAASPPC
+    (Form(0xFFE0001F, 0xD4200000), Turn.TRAP),  # BRK
+    (Form(0xFFE0001F, 0xD4400000), Turn.TRAP),  # HLT
+    (Form(0x9E000000, 0x00000000), Turn.UNDEFINED),  # Reserved, with UDF
+    (Form(0x1A000000, 0x02000000), Turn.UNDEFINED),  # Unallocated
+    (Form(0xFFFFFFFF, X86_FILLER), Turn.UNDEFINED),
+    (Form(0xFFFFFC00, 0x00201000), NO_TURN),  # Apple's matrix coprocessor
+)
+_TOP_BYTES = np.arange(256, dtype=np.uint32) << 24
+_MAY_TURN = np.any([(_TOP_BYTES ^ form.value) & form.mask & 0xFF000000 == 0 for form, _ in _TURNS], axis=0)
 _REGISTER, _BASE_SHIFT, _LOW_SHIFT, _LOW = 0x1F, 5, 10, 0xFFF << 10
 _OPERATION, _LITERAL_OPERATION = 0xFFC00000, 0xFF000000
 _QUAD = Form(0x04800000, 0x04800000)
 # LDR W, LDR X and LDRSW: each literal form, and the same load through a register.
-_LOADS = {0x18000000: 0xB9400000, 0x58000000: 0xF9400000, 0x98000000: 0xB9800000}
+LOADS = {0x18000000: 0xB9400000, 0x58000000: 0xF9400000, 0x98000000: 0xB9800000}
 _CALL_CLOBBERS = frozenset([*range(19), 30])
 _LEAVES = re.compile(r"b|br|bra[ab]z?|e?ret\w*|brk|udf|hlt")
 _CALLS = re.compile(r"bl|blr|blra[ab]z?")
@@ -87,6 +105,13 @@ def is_among_constants(around: bytes) -> bool:
     return unknown >= _FEWEST_UNKNOWN_WORDS
 
 
+def turns_of(words: Column) -> Column:
+    turns = np.full(len(words), NO_TURN, np.int8)
+    for form, turn in _TURNS:
+        turns[form.matches(words)] = turn
+    return turns
+
+
 def is_jump_table(data: bytes) -> bool:
     entries = np.frombuffer(data, "<i4", len(data) // 4).astype(np.int64)
     return bool(((entries % 4 == 0) & (np.abs(entries) < _LARGEST_FUNCTION)).all())
@@ -106,11 +131,10 @@ class _Decoder:
         self.end = self.limit.copy()
         rows = np.arange(len(starts))
         while len(rows):
-            rows = rows[
-                (self.end[rows] > self.first[rows]) & np.isin(self.words[self.end[rows] - 1], (0, NOP, X86_FILLER))
-            ]
+            rows = rows[(self.end[rows] > self.first[rows]) & np.isin(self.words[self.end[rows] - 1], PADDING)]
             self.end[rows] -= 1
         self.found: list[tuple[Column, Column, Kind]] = []
+        self.inner: list[tuple[Column, Column]] = []
 
     def decoded(self) -> Decoded:
         self._branches()
@@ -124,7 +148,15 @@ class _Decoder:
             self.address + 4 * joined(index for index, _, _ in self.found),
             joined(targets for _, targets, _ in self.found),
             joined(np.full(len(index), kind) for index, _, kind in self.found),
+            Branches(*(self.address + 4 * joined(indexes) for indexes in zip(*self.inner))),
+            self._turns(),
         )
+
+    def _turns(self) -> Turns:
+        index = np.flatnonzero(_MAY_TURN[self.words[:-2].view(np.uint8)[3::4]])
+        kinds = turns_of(self.words[index])
+        sites = self.address + 4 * index[kinds != NO_TURN]
+        return Turns(sites, sites + 4, kinds[kinds != NO_TURN])
 
     def _all(self, form: Form) -> tuple[Column, Column, Column]:
         """Indexes, words and functions."""
@@ -139,13 +171,14 @@ class _Decoder:
             out = (target < self.first[owner]) | (target >= self.end[owner])
             self.blanked[index[out]] = form.blank(words[out])
             self.found.append((index[out], self.address + 4 * target[out], Kind.BRANCH))
+            self.inner.append((index[~out], target[~out]))
 
     def _literals(self) -> None:
         index, words, owner = self._all(LITERAL)
         targets, sites = self.address + 4 * index + LITERAL.offset(words), index.copy()
         self.blanked[index] = LITERAL.blank(words)
         has_nop = (self.words[index - 1] == NOP) & (index > self.first[owner]) & ~ADR.matches(self.words[index - 2])
-        for literal, load in _LOADS.items():
+        for literal, load in LOADS.items():
             pair = has_nop & (words & _LITERAL_OPERATION == literal)
             sites[pair] -= 1
             self._spell_pair(sites[pair], words[pair] & _REGISTER, load)
@@ -156,7 +189,7 @@ class _Decoder:
         self.blanked[index] = ADR.value | words & _REGISTER
         pair = (self.words[index + 1] == NOP) & (index + 1 < self.end[owner])
         self._spell_pair(index[pair], words[pair] & _REGISTER, ADD.value)
-        self.found.append((index, self.address + 4 * index + _split_offset(words), Kind.ADDRESS))
+        self.found.append((index, self.address + 4 * index + split_offset(words), Kind.ADDRESS))
 
     def _spell_pair(self, index: Column, register: Column, second: int) -> None:
         self.blanked[index] = ADRP.value | register
@@ -165,10 +198,10 @@ class _Decoder:
     def _pages(self) -> None:
         index, words, owner = self._all(ADRP)
         register, following = words & _REGISTER, self.words[index + 1].astype(np.int64)
-        pages = (self.address + 4 * index & -PAGE) + PAGE * _split_offset(words)
+        pages = (self.address + 4 * index & -PAGE) + PAGE * split_offset(words)
         self.blanked[index] = ADRP.value | register
         closed = (following & _REGISTER == register) & (following >> _BASE_SHIFT & _REGISTER == register)
-        closed &= np.isin(following & _OPERATION, [ADD.value, *_LOADS.values()]) & (index + 1 < self.end[owner])
+        closed &= np.isin(following & _OPERATION, [ADD.value, *LOADS.values()]) & (index + 1 < self.end[owner])
         self.blanked[index[closed] + 1] = following[closed] & ~_LOW
         for chosen, kind in (ADD.matches(following), Kind.ADDRESS), (~ADD.matches(following), Kind.LOAD):
             self.found.append((index[closed & chosen], (pages + _low_bits(following))[closed & chosen], kind))
@@ -218,7 +251,7 @@ class _Decoder:
         )
 
 
-def _split_offset(words: Column) -> Column:
+def split_offset(words: Any) -> Any:
     return signed((words >> 5 & 0x7FFFF) << 2 | words >> 29 & 3, 21)
 
 

@@ -18,6 +18,7 @@ SG_READ_ONLY = 0x10
 SECTION_TYPE = 0xFF
 S_MOD_INIT_FUNC_POINTERS, S_INIT_FUNC_OFFSETS, S_SYMBOL_STUBS = 0x9, 0x16, 0x8
 _ZERO_FILL_TYPES = (0x1, 0xC, 0x12)
+_POINTER_TYPES = (0x6, 0x7, 0x10, 0x14)
 _HAS_INSTRUCTIONS = 0x80000400
 N_STAB, N_TYPE, N_EXT, N_SECT = 0xE0, 0x0E, 0x01, 0x0E
 _NLIST = np.dtype([("name", "<u4"), ("type", "u1"), ("section", "u1"), ("desc", "<u2"), ("value", "<i8")])
@@ -48,6 +49,7 @@ class Section:
     alignment: int = 0
     flags: int = 0
     reserved: tuple[int, int] = (0, 0)
+    is_unflagged_code: bool = False
 
     @property
     def size(self) -> int:
@@ -63,6 +65,10 @@ class Section:
 
     @property
     def is_code(self) -> bool:
+        return self.is_flagged_as_code or self.is_unflagged_code
+
+    @property
+    def is_flagged_as_code(self) -> bool:
         return bool(self.flags & _HAS_INSTRUCTIONS and self.segment.protection & EXECUTE)
 
     @property
@@ -182,9 +188,23 @@ class Binary:
         index = np.flatnonzero(self.symbols["type"] & (N_STAB | N_TYPE) == N_SECT)
         return index[np.argsort(self.symbols["value"][index], kind="stable")]
 
+    def indirect_names(self, section: Section) -> list[bytes | int]:
+        first, stub_size = section.reserved
+        width = 8 if section.type in _POINTER_TYPES else stub_size if section.type == S_SYMBOL_STUBS else 0
+        entries = np.frombuffer(self.table("indirect symbols"), "<u4")[first:][: section.size // width if width else 0]
+        return [self.names[entry] if entry < len(self.names) else entry for entry in entries.tolist()]
+
     def addresses_of(self, name: bytes) -> set[int]:
         found = {int(self.symbols["value"][index]) for index in self.defined.tolist() if self.names[index] == name}
         return found | set(self.exports[name].addresses if name in self.exports else ())
+
+    @cached_property
+    def _defined_values(self) -> Column:
+        return self.symbols["value"][self.defined]
+
+    def name_at(self, address: int) -> str | None:
+        index = int(np.searchsorted(self._defined_values, address, "right")) - 1
+        return shown(self.names[self.defined[index]]) if index >= 0 and self._defined_values[index] == address else None
 
     def place(self, address: int) -> str:
         """An address as a person would look for it."""
@@ -196,7 +216,7 @@ class Binary:
         if section.is_code and (index := np.searchsorted(self.starts, address, "right")):
             function = int(self.starts[index - 1])
             name, start = (f"function {function:#x}", function) if function >= start else (name, start)
-        if index := np.searchsorted(self.symbols["value"][self.defined], address, "right"):
+        if index := np.searchsorted(self._defined_values, address, "right"):
             symbol = self.defined[index - 1]
             if self.symbols["value"][symbol] >= start:
                 name, start = shown(self.names[symbol]), int(self.symbols["value"][symbol])

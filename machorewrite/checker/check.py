@@ -8,22 +8,32 @@ from .. import progress
 from ..errors import RewriteError
 from . import rules, tables
 from .binary import MH_BUNDLE, MH_DYLIB, MH_EXECUTE, Binary
+from .compare_biased import compare_biased
 from .compare_code import compare_code
 from .compare_commands import compare_commands
 from .compare_data import compare_data
+from .compare_flow import compare_flow
+from .compare_hooks import compare_hooks
+from .compare_offsets import compare_offsets
 from .compare_pointers import compare_exports, compare_fixups, compare_initializers
 from .compare_symbols import compare_symbols
+from .compare_unreached import compare_unreached
 from .compare_unwind import compare_unwind
 from .container import LC, Broken, Slice
 from .encryption import encryption_faults
 from .findings import Expectations, Findings
-from .pair import Pair, Side
+from .pair import Pair
+from .side import Side
 from .signature import signature_faults
 
-_TRACE_STATE = "__DATA,__trace_state"
 _COMPARISONS = (
     ("load commands", compare_commands),
     ("code", compare_code),
+    ("control flow", compare_flow),
+    ("constants and prefixes", compare_unreached),
+    ("addresses inside functions", compare_biased),
+    ("hooks", compare_hooks),
+    ("offsets", compare_offsets),
     ("fixups", compare_fixups),
     ("initializers", compare_initializers),
     ("exports", compare_exports),
@@ -57,9 +67,6 @@ def check_slice(original: Slice | None, rewritten: Slice, expected: Expectations
     everything = [text for text in everything if text not in chosen]
     findings.faults = [text for text in everything if text not in known or text.startswith("the signature")]
     findings.warnings = [f"{text}, as in the original" for text in everything if text not in findings.faults] + chosen
-    if after.binary.section(_TRACE_STATE) and not before.binary.section(_TRACE_STATE):
-        findings.warnings.append("it is instrumented, so it was checked alone and not compared")
-        return findings
     with _reading(findings):
         pair = Pair(before, after, expected, findings)
         for done, (what, compare) in enumerate(_COMPARISONS):

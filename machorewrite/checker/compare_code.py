@@ -4,7 +4,8 @@ import numpy as np
 
 from ..text import counted
 from . import arm64
-from .arrays import Column, column, inside, joined
+from .arrays import Column, column, holder, inside, joined
+from .flow import Nature
 from .layout import PAGE
 from .pair import Pair
 from .references import Kind
@@ -70,13 +71,18 @@ def _compare_references(pair: Pair, functions: Column) -> None:
     good[falls] = ((to_body | to_entry) & (before - sites == after - new_sites) | (reached < 0))[falls]
     pages = np.flatnonzero(kinds == Kind.PAGE)
     good[pages] = _same_pages(pair, before[pages], after[pages])
-    # Data among instructions can look like a reference to somewhere outside the image. It must stay as it is.
-    unit = np.where(kinds == Kind.PAGE, -PAGE, -1)
-    is_outside = ~inside([(s.start, s.end) for s in pair.old.segments if s.protection], before)
-    is_unchanged = before - (sites & unit) == after - (new_sites & unit)
-    good |= is_outside & is_unchanged
-    for row in np.flatnonzero(~good & is_unchanged & ~falls & ~np.isin(before, old.starts)):
-        good[row] = _is_constant(pair, owners[row], int(sites[row]))
+    is_unchanged = before - sites == after - new_sites
+    is_unchanged[pages] = (before - (sites & -PAGE) == after - (new_sites & -PAGE))[pages]
+    # An address with a large addend can lie outside the image, or in the load commands. It may keep its distance.
+    good |= is_unchanged & ~inside([(s.start, s.end) for s in pair.old.segments if s.protection], before)
+    good |= (before == after) & inside([(pair.old.base, pair.old.base + pair.old.header_size)], before)
+    if len(rows):
+        good |= _are_not_references(pair, sites, falls, good)
+        # A run of constants may be long enough for a few to read as a whole function.
+        for row in np.flatnonzero(~good & is_unchanged & ~falls & ~np.isin(before, old.starts)):
+            good[row] = _is_constant(pair, owners[row], int(sites[row]))
+        assumed = sites[~is_unchanged & (holder(*pair.flow.assumed, sites) >= 0)]
+        pair.doubt(assumed, "bytes that no known path reaches were patched as instructions")
     good &= (kinds == new.kinds[others]) & (
         sites - old.starts[owners] == new_sites - new.starts[matching.partner[owners]]
     )
@@ -89,6 +95,14 @@ def _compare_references(pair: Pair, functions: Column) -> None:
         )
 
     pair.findings.fail_each(np.flatnonzero(~good), describe)
+
+
+def _are_not_references(pair: Pair, sites: Column, falls: Column, good: Column) -> Column:
+    """Their bytes must stay as they are, which other checks see to."""
+    nature = pair.flow.nature(sites)
+    is_doubtful = (nature == Nature.DOUBTFUL) & ~falls
+    pair.doubt(sites[is_doubtful & ~good], "it holds bytes that may be data, and that would be wrong as instructions")
+    return (nature == Nature.DATA) | is_doubtful | np.isin(sites, pair.flow.trampolines)
 
 
 def _is_constant(pair: Pair, function: int, site: int) -> bool:

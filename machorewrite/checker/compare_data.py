@@ -7,7 +7,8 @@ from . import relative
 from .arrays import Column, at_every_byte, column, holder, inside, joined
 from .binary import WRITE, Section
 from .container import HEADER_SIZE
-from .pair import Pair, Side
+from .pair import Pair
+from .side import Side
 from .unwind import EH_FRAME, UNWIND_INFO
 
 _FILLERS = (0x00, 0x90, 0xCC)

@@ -9,7 +9,8 @@ from ..text import counted, shown
 from .arrays import Column, column, inside, position, signed
 from .findings import addresses_named, spellings
 from .fixups import ADDRESS_BITS, WEAK_LOOKUP, Import
-from .pair import Pair, Side
+from .pair import Pair
+from .side import Side
 
 
 def compare_fixups(pair: Pair) -> None:

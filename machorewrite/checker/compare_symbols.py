@@ -4,12 +4,11 @@ import numpy as np
 
 from ..text import counted, shown, some
 from .arrays import column
-from .binary import N_EXT, N_SECT, N_STAB, N_TYPE, S_SYMBOL_STUBS, Binary, Section
+from .binary import N_EXT, N_SECT, N_STAB, N_TYPE
 from .findings import spellings
 from .pair import Pair
 
 _N_FUN, _N_STSYM = 0x24, 0x26
-_POINTER_TYPES = (0x6, 0x7, 0x10, 0x14)
 
 
 def compare_symbols(pair: Pair) -> None:
@@ -47,13 +46,6 @@ def compare_symbols(pair: Pair) -> None:
     if len(added := np.setdiff1d(np.arange(len(new.symbols)), pair.new_symbols)):
         findings.changes.append(f"symbols added: {some([shown(new.names[index]) for index in added])}")
     for a, b in pair.layout.pairs:
-        was, now = _indirect_names(old, a), _indirect_names(new, b)
+        was, now = old.indirect_names(a), new.indirect_names(b)
         if len(now) < len(was) or any(name != other and name not in rebound for name, other in zip(was, now)):
             findings.faults.append(f"the indirect symbols of {a.name} changed")
-
-
-def _indirect_names(binary: Binary, section: Section) -> list[bytes | int]:
-    first, stub_size = section.reserved
-    width = 8 if section.type in _POINTER_TYPES else stub_size if section.type == S_SYMBOL_STUBS else 0
-    entries = np.frombuffer(binary.table("indirect symbols"), "<u4")[first:][: section.size // width if width else 0]
-    return [binary.names[entry] if entry < len(binary.names) else entry for entry in entries.tolist()]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, SupportsInt
 
 from ..errors import RewriteError
+from ..results import Unproved
 from ..text import shown
 from .arrays import Column
 from .binary import Binary
@@ -19,6 +20,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
+    unproved: list[Unproved] = field(default_factory=list)
     compared: bool = False
     skipped: bool = False
 

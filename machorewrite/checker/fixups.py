@@ -62,6 +62,9 @@ class Fixups:
         rebases = np.array(self._rebases, np.int64).reshape(-1, 3)
         rebases = rebases[np.argsort(rebases[:, 0], kind="stable")]
         del self._rebases
+        # A pointer below a library's base is negative, and has no top byte of its own.
+        is_negative = (rebases[:, 2] == 0xFF) & (rebases[:, 1] >> _TOP_BYTE - 1 == 1)
+        rebases[is_negative] -= (0, 1 << _TOP_BYTE, 0xFF)
         is_bound = np.isin(rebases[:, 0], column(self.binds))
         self.fallback_rebases: dict[int, int] = dict(rebases[is_bound, :2].tolist())
         """What a lazy or weak slot holds until it is bound."""

@@ -31,8 +31,9 @@ class Layout:
         self.pairs.sort(key=lambda pair: (pair[0].start, pair[0].end))
         # Only dyld looks in __unwind_info. An address there is the end of something else, or has a large addend.
         deltas = [self.shift if a.name == UNWIND_INFO else delta(a, b) for a, b in self.pairs]
-        self._starts = column([old.base, *(a.start for a, _ in self.pairs)])
-        self._deltas = column([new.base - old.base, *deltas])
+        self._starts = column([old.base - 1, old.base, old.base + HEADER_SIZE + 1, *(a.start for a, _ in self.pairs)])
+        # An address near the Mach header that is not in it belongs to something else, less an index.
+        self._deltas = column([self.shift, new.base - old.base, self.shift, *deltas])
         movable = [pair for pair in self.pairs if self._is_movable(*pair)]
         self.old_movable: Ranges = [(old.base, old.base + HEADER_SIZE), *((a.start, a.end) for a, _ in movable)]
         self.new_movable: Ranges = [(new.base, new.base + HEADER_SIZE), *((b.start, b.end) for _, b in movable)]

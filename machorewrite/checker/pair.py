@@ -1,40 +1,41 @@
 """Two versions of a slice, and the address map between them."""
 
+from functools import cached_property
+
 import numpy as np
 
 from .. import progress
 from . import relative
-from .arrays import Column, column, position
+from .arrays import Column, column, joined, position
 from .binary import Binary, Section
 from .findings import Expectations, Findings
-from .fixups import Fixups
+from .flow import Flow
 from .functions import Functions, Shapes, unlisted_starts
+from .hooks import STATE, take_out_hooks
 from .layout import Layout
 from .matching import Matching
-from .unwind import CompactUnwind, frame_fields
-
-
-class Side:
-    """A slice with the tables that every check needs."""
-
-    def __init__(self, binary: Binary) -> None:
-        self.binary = binary
-        self.fixups = Fixups(binary)
-        self.unwind = CompactUnwind(binary)
-        self.frames = frame_fields(binary)
+from .prefixes import bare_hashes
+from .side import Side
+from .unflagged import recognize_code
 
 
 class Pair:
     def __init__(self, before: Side, after: Side, expected: Expectations, findings: Findings) -> None:
         self.before, self.after, self.expected, self.findings = before, after, expected, findings
         self.old, self.new = before.binary, after.binary
+        recognize_code(self.old, before.unwind, self.new)
+        self.hooked = column() if self.old.section(STATE) else take_out_hooks(self.new, findings)
         self.layout = layout = Layout(self.old, self.new)
         self.is_decoded = not layout.code_is_untouched
         shapes: Shapes | None = {} if self.is_decoded else None
         progress.report("Decoding the original")
-        self.old_code = Functions(self.old, layout.old_movable, shapes, column())
+        self.hashed_entries, hashes = column(), column()
+        if self.is_decoded:
+            self.hashed_entries, hashes = bare_hashes(self.old, before.unwind, before.fixups.targets)
+        self.old_code = Functions(self.old, layout.old_movable, shapes, column(), hashes)
         progress.report("Decoding the rewritten file")
-        self.new_code = Functions(self.new, layout.new_movable, shapes, layout.moved(unlisted_starts(self.old)))
+        unlisted = layout.moved(unlisted_starts(self.old, hashes))
+        self.new_code = Functions(self.new, layout.new_movable, shapes, unlisted, hashes)
         progress.report("Matching functions")
         self.old_symbols, self.new_symbols = _same_symbols(self.old, self.new)
         starts = np.intersect1d(self.old.starts, self.old_code.starts) if self.is_decoded else column()
@@ -70,11 +71,39 @@ class Pair:
             if len(offsets := self.relative_fields.get(a, column())):
                 suggest(relative.targets_at(self.old, a, offsets), relative.targets_at(self.new, b, offsets))
         if not self.expected.deferred:
-            self._suggest(list(zip(old.fixups.initializers(), new.fixups.initializers())))
+            # One that was added at the front would put the rest out of step.
+            calls = column(new.fixups.initializers())
+            shapes = np.append(self.new_code.shapes, -1)[self.new_code.holding(calls)]
+            self._suggest(list(zip(old.fixups.initializers(), calls[np.isin(shapes, self.old_code.shapes)].tolist())))
         self.matching.finish(old.unwind.at(self.old_code.starts).encoding, new.unwind.at(self.new_code.starts).encoding)
 
     def _suggest(self, pairs: list[tuple[int, int]]) -> None:
         self.matching.suggest(column(a for a, _ in pairs), column(b for _, b in pairs))
+
+    @cached_property
+    def flow(self) -> Flow:
+        exports = column(address for export in self.old.exports.values() for address in export.addresses)
+        fields = [relative.targets_at(self.old, section, offsets) for section, offsets in self.relative_fields.items()]
+        return Flow(self.before, self.old_code, joined([self.before.fixups.targets, exports, *fields]))
+
+    def is_matched(self, addresses: Column) -> Column:
+        return np.append(self.matching.partner, -1)[self.old_code.holding(addresses)] >= 0
+
+    def keeps_distance(self, origins: Column, targets: Column) -> Column:
+        """Whether the same distance from each origin still leads to its target. What is gone has its own fault."""
+        is_gone = (self.old_code.holding(origins) >= 0) & ~self.is_matched(origins)
+        is_gone |= (self.old_code.holding(targets) >= 0) & ~self.is_matched(targets)
+        return is_gone | self.calls_same(targets, self.matching.body(origins) + targets - origins)
+
+    def bytes_differ(self, starts: Column, sizes: Column, now_at: Column | None = None) -> Column:
+        now_at = self.matching.body(starts) if now_at is None else now_at
+        ranges = zip(starts.tolist(), now_at.tolist(), sizes.tolist())
+        return np.array([self.old.read(old, size) != self.new.read(new, size) for old, new, size in ranges], bool)
+
+    def doubt(self, addresses: Column, reason: str) -> None:
+        """Records the functions that hold these addresses as unproved."""
+        for start in self.old_code.starts[self.old_code.mask(addresses)].tolist():
+            self.findings.unproved.append({"function": self.old.name_at(start), "address": start, "reason": reason})
 
     def entry_of(self, address: int) -> int:
         return int(self.matching.entry(column([address]))[0])

@@ -14,6 +14,31 @@ class Kind(IntEnum):
     FALL_THROUGH = 4
 
 
+class Turn(IntEnum):
+    """An instruction after which control does not simply go on."""
+
+    CALL = 0
+    JUMP = 1
+    INDIRECT_JUMP = 2
+    RETURN = 3
+    TRAP = 4
+    UNDEFINED = 5
+
+
+NO_TURN = -1
+
+
+class Turns(NamedTuple):
+    sites: Column
+    ends: Column
+    kinds: Column
+
+
+class Branches(NamedTuple):
+    sites: Column
+    targets: Column
+
+
 class Decoded(NamedTuple):
     blanked: bytes
     """The code with its references zeroed, and with equivalent sequences spelled one way."""
@@ -22,3 +47,8 @@ class Decoded(NamedTuple):
     sites: Column
     targets: Column
     kinds: Column
+    inner: Branches
+    """Those that stay within a function's body, and so are no references."""
+    turns: Turns
+    is_instruction: Column | None = None
+    """Whether one starts at each byte. None where they all have one size."""

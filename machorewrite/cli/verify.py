@@ -1,12 +1,13 @@
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from .. import api
-from ..results import VerifyResult
-from ..text import shown
+from ..results import Unproved, VerifyResult
+from ..text import counted, shown
 from . import flags
 from .display import Display, complain, place_of
 
@@ -62,3 +63,16 @@ def _summary(result: VerifyResult, verbose: bool) -> Iterator[str]:
             yield from (f"  {change}" for change in changes)
             if hidden := len(item["changes"]) - len(changes):
                 yield f"  and {hidden:,} more. Give -v to list them."
+            yield from _unproved(item["unproved"], verbose)
+
+
+def _unproved(items: list[Unproved], verbose: bool) -> Iterator[str]:
+    if not items:
+        return
+    count = counted(len({item["address"] for item in items}), "function")
+    yield f"  could not prove {count}" + (":" if verbose else ". Give -v to list them.")
+    if verbose:
+        for item in items:
+            yield f"    {item['function'] or 'function'} ({item['address']:#x}): {item['reason']}"
+    else:
+        yield from (f"    {n:,}: {reason}" for reason, n in Counter(item["reason"] for item in items).most_common())

@@ -1,0 +1,60 @@
+"""Offsets in custom sections still reach the same code. Nothing describes them, so each usual form is tried."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .arrays import Column, position
+from .binary import Binary, Section
+from .pair import Pair
+from .unflagged import is_custom
+
+_WIDTHS = (2, 4, 8)
+_LARGEST_RECORD = 8
+"""In fields. Hits that are sparser than this are no table."""
+
+
+def compare_offsets(pair: Pair) -> None:
+    for old, new in pair.layout.pairs if pair.is_decoded else ():
+        if is_custom(old) and new.size >= old.size:
+            for width in _WIDTHS:
+                _compare_section(pair, old, new, width)
+
+
+def _compare_section(pair: Pair, old: Section, new: Section, width: int) -> None:
+    code, slots = pair.old_code, pair.before.fixups.all_slots
+    before, after = (
+        np.frombuffer(binary.content(section), f"<i{width}", old.size // width)
+        for binary, section in ((pair.old, old), (pair.new, new))
+    )
+    index = np.flatnonzero((before != 0) & (before == after))  # What changed is judged as data.
+    fields = old.start + width * index
+    is_free = np.searchsorted(slots, fields - 7) == np.searchsorted(slots, fields + width)
+    index = index[is_free & ~pair.flow.reach.includes(fields)]
+    values = before[index].astype(np.int64)
+    for (origin, base), (_, new_base) in zip(
+        _bases(pair.old, old, width * index), _bases(pair.new, new, width * index)
+    ):
+        counts_back = origin in ("itself", "its section")
+        offsets = values if counts_back or width > 2 else values & 0xFFFF
+        targets = base + offsets
+        is_hit = (position(pair.old.starts, targets) >= 0) & (code.holding(targets) >= 0)
+        # Small numbers land in code when counted from its start, but not when counted from a later section.
+        if counts_back and width > 2 and len(index) > 1 and code.is_instruction(targets).all():
+            is_hit[:] = True
+        stale = np.flatnonzero(is_hit & ~pair.calls_same(targets, new_base + offsets))
+        if len(np.unique(targets[is_hit])) * _LARGEST_RECORD < len(index):
+            if width > 2:
+                pair.doubt(targets[stale], f"it moved, and a number in {old.name} may be an offset to it")
+            continue
+        what = f"the {8 * width}-bit offset from {origin} at"
+        faults = [(old.start + width * index[row], targets[row], (new_base + offsets)[row]) for row in stale]
+        pair.findings.fail_each(faults, lambda f, what=what: pair.misled(f"{what} {pair.old.place(f[0])}", *f[1:]))  # type: ignore[misc]
+
+
+def _bases(binary: Binary, section: Section, offsets: Column) -> Iterator[tuple[str, Column | int]]:
+    yield "itself", section.start + offsets
+    yield "its section", section.start
+    yield "the Mach header", binary.base
+    if text := binary.section("__TEXT,__text"):
+        yield "__text", text.start

@@ -1,0 +1,97 @@
+"""Bytes among the functions that are not instructions keep their values, and prefixes keep their functions."""
+
+import numpy as np
+
+from . import arm64, x86_64
+from .arrays import Column, column, holder, joined
+from .flow import Nature
+from .pair import Pair
+from .prefixes import SIGNED_SIZE
+from .references import Kind
+
+_LONGEST_PREFIX, _FEWEST_PATCHABLE = 64, 2
+
+
+def compare_unreached(pair: Pair) -> None:
+    if pair.is_decoded:
+        _compare_constants(pair)
+        _compare_hashes(pair)
+        _compare_other_prefixes(pair)
+        _compare_patch_room(pair)
+
+
+def _compare_constants(pair: Pair) -> None:
+    """Shapes leave out whatever reads as a reference, so those bytes are compared here."""
+    code, (starts, ends) = pair.old_code, pair.flow.unreached
+    rows = np.unique(holder(starts, ends, code.sites[code.kinds != Kind.FALL_THROUGH]))
+    rows = rows[rows >= 0]
+    rows = rows[pair.is_matched(starts[rows])]
+    pair.findings.fail_each(
+        starts[rows[pair.bytes_differ(starts[rows], (ends - starts)[rows])]],
+        lambda at: f"the bytes at {pair.old.place(at)} changed, though control never reaches them",
+    )
+
+
+def _lost(pair: Pair, entries: Column, sizes: Column | int) -> Column:
+    """Whether the bytes before each entry differ, where a pointer to it now leads."""
+    sizes = np.broadcast_to(sizes, len(entries))
+    return pair.is_matched(entries) & pair.bytes_differ(entries - sizes, sizes, pair.matching.entry(entries) - sizes)
+
+
+def _fail(pair: Pair, entries: Column, what: str) -> None:
+    pair.findings.fail_each(entries, lambda at: f"{pair.old.place(at)} lost the {what} before its entry")
+
+
+def _compare_hashes(pair: Pair) -> None:
+    code = pair.old_code
+    _fail(pair, code.signed[_lost(pair, code.signed, SIGNED_SIZE)], "signature and type hash")
+    words = code.hash_sites
+    is_lost = pair.bytes_differ(words, np.full(len(words), 4)) & _lost(pair, words + 4, 4)
+    checked = np.intersect1d(pair.hashed_entries, pair.flow.taken)
+    _fail(pair, np.union1d(words[is_lost] + 4, checked[_lost(pair, checked, 4)]), "word")
+
+
+def _compare_other_prefixes(pair: Pair) -> None:
+    """Bytes that nothing runs or names can only be of use to someone who holds the address right after them."""
+    code, flow = pair.old_code, pair.flow
+    starts, ends = flow.unreached
+    function = code.holding(starts)
+    is_first = (starts != np.roll(ends, 1)) | (function != np.roll(function, 1))
+    starts, ends = starts[is_first], ends[np.roll(is_first, -1)]
+    function = code.holding(starts)
+    entries = code.limits[function]
+    named = np.unique(joined([flow.taken, code.targets[code.kinds != Kind.FALL_THROUGH]]))
+    is_prefix = (ends == code.ends[function]) & (np.searchsorted(named, starts) == np.searchsorted(named, entries))
+    is_prefix &= (entries - starts <= _LONGEST_PREFIX) & (flow.nature(entries) == Nature.CODE)
+    is_prefix &= np.isin(entries, flow.taken) & (code.holding(entries) >= 0)
+    starts, entries, is_flush = starts[is_prefix], entries[is_prefix], (ends == entries)[is_prefix]
+    is_lost = _lost(pair, entries, entries - starts)
+    # A value can end in bytes that read as padding, but so much of that may be padding indeed.
+    is_flush |= entries - ends[is_prefix] < (1 if pair.old.is_arm else 4)
+    _fail(pair, entries[is_lost & is_flush], "data")
+    pair.doubt(entries[is_lost & ~is_flush], "bytes that nothing refers to came before it, and no longer do")
+
+
+def _compare_patch_room(pair: Pair) -> None:
+    """-fpatchable-function-entry leaves NOPs before each entry, more of them than its alignment could call for."""
+    code, reach = pair.old_code, pair.flow.reach
+    nop = arm64.NOP.to_bytes(4, "little") if pair.old.is_arm else bytes([x86_64.NOP])
+    widest = max((1 << section.alignment for section in code.sections), default=1)
+    entries = code.limits[:-1][code.limits[:-1] == code.starts[1:]]
+    sizes = np.maximum(np.minimum(entries & -entries, widest), len(nop))
+    is_room = (entries - sizes >= code.ends[code.holding(entries - 1)]) & ~reach.includes(entries - 1)
+    is_room &= pair.flow.has_unwinding[code.holding(entries)]
+    found = [
+        (entry, size)
+        for entry, size in zip(entries[is_room].tolist(), sizes[is_room].tolist())
+        if pair.old.read(entry - size, size) == nop * (size // len(nop))
+    ]
+    entries, sizes = column(entry for entry, _ in found), column(size for _, size in found)
+    lost = entries[
+        pair.is_matched(entries) & pair.bytes_differ(entries - sizes, sizes, pair.matching.body(entries) - sizes)
+    ]
+    # The flag applies to whole files, while a few such NOPs have other causes.
+    if len(entries) >= max(_FEWEST_PATCHABLE, len(code) // 8):
+        _fail(pair, lost, "NOPs")
+    else:
+        pair.doubt(lost, "it had more NOPs before it than alignment needs, and no longer has")
