@@ -59,7 +59,7 @@ def parts(result: dict) -> list[tuple[str, str, bool]]:
 def test_a_right_result_is_written_as_it_would_be_without(command: str) -> None:
     assert json.loads(cli(f"{command} -o plain --json").stdout)["verified"] is None
     result = json.loads(cli(f"{command} --verify --json").stdout)
-    assert parts(result) == [("App", "arm64", not command.startswith("instrument"))]
+    assert parts(result) == [("App", "arm64", True)]
     assert Path("App").read_bytes() == Path("plain").read_bytes() != LAUNCH.path.read_bytes()
     assert json.loads(cli(f"{command} --verify --json").stdout)["verified"] == []
 
@@ -80,7 +80,7 @@ def test_its_result_has_the_fields_that_verify_gives() -> None:
     result = machorewrite.reorder("App", "app.order", output="out", verify=True)
     assert result["verified"] == [item | {"path": "App"} for item in machorewrite.verify("App", "out")["checked"]]
     assert "verified matches the original" in cli("reorder App --order app.order --verify --dry-run").stdout
-    assert "was not compared" in cli("instrument App --verify --dry-run").stdout
+    assert "matches the original" in cli("instrument App --verify --dry-run").stdout
 
 
 def debuggable(folder: Path) -> Path:
@@ -151,7 +151,7 @@ def test_a_slice_that_passes_through_may_have_a_stale_signature() -> None:
     Path("stale").write_bytes(patched(data, image_of(LAUNCH.path).section("__cstring").offset, b"?"))
     make_fat(Path("App"), INTEL.path, Path("stale"))
     assert not machorewrite.verify("App")["passed"]
-    assert parts(machorewrite.instrument("App", archs=["x86_64"], verify=True)) == [("App", "x86_64", False)]
+    assert parts(machorewrite.instrument("App", archs=["x86_64"], verify=True)) == [("App", "x86_64", True)]
 
 
 def test_a_lost_slice_is_a_fault(monkeypatch: pytest.MonkeyPatch) -> None:
