@@ -42,6 +42,7 @@ def pointer(to: str) -> str:
 
 
 GAP, GAP_2 = fillers("c", count=4), fillers("d", count=4)
+GAP_SIZE = 56
 SEVEN, NINE = compiled("seven", "add x0, x0, #7; ret"), compiled("nine", "mov x0, #9; ret")
 # The label is no first part of anything, so it cannot move and leave a branch behind.
 LABEL = "function _head; nop; _label: add x0, x0, #7; ret\n"
@@ -79,8 +80,8 @@ CASES: dict[str, Case] = {
         parted="_before _seven",
     ),
     "labelled_data": Case(
-        READS_BEFORE + compiled("before", "ret") + f"_prefix: .long 0x7f00ff00\n{SEVEN}" + pointer("_seven"),
-        twice(0x7F00FF00),
+        READS_BEFORE + compiled("before", "ret") + f"_prefix: {NO_INSTRUCTION}\n{SEVEN}" + pointer("_seven"),
+        twice(0xFF00FF00),
         together="_prefix _seven",
         parted="_before _seven",
     ),
@@ -90,7 +91,7 @@ CASES: dict[str, Case] = {
     "branches_astray": Case(CALLS_SEVEN + compiled("odd", ".long 0x15000000"), "7 8", {"_odd": "data"}),
     "is_read": Case(
         compiled("probe", "adr x1, Linside; ldr w0, [x1]; ret") + GAP + compiled("odd", "nop; Linside: b _probe"),
-        twice(0x17FFFFED),
+        twice(0x17FFFFEE),
         {"_odd": "data"},
     ),
     "marked_as_data": Case(
@@ -110,6 +111,17 @@ CASES: dict[str, Case] = {
     "unproved_and_unfinished": Case(
         READS_POINTED + GAP + f"function _fail; bl _abort; _odd: .long {LIKE_ADRP}\n" + pointer("_odd"),
         twice(LIKE_ADRP),
+        {"_odd": "data"},
+    ),
+    "unproved_lone_branch": Case(
+        READS_POINTED
+        + GAP
+        + f"_odd: .long {LIKE_BRANCH + GAP_SIZE // 2}\n"
+        + GAP_2
+        + GAP.replace("_c", "_e")
+        + SEVEN
+        + pointer("_odd"),
+        twice(LIKE_BRANCH + GAP_SIZE // 2),
         {"_odd": "data"},
     ),
     "shared_jump_table": Case(
@@ -135,7 +147,10 @@ CASES: dict[str, Case] = {
         {"_nine": "section"},
     ),
     "runtime_blob": Case(
-        CALLS_SEVEN + "_v8_Default_embedded_blob_code_:\n" + NINE + const("_v8_Default_embedded_blob_code_size_: .long 8"),
+        CALLS_SEVEN
+        + "_v8_Default_embedded_blob_code_:\n"
+        + NINE
+        + const("_v8_Default_embedded_blob_code_size_: .long 8"),
         "7 8",
         {"_nine": "runtime"},
     ),
@@ -147,8 +162,8 @@ CASES: dict[str, Case] = {
     "shared_adrp": Case(
         compiled(
             "probe",
-            f"stp x19, x30, [sp, #-16]!; adrp x19, _label@PAGE; bl _nine; add x1, x19, _label@PAGEOFF\n"
-            f"ldp x19, x30, [sp], #16; br x1",
+            "stp x19, x30, [sp, #-16]!; adrp x19, _label@PAGE; bl _nine; add x1, x19, _label@PAGEOFF\n"
+            "ldp x19, x30, [sp], #16; br x1",
         )
         + NINE
         + LABEL,
@@ -211,10 +226,10 @@ CASES: dict[str, Case] = {
         {"_odd": "table"},
     ),
     "backward_table": Case(
-        compiled("odd", "nop; Lone: add x0, x0, #1; Ltwo: add x0, x0, #2; ret")
+        compiled("odd", "nop; add x0, x0, #1; add x0, x0, #2; ret")
         + GAP
         + "function _probe; adr x1, Ltable; ldrh w2, [x1, x0, lsl #1]; sub x1, x1, w2, uxtw; br x1\n"
-        + "Ltable: .hword Ltable - Lone, Ltable - Ltwo\n",
+        + f"Ltable: .hword {GAP_SIZE + 28}, {GAP_SIZE + 24}\n",
         "3 3",
         {"_odd": "table"},
     ),
@@ -263,16 +278,19 @@ CASES: dict[str, Case] = {
         {"_label": "offset"},
     ),
     "offsets_from_function": Case(
-        compiled("probe", f"{address('x1', '_table')}; ldrh w2, [x1, x0, lsl #1]; {address('x3', '_c0')}\n"
-                          f"add x2, x3, x2; {FRAME}; blr x2; {RETURN}")
+        compiled(
+            "probe",
+            f"{address('x1', '_table')}; ldrh w2, [x1, x0, lsl #1]; {address('x3', '_c0')}\n"
+            f"add x2, x3, x2; {FRAME}; blr x2; {RETURN}",
+        )
         + GAP
         + SEVEN
         + GAP_2
         + NINE
-        + const("_table: .hword _seven - _c0, _nine - _c0"),
+        + const(f"_table: .hword {GAP_SIZE}, {2 * GAP_SIZE + 8}"),
         "7 9",
         {"_c0": "offset", "_seven": "offset", "_nine": "offset"},
-    ),  # fmt: skip
+    ),
     "unwind_record": Case(
         CALLS_SEVEN + compiled("whole", "ret; .alt_entry _part; _part: ret", ".cfi_escape 0") + pointer("_part"),
         "7 8",
@@ -296,8 +314,8 @@ CASES: dict[str, Case] = {
     "cases_under_labels": Case(
         f"function _probe; {address('x1', '_table')}\n"
         "adr x2, Lfirst; ldrb w3, [x1, x0]; add x2, x2, x3, lsl #2; br x2\n"
-        "Lfirst: mov x0, #7; ret; function _other; ret; function _case; Lcase: mov x0, #8; ret\n"
-        + const("_table: .byte 0, (Lcase - Lfirst) / 4")
+        "Lfirst: mov x0, #7; ret; function _other; ret; function _case; mov x0, #8; ret\n"
+        + const("_table: .byte 0, 3")
         + pointer("_other, _case"),
         "7 8",
         together="_probe _case",
@@ -333,6 +351,7 @@ CASES: dict[str, Case] = {
         READS_POINTED + GAP + f"_odd: .long {LIKE_BRANCH}\n" + SEVEN + pointer("_odd"),
         twice(LIKE_BRANCH),
         together="_odd _seven",
+        unhooked="_odd",
     ),
     "table_of_jumps": Case(
         compiled("probe", f"{address('x2', '_one')}; {LOAD_POINTER}; subs x0, x1, x2; ror x0, x0, #2; ret")
@@ -371,16 +390,16 @@ CASES: dict[str, Case] = {
         unhooked="_shared",
     ),
     "computed_jump": Case(
-        "function _probe; adr x1, Lbase; mov x2, #(Lhidden - Lbase); add x1, x2, x1; br x1\n"
+        f"function _probe; adr x1, Lbase; mov x2, #{320 + GAP_SIZE}; add x1, x2, x1; br x1\n"
         + GAP
         + "_base: Lbase: .fill 80, 4, 0xd65f03c0\n"
         + GAP_2
-        + "_hidden: Lhidden: .fill 20, 4, 0x91000400; ret\n",
+        + "_hidden: .fill 20, 4, 0x91000400; ret\n",
         "20 21",
         {"_hidden": "computed"},
     ),
     "section_bounds": Case(
-        compiled("probe", f"{LOAD_POINTER}; {address('x2', '_seven')}; sub x0, x2, x1; ret")
+        compiled("probe", f"{LOAD_POINTER}; {address('x2', '_seven')}; cmp x2, x1; cset x0, ne; ret")
         + section("__TEXT,__own,regular,pure_instructions", SEVEN + GAP)
         + pointer("section$start$__TEXT$__own, section$end$__TEXT$__own"),
         "0 0",
@@ -388,7 +407,7 @@ CASES: dict[str, Case] = {
     ),
     "section_edge": Case(
         compiled("probe", "b _last")
-        + section("__TEXT,__one,regular,pure_instructions", GAP + compiled("last", "add x0, x0, #1"))
+        + section("__TEXT,__one,regular,pure_instructions", GAP + compiled("last", "nop; add x0, x0, #1"))
         + section("__TEXT,__two,regular,pure_instructions", SEVEN + GAP_2),
         "8 9",
         {"_last": "reach", "_seven": "reach"},

@@ -36,6 +36,8 @@ class Analysis:
     """Is data that belongs to the function after it."""
     has_entries: Mask
     """Its address is taken, and it has code that only arithmetic on that address could reach."""
+    is_convincing: Mask
+    """Is known to be code, or is more like a whole function than data would be."""
     is_pointed_to: Mask
     ending: Column
 
@@ -78,6 +80,7 @@ def analyse(image: Image) -> Analysis:
         is_table=decoded.is_table,
         is_prefix=evidence.is_prefix,
         has_entries=functions.mask(evidence.gaps.function) & evidence.is_address_taken,
+        is_convincing=evidence.is_convincing,
         is_pointed_to=evidence.is_pointed_to,
         ending=decoded.ending,
     )

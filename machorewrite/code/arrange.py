@@ -72,7 +72,9 @@ class NewUnwindInfo:
             later = shift(image, missing_room(image, _RESERVE, len(content)), "__unwind_info")
             move_unwind_offsets(content, image.base, later)
         store_unwind_info(image, self.section, content.tobytes())
-        analysis.unwinding.check(image, lambda addresses: later(move(addresses)), analysis.functions)
+        analysis.unwinding.check(
+            image, lambda addresses: later(move(addresses)), analysis.functions[~analysis.is_prefix]
+        )
 
 
 def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]) -> Arrangement:

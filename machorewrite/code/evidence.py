@@ -29,6 +29,8 @@ _NEVER_RETURN = re.compile(
 )
 _BLOCK_ADDRESS_SECTIONS = ("__sancov_pcs",)
 _FLOW_BATCH_BYTES = 1 << 21
+FEW_BYTES = 64
+"""Data up to this size passes for code, by chance, too often to ignore."""
 
 
 class Evidence:
@@ -134,17 +136,17 @@ class Evidence:
     @cached_property
     def unusual(self) -> Ints:
         """The rows of the references that no compiler makes, and that chance seldom avoids."""
-        image, functions = self.image, self.functions
-        rows = np.flatnonzero(~self.hits_entry)
-        found, reached = self.found[rows], self.reached[rows]
-        is_usual = (found.role == Role.DISPATCH) | (self.is_branch[rows] & functions.is_stub[reached] & (reached >= 0))
-        is_usual |= (found.role == Role.ADDRESS) & (self.decoded.is_table | functions.is_stub)[reached] & (reached >= 0)
-        is_usual |= (found.role == Role.PAGE) & (found.target >= image.base) & (found.target < image.linkedit.vmaddr)
-        data = np.flatnonzero(~is_usual & ~self.is_branch[rows] & (reached < 0))
-        target = found.target[data]
-        is_mapped = (target >= image.base) & (target <= image.linkedit.vmaddr)
-        is_usual[data] = is_mapped & self.cpu.is_linkable(image, functions, found[data])
-        return rows[~is_usual]
+        image, functions, everything = self.image, self.functions, self.found
+        rows = np.flatnonzero((~self.hits_entry | ~self.is_branch) & (everything.role != Role.DISPATCH))
+        found, reached = everything[rows], self.reached[rows]
+        is_stub = functions.is_stub[reached] & (reached >= 0)
+        is_data = (reached < 0) & (found.target >= image.base) & (found.target <= image.linkedit.vmaddr)
+        is_address = (found.role == Role.ADDRESS) & (self.hits_entry[rows] | is_stub | self.decoded.is_table[reached])
+        is_usual = (is_data | (is_address & (reached >= 0))) & self.cpu.is_linkable(image, functions, found)
+        # Assembly takes a neighbour's address without the linker. Only one such hit, in a few bytes, can be chance.
+        is_assembly = (functions.size > FEW_BYTES) | (np.bincount(everything.source, minlength=len(functions)) > 1)
+        is_usual |= is_address & self.hits_entry[rows] & (is_assembly & ~self.is_unwound)[found.source]
+        return rows[~np.where(self.is_branch[rows], is_stub, is_usual)]
 
     @cached_property
     def unusual_uses(self) -> Ints:
@@ -154,6 +156,17 @@ class Evidence:
     @cached_property
     def has_unusual_use(self) -> Mask:
         return self.functions.mask(self.found.source[self.unusual_uses])
+
+    @cached_property
+    def is_convincing(self) -> Mask:
+        """It is known to be code, or is more like a whole function than data would be."""
+        functions, found = self.functions, self.found
+        is_far = np.abs(found.target - found.site) > FEW_BYTES
+        is_like_code = functions.mask(found.source[self.is_branch & is_far]) | self.cpu.opens_like_code(
+            self.image, functions.start, self.decoded.code_end
+        )
+        is_like_code &= (self.decoded.ending != Ending.FALLS_THROUGH) & ~functions.mask(found.source[self.unusual])
+        return self.is_code | is_like_code
 
     # Pointers to the inside of a function
 

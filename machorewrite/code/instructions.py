@@ -165,6 +165,9 @@ class Cpu(Protocol):
     def may_check_distance(self, image: Image, functions: Functions) -> Mask:
         """Whether each of these few may divide a distance by the size of a jump, as control-flow integrity does."""
 
+    def opens_like_code(self, image: Image, starts: Ints, ends: Ints) -> Mask:
+        """For ranges that decode, and end as functions do: whether data is unlikely to have done so."""
+
     def starts_with_jump(self, image: Image, starts: Ints) -> Mask:
         """Whether each looks like an entry of a table of jumps."""
 

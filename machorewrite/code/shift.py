@@ -9,11 +9,13 @@ from ..errors import RewriteError, SelfCheckError, located
 from ..image import identity
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE, Image
+from ..image.section_kinds import executable_sections, is_custom
+from ..text import shown
 from . import offsets, runtimes, scans
 from .functions import Functions
 from .holders.tables import Tables, initializer_offsets
 from .holders.unwinding import Unwinding, move_unwind_offsets, unwind_section
-from .instructions import References, cpu_of
+from .instructions import Cpu, References, cpu_of
 from .mach_header import names_header
 
 
@@ -24,19 +26,28 @@ def plan_shift(image: Image, at_least: int, purpose: str) -> tuple[int, Referenc
         runtimes.refuse_immovable(image)
         cpu = cpu_of(image)
         to_header = cpu.header_references(image)
-        sites, _ = scans.relative_hits(image, scans.data_sections(image), image.base, image.base + 1, step=4)
-        if len(sites):
-            raise RewriteError(f"{image.describe(int(sites[0]))} may be a relative pointer to the Mach header. "
-                               "Link it with -headerpad 0x4000.")  # fmt: skip
-        sites, _ = offsets.from_header(image, Functions.of(image)) if image.code_sections else (sites, sites)
-        if len(sites):
-            raise RewriteError(f"{image.describe(int(sites[0]))} may be a function's distance from the Mach header. "
-                               f"Link it with -headerpad {round_up(at_least, PAGE_SIZE) + PAGE_SIZE:#x}.")  # fmt: skip
+        _refuse_unpatchable(image, cpu, round_up(at_least, PAGE_SIZE) + PAGE_SIZE)
         if (to_header.site + distance - image.base > cpu.reach(to_header)).any():
             raise RewriteError(
                 "the Mach header would be out of an instruction's reach. Link it with -headerpad 0x4000."
             )
     return distance, to_header
+
+
+def _refuse_unpatchable(image: Image, cpu: Cpu, padding: int) -> None:
+    """Scans find what may tie data to the Mach header, and a scan's hits are never patched."""
+
+    def refuse(what: str) -> None:
+        raise RewriteError(f"{what} the Mach header. Link it with -headerpad {padding:#x}.")
+
+    data = scans.data_sections(image)
+    if len(sites := scans.relative_hits(image, data, image.base, image.base + 1, step=4)[0]):
+        refuse(f"{image.describe(int(sites[0]))} may be a relative pointer to")
+    if image.code_sections and len(sites := offsets.from_header(image, Functions.of(image))[0]):
+        refuse(f"{image.describe(int(sites[0]))} may be a function's distance from")
+    for section in filter(is_custom, executable_sections(image.segments)):
+        if section in data and names_header(cpu.targets_in_data(image, section)[0] - image.base).any():
+            refuse(f"{shown(section.label)} may hold code that refers to")
 
 
 def shift(image: Image, at_least: int, purpose: str) -> AddressMap:

@@ -17,9 +17,9 @@ from .marking import Block, blocks_of, words_at
 from .patching import patch, reach, read_branches, read_targets, write_branches
 
 __all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets", "control",
-           "decode", "header_references", "is_call", "is_linkable", "may_check_distance", "patch", "possible_targets",
-           "possible_uses", "reach", "read_branches", "read_targets", "references_to_pages", "starts_with_jump",
-           "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
+           "decode", "header_references", "is_call", "is_linkable", "may_check_distance", "opens_like_code", "patch",
+           "possible_targets", "possible_uses", "reach", "read_branches", "read_targets", "references_to_pages",
+           "starts_with_jump", "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = WORD
 BRANCH_SIZE = WORD
@@ -45,7 +45,7 @@ def targets_in_data(image: Image, section: Section) -> tuple[Ints, Ints]:
     is_likely = np.searchsorted(odd, site - _CODE_AROUND) == np.searchsorted(odd, site + _CODE_AROUND)
     is_page = marked.form == Form.ADRP
     pages = np.flatnonzero(is_page)
-    completed, offsets = nearby_offsets(image, site[pages])
+    completed, offsets = nearby_offsets(image, site[pages], with_loads=True)
     target = joined([target[~is_page], target[pages[completed]] + offsets])
     return target, target[np.append(is_likely[~is_page], is_likely[pages[completed]])]
 
@@ -80,6 +80,10 @@ def may_check_distance(image: Image, functions: Functions) -> Mask:
     owner, index = expand(functions.size // WORD)
     words = words_at(image, functions.start[owner] + WORD * index)
     return functions.mask(owner[np.logical_or.reduce([pattern(words) for pattern in _ROTATIONS])])
+
+
+def opens_like_code(image: Image, starts: Ints, ends: Ints) -> Mask:
+    return (ends - starts > WORD) & (forms_of(words_at(image, ends - WORD)) == Form.REGISTER_BRANCH)
 
 
 def starts_with_jump(image: Image, starts: Ints) -> Mask:

@@ -165,15 +165,15 @@ def find_hint_nops(
     found.partner[literal[usable]] = site[usable] - WORD
 
 
-def nearby_offsets(image: Image, site: Ints) -> tuple[Ints, Ints]:
-    """The rows of the ADRPs that an ADD soon follows, and what it adds."""
+def nearby_offsets(image: Image, site: Ints, with_loads: bool = False) -> tuple[Ints, Ints]:
+    """The rows of the ADRPs that an ADD, or a load too if asked, soon follows, and what it adds."""
     rows, register = np.arange(len(site)), rd(words_at(image, site))
     completed, offsets = [], []
     for _ in range(_SCHEDULING_WINDOW):
         site = site + WORD
         word = words_at(image, site)
         uses = rn(word) == register
-        adds = uses & encoding.ADD_IMMEDIATE(word)
+        adds = uses & (encoding.ADD_IMMEDIATE(word) | (with_loads & encoding.LOAD_STORE_OFFSET(word)))
         completed.append(rows[adds])
         offsets.append(encoding.page_offsets(word[adds]))
         going = ~(adds | (uses & encoding.LOAD_STORE_OFFSET(word)))

@@ -21,6 +21,7 @@ DOUBTS: list[Callable[[Evidence], Mask]] = [
     doubts.unreached_references,
     doubts.unproved_and_unusual,
     doubts.unproved_and_unfinished,
+    doubts.unproved_lone_branch,
     doubts.shared_jump_table,
     entries.trampolines,
 ]

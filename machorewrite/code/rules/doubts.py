@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from ...columns import Ints, Mask, ints
-from ..evidence import Evidence
+from ...columns import Ints, Mask, among, ints
+from ..evidence import FEW_BYTES, Evidence
 from ..holders.tables import data_in_code
 from ..instructions import Ending, Role
 
 # Assembly shares code between neighbours. A branch into the middle of anything farther away is not believed.
 _FARTHEST_SHARED_CODE = 1 << 20
+_LONGEST_THUNK, _MOST_DOUBTED_THUNKS = 16, 16
+_MANGLED = (b"_$s", b"_$S", b"__Z", b"__R", b"-[", b"+[")
 
 
 def undecodable(evidence: Evidence) -> Mask:
@@ -57,6 +59,23 @@ def unproved_and_unfinished(evidence: Evidence) -> Mask:
     is_taken |= functions.mask(found.source[~evidence.is_branch]) & (evidence.is_pointed_to | ~evidence.is_referenced)
     is_unfinished = (evidence.decoded.ending == Ending.FALLS_THROUGH) & ~evidence.is_prefix
     return is_unfinished & ((~evidence.is_code & is_taken) | evidence.is_pointed_into)
+
+
+def unproved_lone_branch(evidence: Evidence) -> Mask:
+    """Nothing shows that it runs, and it is little more than a branch to a function some way off.
+
+    Where compiled code has no unwind records such thunks are many, and a constant among them cannot be told.
+    """
+    functions, found = evidence.functions, evidence.found
+    is_small = ~evidence.is_code & (evidence.decoded.code_end - functions.start <= _LONGEST_THUNK)
+    rows = np.flatnonzero((is_small & ~evidence.decoded.returns)[found.source] & (found.role == Role.BRANCH))
+    thunks = functions.mask(found.source[rows[np.abs(found.target[rows] - found.site[rows]) > FEW_BYTES]])
+    if thunks.any():
+        symbols = evidence.image.symbols
+        named = symbols.defined[among(symbols.address[symbols.defined], functions.start[thunks])]
+        is_compiled = np.array([name.startswith(_MANGLED) for name in symbols.names(named)], bool)
+        thunks &= ~functions.holding(symbols.address[named[is_compiled]])
+    return thunks & (thunks.sum() <= _MOST_DOUBTED_THUNKS)
 
 
 def shared_jump_table(evidence: Evidence) -> Mask:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...columns import Mask, among, distinct, ints, joined, latest, spans
 from ...macho import eh_frame
-from ..evidence import Evidence
+from ..evidence import FEW_BYTES, Evidence
 from ..instructions import Ending, Role
 from ..pins import FREE, Pins, Reason
 
@@ -56,7 +56,8 @@ def reached_from_doubtful(evidence: Evidence, pins: Pins) -> None:
         possible = found[frozen[found.source] & ~_is_by_chance(evidence)]
         targets, read = evidence.cpu.possible_targets(evidence.image, evidence.functions, frozen, possible)
         pins.pin_at(read, Reason.FROM_DATA)
-        pins.hold(targets, Reason.FROM_DATA)
+        # A read covers more than its first byte, and a hook must not change those either.
+        pins.hold(joined([targets, read + 1]), Reason.FROM_DATA)
 
 
 def _is_by_chance(evidence: Evidence) -> Mask:
@@ -92,7 +93,8 @@ def computed_jump(evidence: Evidence, pins: Pins) -> None:
         is_entered = evidence.is_referenced | np.roll(pins.glued, 1)
         labels = joined([functions.start[by_hand], found.target[rows]])
         nearby = functions.overlapping(labels - LONGEST_ASSEMBLY_FILE, labels + LONGEST_ASSEMBLY_FILE)
-        is_loose = ~is_entered & ~evidence.is_unwound & ~evidence.is_prefix
+        leads_in = (evidence.decoded.ending == Ending.FALLS_THROUGH) & np.roll(evidence.is_unwound, -1)
+        is_loose = ~is_entered & ~evidence.is_unwound & ~(leads_in & (functions.size <= FEW_BYTES))
         pins.pin(is_loose & spans(len(functions), *nearby), Reason.COMPUTED)
 
 

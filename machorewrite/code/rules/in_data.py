@@ -132,8 +132,7 @@ def offsets_from_function(evidence: Evidence, pins: Pins) -> None:
     for dtype in ("u1", "<i2", "<i4", "<i8"):
         entries = Entries(dtype, only_entries=True)
         pins.pin_at(offsets.read_tables(image, functions, table, origin, entries, ints()), Reason.OFFSET)
-    if len(table) or any(map(is_custom, scans.data_sections(image))):
-        pins.pin_at(anchor, Reason.OFFSET)
+    pins.pin_at(anchor, Reason.OFFSET)
 
 
 def _anchors(evidence: Evidence) -> Ints:

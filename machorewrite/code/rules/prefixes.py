@@ -3,10 +3,9 @@
 import numpy as np
 
 from ...columns import Ints, distinct, joined
-from ..evidence import Evidence
+from ..evidence import FEW_BYTES, Evidence
 from ..instructions import Ending
 
-LONGEST_PREFIX = 64
 _FUNCTION_SIGNATURE, _SIGNATURE_AND_HASH, _HASH = 0xC105CAFE, 8, 4
 
 
@@ -38,6 +37,6 @@ def labelled_data(evidence: Evidence) -> Ints:
     """A few bytes under a start of their own that are no code, refer to nothing, and that nothing refers to."""
     functions = evidence.functions
     is_loose = evidence.decoded.undecodable & ~evidence.is_referenced & ~evidence.is_code & functions.movable
-    is_loose &= functions.abuts_next & np.roll(evidence.is_unwound, -1) & (functions.size <= LONGEST_PREFIX)
+    is_loose &= functions.abuts_next & np.roll(evidence.is_unwound, -1) & (functions.size <= FEW_BYTES)
     start, end = functions.start[is_loose], functions.end[is_loose]
     return start[~evidence.may_refer(start, end)]

@@ -4,12 +4,9 @@ import numpy as np
 
 from ...columns import Ints, Mask, joined, latest
 from ...macho import unwind
-from ..evidence import Evidence
+from ..evidence import FEW_BYTES, Evidence
 from ..instructions import Ending, Role, Room
 from ..pins import FREE, Pins
-from .prefixes import LONGEST_PREFIX
-
-_CHANCE_BRANCH_REACH = 64
 
 
 def unwind_record(evidence: Evidence, pins: Pins) -> None:
@@ -19,6 +16,8 @@ def unwind_record(evidence: Evidence, pins: Pins) -> None:
     bounds = unwinding.base + np.append(unwinding.compact.start, unwinding.compact.end)
     low, high = joined([unwinding.frame_start, bounds[:-1][whole]]), joined([unwinding.frame_end, bounds[1:][whole]])
     first, after = evidence.functions.overlapping(low, high)
+    # A compact record runs up to the next, over that function's prefix.
+    after -= evidence.is_prefix[after - 1] & (np.arange(len(after)) >= len(unwinding.frame_start))
     pins.glue(first[after > first], after[after > first] - 1)
 
 
@@ -104,7 +103,7 @@ def unreached_tail(evidence: Evidence, pins: Pins) -> None:
 def unreached_piece(evidence: Evidence, pins: Pins) -> None:
     """A few bytes that nothing refers to may be the next function's prefix, even if they end as a function does."""
     is_loose = ~evidence.is_referenced & ~evidence.is_code & (pins.entry == FREE)
-    pins.glued |= is_loose & (evidence.functions.size <= LONGEST_PREFIX) & np.roll(evidence.is_address_taken, -1)
+    pins.glued |= is_loose & (evidence.functions.size <= FEW_BYTES) & np.roll(evidence.is_address_taken, -1)
 
 
 def unproved_branch(evidence: Evidence, pins: Pins) -> None:
@@ -112,6 +111,6 @@ def unproved_branch(evidence: Evidence, pins: Pins) -> None:
     found, functions = evidence.found, evidence.functions
     is_unproved = ~evidence.is_code & ~evidence.frozen & ~evidence.decoded.returns
     rows: Ints = np.flatnonzero(is_unproved[found.source] & evidence.is_branch & evidence.in_movable)
-    rows = rows[np.abs(found.target[rows] - found.site[rows]) <= _CHANCE_BRANCH_REACH]
-    rows = rows[functions.size[found.source[rows]] <= _CHANCE_BRANCH_REACH]
+    rows = rows[np.abs(found.target[rows] - found.site[rows]) <= FEW_BYTES]
+    rows = rows[functions.size[found.source[rows]] <= FEW_BYTES]
     pins.glue(found.source[rows], evidence.reached[rows])

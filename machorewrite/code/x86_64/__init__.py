@@ -22,21 +22,26 @@ from .displacements import (
 )
 
 __all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets", "control",
-           "decode", "header_references", "is_call", "is_linkable", "may_check_distance", "patch", "possible_targets",
-           "possible_uses", "reach", "read_branches", "read_targets", "references_to_pages", "starts_with_jump",
-           "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
+           "decode", "header_references", "is_call", "is_linkable", "may_check_distance", "opens_like_code", "patch",
+           "possible_targets", "possible_uses", "reach", "read_branches", "read_targets", "references_to_pages",
+           "starts_with_jump", "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = 1
 BRANCH_SIZE = 1 + REL32
 FILLER = 0xCC
 DATA_OFTEN_DECODES = True
-_ENDBR64, _BLOCK = 0xFA1E0FF3, 1 << 19
+_ENDBR64, _FRAME_SETUP = 0xFA1E0FF3, 0xE5894855
+_BLOCK, _LONGEST_BY_CHANCE = 1 << 19, 64
 
 
 def possible_targets(image: Image, functions: Functions, doubtful: Mask, found: References) -> tuple[Ints, Ints]:
     possible = possible_references(image, functions, doubtful)
     loads = possible.target[possible.role == Role.LOAD]
-    return possible.target, joined([loads + size for size in IMMEDIATE_SIZES])
+    # One byte in twelve looks like a short branch. `found` has the real ones, or all where decoding failed.
+    short = found.target[found.role == Role.SHORT_BRANCH]
+    return joined([possible.target[possible.role != Role.SHORT_BRANCH], short]), joined(
+        [loads + size for size in IMMEDIATE_SIZES]
+    )
 
 
 def targets_in_data(image: Image, section: Section) -> tuple[Ints, Ints]:
@@ -62,6 +67,10 @@ def is_call(image: Image, sites: Ints) -> Mask:
 def may_check_distance(image: Image, functions: Functions) -> Mask:
     """The shape of the entries is evidence enough."""
     return np.ones(len(functions), bool)
+
+
+def opens_like_code(image: Image, starts: Ints, ends: Ints) -> Mask:
+    return (ends - starts > _LONGEST_BY_CHANCE) | (image.read(starts, "<u4") == _FRAME_SETUP)
 
 
 def starts_with_jump(image: Image, starts: Ints) -> Mask:

@@ -71,7 +71,7 @@ def _unsafe(analysis: Analysis) -> dict[str, Mask]:
     # Moving a table is harmless and hooking one is not. Unless it is called, it must also end as a function does.
     ends_well = analysis.ending != Ending.FALLS_THROUGH
     is_unwound = analysis.unwinding.covers(functions) & (ends_well | analysis.unwinding.starts_record(functions))
-    looks_like_code = is_unwound | (has_pointer & ends_well)
+    looks_like_code = is_unwound | (has_pointer & ends_well & analysis.is_convincing)
     return {
         "a runtime copies or hashes it": pins.pinned_for(Reason.RUNTIME),
         "it may be one of several entries that are found by arithmetic": pins.spaced | analysis.has_entries,

@@ -38,7 +38,7 @@ _INDIRECT, _MODRM_OPERATION, _MODRM_JMP, _SIB = 0xFF, 0x38, 0x20, 4
 _JMP_REL8, _JCC_REL8, _JCC_REL32, _LOOPS = 0xEB, 0x70, 0x80, range(0xE0, 0xE4)
 _LONGEST_DISPLACED, _BATCH_BYTES = 19, 1 << 20
 _SIZE_OFFSET_SHIFT = 16
-_UNSEEN_JUMPS = (Reason.DATA, Reason.FROM_DATA, Reason.TABLE, Reason.COMPUTED, Reason.EXCEPTIONS)
+_UNSEEN_JUMPS = (Reason.DATA, Reason.TABLE, Reason.COMPUTED, Reason.EXCEPTIONS)
 
 
 def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
@@ -51,7 +51,7 @@ def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
     is_fixed |= is_call & (code.end < functions.start[owner] + BRANCH_SIZE)
     is_fixed |= is_call & (code.opcode == _INDIRECT) & (code.second & 7 == _SIB)
 
-    targets = joined([*_jump_targets(image, analysis), analysis.tables.targets(image)])
+    targets = joined([*_jump_targets(image, analysis), analysis.tables.targets(image), *analysis.pins.entered])
     reached = functions.index(targets)
     inside = targets - functions.start[reached]
     # The unwinder reads a large frame's size out of the function's own instructions.
