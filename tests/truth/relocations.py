@@ -15,6 +15,7 @@ ARM64_SUBTRACTOR, ARM64_POINTER_TO_GOT, ARM64_ADDEND = 1, 7, 10
 ARM64_PAGES, ARM64_THROUGH_SLOT = (3, 5, 8), (5, 6, 7, 8, 9)
 X86_64_SUBTRACTOR, X86_64_THROUGH_SLOT = 5, (3, 4, 9)
 X86_64_TRAILING_BYTES = {6: 1, 7: 2, 8: 4}
+_VTABLE = "__ZTV"
 _HEADER_SYMBOLS = ("__mh_execute_header", "___dso_handle")
 X86_64_LEA, X86_64_BRANCH = 0x8D, 2
 
@@ -119,6 +120,8 @@ class Relocator:
         # `A - .` is written as A, less the site's own symbol, less the site's offset from that.
         counts_from_site = base == atom.address and (target.symbol is None or target.addend != 0)
         landing = (site if counts_from_site else base) + value
+        if target.symbol is not None and any(_VTABLE in name for name in atom.names):
+            landing = target.symbol  # The addend is the way from a vtable's start to its address point.
         meaning = self._meaning(site, plus, _Target(None), landing) if target.symbol is None else target.symbol
         return Reference(site, form, landing, meaning, base, Origin.RELOCATION)
 
