@@ -18,6 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from corpus import build, wild
+from switching import RULES, without
 from truth.building import Cell, build_cell, cells
 from truth.flag_sets import UNBUILDABLE
 from truth.libraries import Library, libraries, link_library
@@ -61,7 +62,7 @@ def _same_as(measured: dict[Cell | Library, Outcome], earlier: dict[Cell | Libra
 
 
 def report(subjects: list[Cell | Library], workspace: Path, shuffles: int | None) -> bool:
-    """Prints a row for each flag set and each library. Returns whether all is well."""
+    """Prints a row for each flag set and each library, with its faults below. Returns whether all is well."""
     print(_ROW.format(*_HEADINGS))
     outcomes: dict[Cell | Library, Outcome] = {}
     for name, group in groupby(subjects, lambda subject: getattr(subject, "flag_set", str(subject))):
@@ -69,6 +70,9 @@ def report(subjects: list[Cell | Library], workspace: Path, shuffles: int | None
         if twin := _same_as(measured, outcomes):
             next(iter(measured.values())).faults.append(f"the flag set changes nothing: it builds what {twin} does")
         print(row(name, list(measured.values())), flush=True)
+        for subject, outcome in measured.items():
+            for fault in outcome.faults:
+                print(f"  {subject}: {fault}", flush=True)
         outcomes |= measured
     for kind, name in ((Cell, "All of the matrix"), (Library, "All libraries")):
         if chosen := [outcome for subject, outcome in outcomes.items() if isinstance(subject, kind)]:
@@ -78,9 +82,6 @@ def report(subjects: list[Cell | Library], workspace: Path, shuffles: int | None
     for (flag_set, arch), reason in UNBUILDABLE.items():
         if any(isinstance(subject, Cell) and subject.flag_set == flag_set for subject in subjects):
             print(f"Not built: {flag_set}/{arch}, because {reason}.")
-    for subject, outcome in outcomes.items():
-        if outcome.faults:
-            print(f"\n{subject}", *outcome.faults, sep="\n  ")
     return not any(outcome.faults for outcome in outcomes.values())
 
 
@@ -90,6 +91,8 @@ def main() -> int:
     parser.add_argument("--only", choices=("matrix", "libraries"))
     parser.add_argument("--shuffles", type=int, help="of each file (default: 3 in the matrix, 1 for a library)")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="build here, and reuse the objects next time")
+    parser.add_argument("--without", action="append", default=[], choices=RULES, metavar="RULE",
+                        help="switch off a rule of machorewrite.code.rules; may be repeated")  # fmt: skip
     parser.add_argument("--list", action="store_true", help="only print the names")
     options = parser.parse_args()
 
@@ -102,6 +105,8 @@ def main() -> int:
         print(*subjects, sep="\n")
         return 0
     with ExitStack() as stack:
+        for rule in dict.fromkeys(options.without):
+            stack.enter_context(without(rule))
         workspace = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         return 0 if report(subjects, workspace.resolve(), options.shuffles) else 1
 

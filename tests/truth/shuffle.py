@@ -45,6 +45,7 @@ class Shuffled:
         stale = [found for found in truth.references if not self._holds(found, truth.linked, after, expanded)]
         changed = self._changed_bytes(truth, after, expanded)
         return [
+            *(f"{self.path.name}: stale export {name}" for name in self._stale_exports(truth, after)[:_SHOWN]),
             *(f"{self.path.name}: stale {found.form.name} from {truth.describe(found.site)} to "
               f"{truth.describe(found.meaning)}" for found in stale[:_SHOWN]),
             *(f"{self.path.name}: no reference, yet changed: {truth.describe(at)}" for at in changed[:_SHOWN]),
@@ -84,6 +85,16 @@ class Shuffled:
         if form == Form.PAGE_OFFSET:
             return value in [landing % PAGE for landing in landings]
         return value is not None and value - before.value(reference.site, form) + base - reference.base in moves
+
+    def _stale_exports(self, truth: Truth, after: Linked) -> list[str]:
+        stale = []
+        for address, name in truth.labels.items():
+            is_code = (section := truth.linked.section_at(address)) and section.name in truth.code_sections
+            if is_code and (old := truth.linked.image.export(name)):
+                new = after.image.export(name)
+                if not new or new.address not in (self.now(old.address), self._branches.get(old.address)):
+                    stale.append(name)
+        return stale
 
     def _data_moves(self, landing: int, before: Linked) -> list[int]:
         """Data stays, unless all of it slides to make room. The Mach header never does."""
