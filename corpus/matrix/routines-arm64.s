@@ -115,6 +115,7 @@ routine by_short_offsets
     add x1, x1, x2
     br x1
 
+#ifdef HEADER_OFFSETS
 // The x86_64 assembler cannot subtract an undefined symbol, so only this CPU has offsets from the Mach header.
 routine by_header
     adrp x1, from_header@PAGE
@@ -124,6 +125,7 @@ routine by_header
     ldr x1, [x1, __mh_execute_header@GOTPAGEOFF]
     add x1, x1, x2
     br x1
+#endif
 
 routine by_slot
     adr x1, slot0
@@ -146,8 +148,10 @@ offsets:
     .p2align 2
 from_origin:
     .long _listed16 - origin, _listed17 - origin, _listed16 - origin
+#ifdef HEADER_OFFSETS
 from_header:
     .long _listed20 - __mh_execute_header, _listed21 - __mh_execute_header, _listed20 - __mh_execute_header
+#endif
 short_offsets:
     .short Lshort18, Lshort19, Lshort18
 Lshort18 = Llisted18 - Lorigin

@@ -25,7 +25,7 @@ __attribute__((no_sanitize("cfi", "kcfi", "function", "alignment"))) int main(vo
         printf("data %u %u %u %x\n", reads_pool(x), checks(x + 1), after_constant(x), *constant);
         printf("tables %u %u %u %u\n", by_offsets(x), by_wide_offsets(x), by_origin(x), by_slot(x));
         printf("short %u\n", by_short_offsets(x));
-#ifdef __aarch64__
+#ifdef HEADER_OFFSETS
         unsigned by_header(unsigned);
         printf("header %u\n", by_header(x));
 #endif

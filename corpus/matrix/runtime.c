@@ -17,3 +17,7 @@ void __sanitizer_cov_pcs_init(void) {}
 
 void __cyg_profile_func_enter(void) {}
 void __cyg_profile_func_exit(void) {}
+
+// The last page of code is shared with constants, so all of it may be pinned. This keeps what is tested off that page.
+#define EIGHT_TIMES(statement) statement statement statement statement statement statement statement statement
+__attribute__((used)) void spacer(volatile unsigned *counter) { EIGHT_TIMES(EIGHT_TIMES(EIGHT_TIMES(*counter += 1000;))) }

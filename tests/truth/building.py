@@ -69,9 +69,7 @@ def build_cell(cell: Cell, workspace: Path) -> Link:
     objects, listed = [], {}
     for name in PROGRAMS[cell.program]:
         source = SOURCES / name.format(arch=cell.arch)
-        # With -g, the assembler lists each instruction in the line table, and no data.
-        own_flags = ["-g"] if source.suffix == ".s" else ["-O2"] if name == "runtime.c" else None
-        objects.append(_compile(source, cell.arch, own_flags or flag_set.for_compiler(cell.arch), workspace))
+        objects.append(_compile(source, cell.arch, _flags_for(source, flag_set.for_compiler(cell.arch)), workspace))
         if source.suffix == ".s":
             listed[objects[-1].name] = _instruction_addresses(objects[-1])
 
@@ -92,6 +90,13 @@ def build_cell(cell: Cell, workspace: Path) -> Link:
     if flag_set.is_stripped:
         run(STRIP, link.binary)
     return link
+
+
+def _flags_for(source: Path, flags: list[str]) -> list[str]:
+    if source.suffix == ".s":
+        # With -g, the assembler lists each instruction in the line table, and no data.
+        return ["-g", *(flag for flag in flags if flag.startswith("-D"))]
+    return ["-O2"] if source.name == "runtime.c" else flags
 
 
 def _biased_table(first_index: int, arch: str, workspace: Path) -> Path:

@@ -71,6 +71,8 @@ FLAG_SETS = {
     "dead-strip": FlagSet("-Os -g", "-dead_strip"),
     "folded": FlagSet("-O2 -fvisibility-inlines-hidden", "-dead_strip", lld="--icf=all"),
     "no-hints": FlagSet("-O2", "-no_data_in_code_info", arm64="-mllvm -aarch64-enable-collect-loh=false"),
+    # Offsets from the Mach header forbid a shift, so this one brings its own room.
+    "header-padding": FlagSet("-O2", "-headerpad 0x8000", arm64="-DHEADER_OFFSETS"),
     "stripped": FlagSet("-Os", f"-dead_strip {_CHAINED}", is_stripped=True),
 }
 
