@@ -15,6 +15,8 @@ class Case:
     """Functions that must keep their distances."""
     parted: str = ""
     """Two neighbours that must be free to part."""
+    free: str = ""
+    """Functions that must not be pinned."""
     unhooked: str = ""
     """Functions that `instrument` must leave as they are."""
     arch: str = "arm64"
@@ -421,4 +423,95 @@ CASES: dict[str, Case] = {
         "5 6",
         {"_slots": "relative"},
     ),
+}
+
+# More of the same kinds, each of which one part of a rule is there for.
+VARIANTS: dict[str, Case] = {
+    "constant-under-an-unwind-record": Case(
+        READS_POINTED
+        + GAP
+        + compiled("fail", f"{FRAME}; bl _abort; .alt_entry _odd; _odd: .long {LIKE_ADRP}")
+        + pointer("_odd"),
+        twice(LIKE_ADRP),
+        {"_odd": "data"},
+    ),
+    "unlabelled-constant-after-a-call": Case(
+        compiled("probe", f"{LOAD_POINTER}; ldr w0, [x1, #4]; ret")
+        + f"function _fail; bl _abort; .long {LIKE_BRANCH}\n"
+        + SEVEN
+        + pointer("_fail"),
+        twice(LIKE_BRANCH),
+        {"_fail": "data"},
+    ),
+    "pointed-constant-after-an-unknown-call": Case(
+        READS_POINTED + compiled("fail", f"blr x0; Lodd: .long {LIKE_BRANCH}") + SEVEN + pointer("Lodd"),
+        twice(LIKE_BRANCH),
+        {"_fail": "data"},
+    ),
+    "case-in-padding": Case(
+        f"function _probe; {address('x1', '_table')}; adr x2, 1f; ldrb w3, [x1, x0]; add x2, x2, x3, lsl #2; br x2\n"
+        "1: mov x0, #3; ret; nop\n" + SEVEN + compiled("caller", "bl _seven; ret") + const("_table: .byte 0, 2"),
+        "3 8",
+        together="_probe _seven",
+    ),
+    "case-that-is-a-function": Case(
+        f"function _probe; {address('x1', '_table')}; adr x2, 1f; ldrh w3, [x1, x0, lsl #1]; add x2, x2, x3, lsl #2\n"
+        "br x2; 1: mov x0, #3; ret\n" + GAP + SEVEN + const(f"_table: .hword 0, {2 + GAP_SIZE // 4}"),
+        "3 8",
+        together="_probe _seven",
+    ),
+    "table-that-cannot-be-found": Case(
+        f"function _probe; {LOAD_POINTER}; adr x2, 1f; ldrb w3, [x1, x0]; add x2, x2, x3, lsl #2; br x2\n"
+        "1: mov x0, #3; ret; function _case; mov x0, #8; ret\n"
+        + const("_table: .byte 0, 2")
+        + pointer("_table, _case"),
+        "3 8",
+        together="_probe _case",
+    ),
+    "pointer-into-padding": Case(
+        compiled("probe", f"{LOAD_POINTER}; br x1") + compiled("odd", "ret; Lpad: nop") + SEVEN + pointer("Lpad"),
+        "7 8",
+        together="_odd _seven",
+    ),
+    "labels-of-a-computed-goto-move": Case(
+        compiled("probe", f"{address('x1', '_pointer')}; ldr x1, [x1, x0, lsl #3]; br x1; L0: b _seven; L1: b _nine")
+        + SEVEN
+        + NINE
+        + pointer("L0, L1"),
+        "7 9",
+        free="_probe",
+    ),
+    "pointers-to-cases-of-another-function": Case(
+        CALLS_SEVEN + compiled("odd", "br x1; L0: ret; L1: ret") + pointer("L0, L1"), "7 8", {"_odd": "pointer"}
+    ),
+    "thunks-with-no-check-move-apart": Case(
+        compiled("probe", f"{address('x1', '_one')}; br x1")
+        + compiled("one", "b _seven")
+        + compiled("two", "b _seven")
+        + SEVEN,
+        "7 8",
+        parted="_one _two",
+    ),
+    "wide-table": Case(
+        compiled("probe", f"{address('x1', '_table')}; ldr x2, [x1, x0, lsl #3]; add x2, x2, x1; br x2")
+        + compiled("odd", "nop; Lone: mov x0, #3; ret")
+        + GAP
+        + compiled("other", "nop; Ltwo: mov x0, #4; ret")
+        + const("_table: .quad Lone - _table, Ltwo - _table"),
+        "3 4",
+        {"_other": "table"},
+    ),
+    **{
+        f"custom-{name}": Case(
+            CALLS_SEVEN + LABEL + section("__DATA,__mine", f"_first: .quad 0x7fffffff; {entry}"),
+            "7 8",
+            {"_label": "offset"},
+        )
+        for name, entry in {
+            "from-the-section": ".long _label - _first",
+            "from-the-header": ".long _label - __mh_execute_header",
+            "backwards": "_field: .long _field - _label",
+            "packed": ".byte 1; .long _label - _first",
+        }.items()
+    },
 }

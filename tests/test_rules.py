@@ -9,7 +9,7 @@ import loader
 import machorewrite
 from machorewrite.code.pins import Reason
 from reordering import bytes_at, codes, fillers, output_of, probe_program, reorder, scrambled
-from rule_cases import CALLS_SEVEN, CASES, Case
+from rule_cases import CALLS_SEVEN, CASES, VARIANTS, Case
 from support import image_of, patched, write_order
 from support.commands import DOCS
 from switching import RULES, without
@@ -35,8 +35,8 @@ def distances(program: Path, names: str) -> list[int]:
 
 def check(case: Case, program: Path) -> None:
     out = program.with_name("out")
-    if case.pinned:
-        assert codes(reorder(program, case.pinned, out)["pinned"]) == case.pinned
+    if case.pinned or case.free:
+        assert codes(reorder(program, [*case.pinned, *case.free.split()], out)["pinned"]) == case.pinned
     outputs = list(scrambled(program))
     for output in outputs:
         assert output_of(output) == case.prints + "\n"
@@ -58,6 +58,11 @@ def test_the_case_needs_its_rule(rule: str, tmp_path: Path) -> None:
     check(case, program)
     with without(rule), pytest.raises((AssertionError, loader.LoaderError, machorewrite.RewriteError)):
         check(case, program)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_variant(name: str, tmp_path: Path) -> None:
+    check(VARIANTS[name], build(VARIANTS[name], tmp_path))
 
 
 def test_the_pin_list_gives_its_own_reason(out: Path) -> None:

@@ -79,7 +79,7 @@ def analyse(image: Image) -> Analysis:
         holds_data=evidence.doubtful | decoded.has_table,
         is_table=decoded.is_table,
         is_prefix=evidence.is_prefix,
-        has_entries=functions.mask(evidence.gaps.function) & evidence.is_address_taken,
+        has_entries=functions.mask(evidence.gaps.function) & (evidence.is_formed | evidence.is_pointed_to),
         is_convincing=evidence.is_convincing,
         is_pointed_to=evidence.is_pointed_to,
         ending=decoded.ending,

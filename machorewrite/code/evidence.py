@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ..background import Background
-from ..columns import Ints, Mask, among, distinct, expand, ints, joined, latest, run_starts
+from ..columns import Ints, Mask, among, distinct, expand, find, ints, joined, latest, run_starts
 from ..image.imports import stubs
 from ..image.model import Image
 from ..image.sections import in_sections
@@ -28,7 +28,7 @@ _NEVER_RETURN = re.compile(
     rb"|objc_terminate|_ZSt9terminatev|_Z\w*\d+__throw_\w+|_Z\w*__libcpp_verbose_abort\w*)"
 )
 _BLOCK_ADDRESS_SECTIONS = ("__sancov_pcs",)
-_FLOW_BATCH_BYTES = 1 << 21
+_FLOW_BATCH_BYTES, _TWO_WORDS = 1 << 21, 8
 FEW_BYTES = 64
 """Data up to this size passes for code, by chance, too often to ignore."""
 
@@ -109,7 +109,12 @@ class Evidence:
     @cached_property
     def is_code(self) -> Mask:
         """Something shows that its first bytes run: a pointer alone does not, nor a call just before them."""
-        is_known = self.is_called | self.is_unwound | self.is_in_metadata | self.functions.is_stub
+        decoded = self.decoded
+        # A label shares its function's unwind record, whatever follows it. Then it must also look like a function.
+        is_odd = (decoded.ending == Ending.FALLS_THROUGH) | self.has_unusual_use
+        is_odd |= np.roll(decoded.ending == Ending.CALLS, 1) & (decoded.code_end - self.functions.start <= _TWO_WORDS)
+        is_known = self.is_called | self.starts_record | (self.is_unwound & ~is_odd)
+        is_known |= self.is_in_metadata | self.functions.is_stub
         return latest(is_known) >= np.maximum(latest(~self.is_run_into), 0)
 
     @cached_property
@@ -134,6 +139,10 @@ class Evidence:
     # What each function's references look like
 
     @cached_property
+    def _reference_counts(self) -> Ints:
+        return np.bincount(self.found.source, minlength=len(self.functions))
+
+    @cached_property
     def unusual(self) -> Ints:
         """The rows of the references that no compiler makes, and that chance seldom avoids."""
         image, functions, everything = self.image, self.functions, self.found
@@ -144,7 +153,7 @@ class Evidence:
         is_address = (found.role == Role.ADDRESS) & (self.hits_entry[rows] | is_stub | self.decoded.is_table[reached])
         is_usual = (is_data | (is_address & (reached >= 0))) & self.cpu.is_linkable(image, functions, found)
         # Assembly takes a neighbour's address without the linker. Only one such hit, in a few bytes, can be chance.
-        is_assembly = (functions.size > FEW_BYTES) | (np.bincount(everything.source, minlength=len(functions)) > 1)
+        is_assembly = (functions.size > FEW_BYTES) | (self._reference_counts > 1)
         is_usual |= is_address & self.hits_entry[rows] & (is_assembly & ~self.is_unwound)[found.source]
         return rows[~np.where(self.is_branch[rows], is_stub, is_usual)]
 
@@ -162,9 +171,8 @@ class Evidence:
         """It is known to be code, or is more like a whole function than data would be."""
         functions, found = self.functions, self.found
         is_far = np.abs(found.target - found.site) > FEW_BYTES
-        is_like_code = functions.mask(found.source[self.is_branch & is_far]) | self.cpu.opens_like_code(
-            self.image, functions.start, self.decoded.code_end
-        )
+        is_like_code = functions.mask(found.source[self.is_branch & is_far]) | (self._reference_counts > 1)
+        is_like_code |= self.cpu.opens_like_code(self.image, functions.start, self.decoded.code_end)
         is_like_code &= (self.decoded.ending != Ending.FALLS_THROUGH) & ~functions.mask(found.source[self.unusual])
         return self.is_code | is_like_code
 
@@ -182,11 +190,19 @@ class Evidence:
 
     @cached_property
     def _is_label(self) -> Mask:
-        """For each of those, whether it is in a computed goto's table: one beside others, where only a jump can go."""
+        """For each of those, whether it is in a computed goto's table.
+
+        That is a row of pointers into the function that uses the row, to at least one place where only a jump can go.
+        """
         slot, target, owner = self._inner_pointers
         table = np.cumsum(run_starts(owner, slot - POINTER_SIZE * np.arange(len(slot)))) - 1
         starts_gap = among(target, self._all_gaps.start) & self.decoded.jumps_indirectly[owner]
-        return ((np.bincount(table) > 1) & (np.bincount(table, starts_gap) > 0))[table]
+        source, formed = (
+            column[self.functions.mask(owner)[self.decoded.addresses.source]] for column in self.decoded.addresses
+        )
+        row = find(slot, formed)
+        is_used = np.isin(table, table[row[(row >= 0) & (source == np.append(owner, -1)[row])]])
+        return is_used & ((np.bincount(table) > 1) & (np.bincount(table, starts_gap) > 0))[table]
 
     @cached_property
     def stray_pointers(self) -> Ints:
@@ -215,6 +231,8 @@ class Evidence:
         wanted = decoded.has_strays & ~decoded.dispatches & ~self.has_landing_pads
         wanted |= (decoded.ending == Ending.FALLS_THROUGH) | functions.mask(self._inner_pointers[2])
         wanted |= functions.mask(self.found.source[self.unusual])
+        calls = np.flatnonzero(self.is_branch & ~self.is_unwound[self.found.source])
+        wanted |= functions.mask(self.found.source[calls[self.never_returns(self.found.target[calls])]])
         wanted &= ~(functions.is_stub | decoded.is_table | self.is_prefix) & (decoded.code_end > functions.start)
         rows = np.flatnonzero(wanted)
         entered = distinct(self.found.target[self.is_branch & ~self.hits_entry & (self.reached >= 0)])

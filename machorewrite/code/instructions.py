@@ -130,6 +130,8 @@ class Room(NamedTuple):
 
     low: Ints
     high: Ints
+    by_hand: Mask
+    """It may be assembly, whose tables can also lead to padding and to other functions."""
 
 
 class Cpu(Protocol):

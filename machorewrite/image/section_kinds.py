@@ -11,6 +11,7 @@ _KNOWN_NAMES = (
     "__program_vars", "__crash_info", "__interpose", "__bss", "__common", "__literals", "__trace_state",
 )  # fmt: skip
 _KNOWN_PREFIXES = ("__objc_", "__swift", "__constg_swift", "__llvm_prf", "__llvm_cov", "__sancov_", "__asan_")
+_PLAIN_TYPES = (commands.S_REGULAR, commands.S_COALESCED)
 INERT_SEGMENTS = ("__LLVM", "__LLVM_COV", "__DWARF")
 _PAST_THE_END = 2
 """ld64 ends the last record one byte after its function."""
@@ -19,7 +20,7 @@ _PAST_THE_END = 2
 def is_custom(section: Section) -> bool:
     """Whether the program named it, and so may have put anything there."""
     is_known = section.sectname in _KNOWN_NAMES or section.sectname.startswith(_KNOWN_PREFIXES)
-    return section.type == commands.S_REGULAR and not is_known and section.segname not in INERT_SEGMENTS
+    return section.type in _PLAIN_TYPES and not is_known and section.segname not in INERT_SEGMENTS
 
 
 def is_flagged_code(section: Section) -> bool:

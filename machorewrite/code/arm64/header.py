@@ -71,7 +71,8 @@ def _is_read_later(image: Image, site: int, end: int) -> bool:
     """If nothing after it could use an ADRP's register, it is a constant."""
     word, *later = words_at(image, np.arange(site, min(end, site + _FARTHEST_USER), WORD)).tolist()
     leaves = np.isin(encoding.forms_of(ints(later)), (Form.BRANCH, Form.CONDITIONAL, Form.TEST, Form.REGISTER_BRANCH))
-    return end > site + _FARTHEST_USER or leaves.any() or any(encoding.rd(word) in effects(other)[0] for other in later)
+    is_read = any(encoding.rd(word) in effects(other)[0] for other in later)
+    return is_read or end > site + _FARTHEST_USER or bool(leaves.any())
 
 
 def _header_sites(image: Image, data: Marked) -> Ints:

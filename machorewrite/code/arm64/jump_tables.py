@@ -28,7 +28,7 @@ _SUBTRACTS = 1 << 30
 
 def table_targets(image: Image, functions: Functions, decoded: Decoded, room: Room) -> Uses:
     found = decoded.references
-    has_room = (room.low < functions.start) | (room.high > functions.end)
+    has_room = (room.low < functions.start) | (room.high > functions.end) | room.by_hand
     found = found[np.flatnonzero((found.form == Form.ADR) & (decoded.dispatches & has_room)[found.source])]
     found = found[(found.role == Role.DISPATCH) | (functions.index(found.target) >= 0)]
     rows, total = _sums(image, found.site)
@@ -45,8 +45,8 @@ def table_targets(image: Image, functions: Functions, decoded: Decoded, room: Ro
     is_signed = (load & _IS_SIGNED != 0) | (add & (_IS_EXTENDED | _EXTENDS_SIGN) == _IS_EXTENDED | _EXTENDS_SIGN)
     is_signed |= ~encoding.LOAD_INDEXED(load) | (add & _SUBTRACTS != 0)
     span = np.where(encoding.LOAD_INDEXED(load), 1 << np.minimum(bits, 32) + scale, 1 << 32)
-    lowest = np.maximum(base - span * is_signed, room.low[source])[~is_read]
-    highest = np.minimum(base + span, room.high[source])[~is_read] - WORD
+    bounds = room.low[source], room.high[source] - WORD
+    lowest, highest = (np.clip(limit, *bounds)[~is_read] for limit in (base - span * is_signed, base + span - WORD))
 
     rows = np.flatnonzero(is_read)
     known = distinct(joined([decoded.addresses.target, table[rows], ints([s.end for s in image.sections])]))
@@ -56,11 +56,13 @@ def table_targets(image: Image, functions: Functions, decoded: Decoded, room: Ro
     entry = image.read(table[row] + index * bits[row] // 8, "<u4") & (1 << np.minimum(bits[row], 32)) - 1
     entry = np.where(is_signed[row], signed(entry, np.minimum(bits[row], 32)), entry) << scale[row]
     target = np.where(add[row] & _SUBTRACTS, base[row] - entry, base[row] + entry)
-    strays = (target < room.low[source[row]]) | (target >= room.high[source[row]]) | (target % WORD != 0)
+    strays = (target < room.low[source[row]]) | (target >= room.high[source[row]])
+    strays = (strays & ~(room.by_hand[source[row]] & functions.starts_at(target))) | (target % WORD != 0)
     is_entry = latest(strays) < np.arange(len(row)) - index
+    is_near = (base >= room.low[source]) & (base < room.high[source])
     return Uses(
-        joined([source, source[~is_read], source[~is_read], source[row[is_entry]]]),
-        joined([base, lowest, highest, target[is_entry]]),
+        joined([source[is_near | is_read], source[~is_read], source[~is_read], source[row[is_entry]]]),
+        joined([base[is_near | is_read], lowest, highest, target[is_entry]]),
     )
 
 

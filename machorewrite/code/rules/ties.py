@@ -42,12 +42,12 @@ def cases_under_labels(evidence: Evidence, pins: Pins) -> None:
         return
     is_first = _is_function(evidence) | evidence.decoded.is_table | ~np.roll(functions.abuts_next, 1)
     following = len(functions) - 1 - latest(np.roll(is_first, -1)[::-1])[::-1]
-    room = Room(functions.start[latest(is_first)], functions.end[following])
+    room = Room(functions.start[latest(is_first)], functions.end[following], ~evidence.is_unwound)
     source, target = evidence.cpu.table_targets(evidence.image, functions, evidence.decoded, room)
     reached = functions.index(target)
-    is_inside = (reached >= 0) & (target >= room.low[source]) & (target < room.high[source])
+    is_inside = (reached >= 0) & (functions.section[reached] == functions.section[source])
     pins.glue(source[is_inside], reached[is_inside])
-    pins.entered.append(target[is_inside & (reached != source)])
+    pins.entered.append(target[is_inside])
 
 
 def landing_pads_under_labels(evidence: Evidence, pins: Pins) -> None:
@@ -91,13 +91,17 @@ def returning_call(evidence: Evidence, pins: Pins) -> None:
     never, surely = (functions.mask(caller[test(callee)]) for test in (evidence.never_returns, evidence.surely_returns))
     # A label in mid-function can share its unwind record, but nothing calls it.
     is_label = ~evidence.is_unwound | (~evidence.is_referenced & ~evidence.starts_record)
-    pins.glued |= ends_in_call & ~never & (surely | np.roll(is_label & ~evidence.is_prefix, -1))
+    pins.glued |= ends_in_call & ~never & (surely | ~evidence.is_unwound | np.roll(is_label & ~evidence.is_prefix, -1))
 
 
 def unreached_tail(evidence: Evidence, pins: Pins) -> None:
     """Bytes that end a function, and that control does not reach, may be its own or the next one's."""
     gaps = evidence.gaps
     pins.glued |= evidence.functions.mask(gaps.function[gaps.end >= evidence.decoded.code_end[gaps.function]])
+    # No compiler ends a function with a jump into the middle of another.
+    odd = evidence.found[evidence.unusual]
+    is_last = (odd.site == evidence.decoded.last_site[odd.source]) & evidence.is_unwound[odd.source]
+    pins.glued |= evidence.functions.mask(odd.source[is_last]) & ~evidence.frozen
 
 
 def unreached_piece(evidence: Evidence, pins: Pins) -> None:
