@@ -53,11 +53,11 @@ routine reads_pool
 unexported:
     add w0, w0, #77
     ret
-// These read as a BL, a B and an ADRP.
+// These read as a BL, a B and an ADRP. An ADRP to this very page would pin all of it, and hide any fault.
 pool:
     .long 0x94000010, 0x17FFFFF0
 Lpool:
-    .long 0x90000001
+    .long 0x90000041
 
 routine checks
     cbz w0, 1f
