@@ -51,6 +51,7 @@ def refuse_faults(checked: list[Verified], moves_code: bool) -> None:
 
 
 def _result(path: str, part: str, findings: Findings) -> Verified:
+    findings.unproved.sort(key=lambda item: item["address"])
     return cast(Verified, {"path": path, "part": part, **asdict(findings)})
 
 

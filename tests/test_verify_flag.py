@@ -11,7 +11,7 @@ import pytest
 import machorewrite
 from command_line import cli
 from corpus.build import Variant
-from machorewrite import RewriteError, pipeline
+from machorewrite import RewriteError, pipeline, rewrite_check
 from machorewrite.macho import fat
 from machorewrite.passes import inject, rebind
 from reordering import MACROS, fillers, reorder
@@ -81,6 +81,15 @@ def test_its_result_has_the_fields_that_verify_gives() -> None:
     assert result["verified"] == [item | {"path": "App"} for item in machorewrite.verify("App", "out")["checked"]]
     assert "verified matches the original" in cli("reorder App --order app.order --verify --dry-run").stdout
     assert "matches the original" in cli("instrument App --verify --dry-run").stdout
+
+
+def test_functions_that_are_not_proved_are_told_and_do_not_stop_it(monkeypatch: pytest.MonkeyPatch) -> None:
+    real, doubts = rewrite_check.check_slice, [{"function": "_f", "address": 16, "reason": why} for why in "ab"]
+    monkeypatch.setattr(rewrite_check, "check_slice", lambda *given: replace(real(*given), unproved=doubts))
+    line = "reorder App --order app.order --verify -o out"
+    assert "could not prove 1 function. Give -v" in cli(line).stdout
+    assert "_f (0x10): b" in cli(f"{line} -v").stdout
+    assert json.loads(cli(f"{line} --json").stdout)["verified"][0]["unproved"] == doubts
 
 
 def debuggable(folder: Path) -> Path:

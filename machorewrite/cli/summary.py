@@ -126,4 +126,9 @@ def _sign(result: SignResult) -> Iterator[str]:
 
 def _verified(item: Verified, verbose: bool) -> Iterator[str]:
     yield "matches the original" if item["compared"] else "follows the loader's rules, but was not compared"
-    yield from item["warnings"] if verbose else ()
+    if unproved := {each["address"] for each in item["unproved"]}:
+        yield f"could not prove {counted(len(unproved), 'function')}" + (":" if verbose else ". Give -v to list them.")
+    if verbose:
+        for each in item["unproved"]:
+            yield f"  {each['function'] or 'function'} ({each['address']:#x}): {each['reason']}"
+        yield from item["warnings"]
