@@ -126,10 +126,14 @@ def _compare_constants(pair: Pair, functions: Column) -> None:
     """Where code holds constants, zeros at the end are not padding, and alignment matters."""
     old, matching = pair.old_code, pair.matching
     loaded = old.targets[old.kinds == Kind.LOAD]
+    if len(loaded):  # A constant can read as a load, and then its target means nothing.
+        loaded = loaded[pair.flow.nature(old.sites[old.kinds == Kind.LOAD]) == Nature.CODE]
     loaded = np.unique(loaded[np.isin(old.holding(loaded), functions)])
     # More alignment than a section declares is chance.
     declared = 1 << min(text.alignment, _WIDEST_LOAD_BITS) if (text := pair.old.section("__TEXT,__text")) else 1
     alignment = np.minimum(loaded & -loaded, declared)
+    if len(loaded):
+        alignment[pair.flow.reach.includes(loaded) & (loaded < old.ends[old.holding(loaded)])] = 1
     # C++ marks a virtual member pointer by its lowest bit.
     even = old.starts[functions][(old.starts[functions] % 2 == 0) & (declared > 1)]
     misaligned = joined([loaded[matching.body(loaded) % alignment != 0], even[matching.body(even) % 2 != 0]])

@@ -8,8 +8,10 @@ from .flow import Nature
 from .pair import Pair
 from .prefixes import SIGNED_SIZE
 from .references import Kind
+from .uses import Use, uses_of
 
-_LONGEST_PREFIX, _FEWEST_PATCHABLE = 64, 2
+_LONGEST_PREFIX, _FEWEST_PATCHABLE, _SOON = 64, 2, 16
+_PARTED = "bytes that nothing refers to came before it, and no longer do"
 
 
 def compare_unreached(pair: Pair) -> None:
@@ -17,6 +19,7 @@ def compare_unreached(pair: Pair) -> None:
         _compare_constants(pair)
         _compare_hashes(pair)
         _compare_other_prefixes(pair)
+        _compare_tails(pair)
         _compare_patch_room(pair)
 
 
@@ -69,7 +72,23 @@ def _compare_other_prefixes(pair: Pair) -> None:
     # A value can end in bytes that read as padding, but so much of that may be padding indeed.
     is_flush |= entries - ends[is_prefix] < (1 if pair.old.is_arm else 4)
     _fail(pair, entries[is_lost & is_flush], "data")
-    pair.doubt(entries[is_lost & ~is_flush], "bytes that nothing refers to came before it, and no longer do")
+    pair.doubt(entries[is_lost & ~is_flush], _PARTED)
+
+
+def _compare_tails(pair: Pair) -> None:
+    """Prefix data can read as well-formed code. It gives itself away only if something is seen to load it."""
+    code, flow = pair.old_code, pair.flow
+    starts, ends = flow.assumed
+    is_tail = np.isin(ends, code.starts) & np.isin(ends, flow.taken) & (ends - starts <= _LONGEST_PREFIX)
+    starts, ends = starts[is_tail], ends[is_tail]
+    entries = ends[_lost(pair, ends, ends - starts)]
+    rows = code.address_rows()
+    rows = rows[np.isin(code.targets[rows], entries)]
+    read = column(
+        code.targets[row] for row in rows if Use.READ_BEFORE in uses_of(pair.old, int(code.sites[row]), _SOON)
+    )
+    _fail(pair, np.unique(read), "data")
+    pair.doubt(np.setdiff1d(entries, read), _PARTED)
 
 
 def _compare_patch_room(pair: Pair) -> None:

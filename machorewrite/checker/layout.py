@@ -6,7 +6,7 @@ import numpy as np
 
 from .arrays import Column, column, inside
 from .binary import Binary, Section
-from .container import HEADER_SIZE
+from .container import HEADER_SIZE, LC
 from .unwind import EH_FRAME, UNWIND_INFO
 
 PAGE = 0x1000
@@ -57,6 +57,8 @@ class Layout:
     def code_is_untouched(self) -> bool:
         return (
             not any(delta(a, b) for a, b in self.pairs)
+            # Identical functions can change places without changing a byte.
+            and self.old.all(LC.UUID) == self.new.all(LC.UUID)
             and np.array_equal(self.old.starts, self.new.starts)
             and not any(section.is_code for section in self.lost + self.added)
             and all(self.old.content(a) == self.new.content(b) for a, b in self.pairs if a.is_code)

@@ -10,6 +10,7 @@ from .binary import Binary
 
 class Use(Enum):
     READ = "something is loaded through it"
+    READ_BEFORE = "something is loaded from just before it"
     ARITHMETIC = "it is added to or subtracted from a variable"
 
 
@@ -52,7 +53,7 @@ def uses_of(binary: Binary, site: int, most_instructions: int) -> Iterator[Use]:
             elif mnemonic != "lea" and held.intersection(
                 _registers(binary, operands.partition("[")[2].partition("]")[0])
             ):
-                yield Use.READ
+                yield Use.READ_BEFORE if "-" in operands.partition("[")[2].partition("]")[0] else Use.READ
             held = _after(held, mnemonic, _registers(binary, operands.partition(",")[0].partition("[")[0]), named)
         if held:
             pending.append((at + size, held))

@@ -14,7 +14,7 @@ PLAIN, ESCAPED, _NO_IMMEDIATE, _BYTE_IMMEDIATE, _VECTOR, _LONG_IMMEDIATE = range
 """Opcode maps. An operation is one of these plus the opcode."""
 _OPERATIONS, _LONGEST = 0x600, 15
 _ESCAPE, _VEX2, _VEX3, _EVEX, _XOP, _FIRST_XOP_MAP = 0x0F, 0xC5, 0xC4, 0x62, 0x8F, 8
-_OPERAND_SIZE, _WIDE_REX, _REX_MASK = 0x66, 0x48, 0xF8
+_OPERAND_SIZE, _ADDRESS_SIZE, _WIDE_REX, _REX_MASK = 0x66, 0x67, 0x48, 0xF8
 _GROUP_3, _GROUP_4, _GROUP_5 = 0xF6, 0xFE, 0xFF
 _RIP_MASK, _RIP_RELATIVE, _HAS_SIB, _NO_BASE, _REGISTER_MODE = 0xC7, 0x05, 4, 5, 3
 _FEWEST_ABREAST, _BLOCK = 128, 1 << 15
@@ -40,7 +40,7 @@ _HAS_MODRM = operations(
 _HAS_MODRM[_NO_IMMEDIATE:] = True
 _HAS_MODRM[_VECTOR + 0x77] = False  # VZEROUPPER
 _FOLLOWS_OPERAND_SIZE = operations("05 0d 15 1d 25 2d 35 3d 68 69 81 a9 b8-bf c7 f7")
-_MAY_BE_WIDE = operations("b8-bf")
+_MAY_BE_WIDE, _HAS_ADDRESS = operations("b8-bf"), operations("a0-a3")
 _IMMEDIATE = (
     operations(
         "04 0c 14 1c 24 2c 34 3c 6a 6b 70-7f 80 83 a8 b0-b7 c0 c1 c6 cd e0-e7 eb f6", "0f 70-73 a4 ac ba c2 c4-c6"
@@ -48,7 +48,7 @@ _IMMEDIATE = (
     + 2 * operations("c2 ca")
     + 3 * operations("c8")
     + 4 * (_FOLLOWS_OPERAND_SIZE | operations("e8 e9", "80-8f"))
-    + 8 * operations("a0-a3")
+    + 8 * _HAS_ADDRESS
 ).astype(np.int8)
 _IMMEDIATE[_BYTE_IMMEDIATE:_VECTOR], _IMMEDIATE[_LONG_IMMEDIATE:] = 1, 4
 _IMMEDIATE[_VECTOR + np.array([0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6])] = 1
@@ -88,12 +88,13 @@ def parse(code: Column, starts: Column) -> Parsed:
 
 
 def _parse(code: Column, starts: Column) -> Parsed:
-    at, is_narrow = starts.copy(), np.zeros(len(starts), bool)
+    at, (is_narrow, has_short_address) = starts.copy(), np.zeros((2, len(starts)), bool)
     rows = np.flatnonzero(_IS_PREFIX[code[at]])
     for _ in range(_LONGEST - 1):
         if not len(rows):
             break
         is_narrow[rows] |= code[at[rows]] == _OPERAND_SIZE
+        has_short_address[rows] |= code[at[rows]] == _ADDRESS_SIZE
         at[rows] += 1
         rows = rows[_IS_PREFIX[code[at[rows]]]]
     is_wide = (at > starts) & (code[at - 1] & _REX_MASK == _WIDE_REX)
@@ -111,6 +112,7 @@ def _parse(code: Column, starts: Column) -> Parsed:
     immediate = _IMMEDIATE[operation]
     immediate[is_narrow & ~is_wide & _FOLLOWS_OPERAND_SIZE[operation]] = 2
     immediate[is_wide & _MAY_BE_WIDE[operation]] = 8
+    immediate[has_short_address & _HAS_ADDRESS[operation]] = 4
     immediate[(operation & ~1 == _GROUP_3) & (extension > 1)] = 0  # Only TEST has one.
     operands = (at + 1 - starts).astype(np.int8)
     size = operands + addressing + immediate
