@@ -138,7 +138,9 @@ CASES: dict[str, Case] = {
         {"_odd": "data"},
     ),
     "trampolines": Case(
-        CALLS_SEVEN + "".join(compiled(f"slot{n}", "ldr x16, . + 0x4000; br x16") for n in range(8)),
+        CALLS_SEVEN
+        + "".join(compiled(f"slot{n}", "ldr x16, . + 0x4000; br x16") for n in range(8))
+        + compiled("caller", "".join(f"bl _slot{n}; " for n in range(8)) + "ret"),
         "7 8",
         {"_slot0": "data", "_slot7": "data"},
         unhooked="_slot0 _slot7",
