@@ -5,10 +5,12 @@ import numpy as np
 from .arrays import NOTHING, Column, inside, position
 from .callees import never_return, surely_return
 from .flow import Nature
+from .landing_pads import landing_pads
 from .layout import PAGE
 from .pair import Pair
 from .references import Kind, Turn
 from .slots import indexed_runs
+from .x86_64 import JMP_SIZE
 
 
 def compare_flow(pair: Pair) -> None:
@@ -16,9 +18,11 @@ def compare_flow(pair: Pair) -> None:
         _compare_padding(pair)
         _compare_final_calls(pair)
         _compare_cases(pair)
+        _compare_landing_pads(pair)
         _compare_indexed_runs(pair)
         _compare_trampoline_pages(pair)
         _note_orphans(pair)
+        _note_lone_branches(pair)
         _note_other_code(pair)
 
 
@@ -81,6 +85,21 @@ def _compare_cases(pair: Pair) -> None:
     )
 
 
+def _compare_landing_pads(pair: Pair) -> None:
+    """Only a function that is followed by what may be its own labels can have one outside itself."""
+    code, flow, unwind = pair.old_code, pair.flow, pair.before.unwind
+    function = code.holding(unwind.lsda_functions)
+    may_be_label = np.append(~flow.has_unwinding & ~flow.is_called, False)
+    rows = np.flatnonzero((function >= 0) & may_be_label[function + 1])
+    tables = zip(unwind.lsda_functions[rows].tolist(), unwind.lsdas[rows].tolist())
+    found = [(start, start + pad) for start, table in tables for pad in landing_pads(pair.old, table)]
+    starts, pads = np.array(found, np.int64).reshape(-1, 2).T
+    pair.findings.fail_each(
+        np.unique(starts[~pair.keeps_distance(starts, pads)]),
+        lambda start: f"the exception table of {pair.old.place(start)} no longer reaches one of its landing pads",
+    )
+
+
 def runs_by_arithmetic(pair: Pair, chosen: Column) -> list[Column]:
     code, flow = pair.old_code, pair.flow
     chosen = chosen & (code.is_one_jump | ~flow.has_unwinding) & (flow.nature(code.starts) == Nature.CODE)
@@ -123,6 +142,17 @@ def _note_orphans(pair: Pair) -> None:
         code.starts[rows[flow.jumps_indirectly[rows - 1] | is_like_a_slot]],
         "nothing refers to it, and it was parted from code that may compute its address",
     )
+
+
+def _note_lone_branches(pair: Pair) -> None:
+    """One word after a call that never returns is as likely a constant as a function."""
+    code, flow = pair.old_code, pair.flow
+    after_call = np.isin(code.starts, code.turns.ends[code.turns.kinds == Turn.CALL])
+    is_lone = np.isin(code.starts, code.sites[code.kinds == Kind.BRANCH]) & (code.ends - code.starts <= JMP_SIZE)
+    is_bare = ~flow.has_unwinding & ~np.roll(flow.has_unwinding, 1) & ~np.isin(code.starts, flow.branch_targets)
+    starts = code.starts[after_call & is_lone & is_bare & pair.is_matched(code.starts)]
+    is_patched = pair.bytes_differ(starts, code.ends[code.holding(starts)] - starts)
+    pair.doubt(starts[is_patched], "it was patched as a branch, and may be a constant")
 
 
 def _note_other_code(pair: Pair) -> None:

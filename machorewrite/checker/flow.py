@@ -12,7 +12,7 @@ import numpy as np
 from .arrays import Column, column, holder, inside, joined, position
 from .functions import Functions
 from .reach import Reach
-from .references import Kind, Turn
+from .references import NO_TURN, Kind, Turn
 from .side import Side
 from .slots import trampoline_sites
 from .switches import read_cases
@@ -51,7 +51,9 @@ class Flow:
         self.cases = read_cases(code, is_label, np.union1d(reach.starts, self.branch_targets))
 
         is_loaded = np.isin(code.starts, code.targets[code.kinds == Kind.LOAD])
-        reach.enter(code.starts[self.opens_record | (self.has_unwinding & ~is_loaded)])
+        # A record runs on until the next, so it can cover a constant too.
+        is_unfinished = np.isin(reach.ending[reach.holding(code.starts)], (NO_TURN, Turn.UNDEFINED))
+        reach.enter(code.starts[self.opens_record | (self.has_unwinding & ~is_loaded & ~is_unfinished)])
         reach.enter(column([*self.binary.entry_points, *side.fixups.initializers()]))
         reach.enter(self.cases.targets[reach.includes(self.cases.dispatches)])
         self._judge_the_rest()
@@ -98,6 +100,7 @@ class Flow:
 
         targets = code.targets[rows]
         is_known = np.isin(targets, joined([code.starts, self.binary.symbols["value"][self.binary.defined]]))
+        is_known &= code.kinds[rows] != Kind.PAGE
         is_known |= (code.kinds[rows] == Kind.BRANCH) & ~inside(code.listed_sections, targets)
         is_known |= self._is_paired(rows)
         is_astray = (code.kinds[rows] == Kind.BRANCH) & (code.holding(targets) != code.holding(code.sites[rows]))
