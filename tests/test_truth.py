@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from machorewrite.code.holders.fields import Fields
 from machorewrite.code.instructions import Role
 from machorewrite.code.pins import FREE
 from support import need
+from switching import without
 from truth import building, libraries
 from truth.building import Cell, Link, build_cell
 from truth.derive import derive
@@ -23,14 +25,12 @@ from truth.shuffle import Shuffled
 from truth.trial import Outcome, try_link
 
 QUICK = [
-    "O0/x86_64/ld64/compiled",
     "O2/arm64/ld64/assembly",
     "O2/x86_64/lld/assembly",
     "outliner/arm64/lld/compiled",
     "thin-lto/x86_64/ld64/compiled",
     "cfi-icall/arm64/lld/compiled",
     "function/x86_64/lld/compiled",
-    "fuzzer-coverage/arm64/ld64/compiled",
     "relative-vtables/arm64/ld64/compiled",
     "unflagged-section/arm64/ld64/compiled",
     "folded/x86_64/lld/compiled",
@@ -44,7 +44,7 @@ Built = Callable[[str], Link]
 def built(tmp_path_factory: pytest.TempPathFactory) -> Built:
     need(*building.TOOLS)
     workspace = tmp_path_factory.mktemp("matrix")
-    return lambda name: build_cell(Cell(*name.split("/")), workspace)
+    return cache(lambda name: build_cell(Cell(*name.split("/")), workspace))
 
 
 @pytest.mark.parametrize("name", QUICK)
@@ -69,13 +69,29 @@ def test_the_truth_is_derived_without_machorewrite() -> None:
     assert finished.stdout == "[]\n", finished.stderr
 
 
+@pytest.mark.parametrize(
+    ("name", "rule", "kind"),
+    [
+        ("O2/arm64/lld/assembly", "entered_padding", "missed: ADJACENT"),
+        ("O2/x86_64/lld/assembly", "fall_through", "missed: ADJACENT"),
+        ("O2/arm64/lld/compiled", "stray_pointer", "invented: follows the wrong thing: POINTER"),
+        ("xray/arm64/lld/compiled", "offset_in_custom_section", "missed: INT64"),
+    ],
+)
+def test_a_rule_that_is_switched_off_leaves_faults(built: Built, name: str, rule: str, kind: str) -> None:
+    link = built(name)
+    assert try_link(link, shuffles=0, executes=False).faults == []
+    with without(rule):
+        assert any(fault.startswith(kind) for fault in try_link(link, shuffles=0, executes=False).faults)
+
+
 def spoiled(link: Link, spoil: Callable[[analysis.Analysis], analysis.Analysis], shuffles: int = 1) -> Outcome:
     """The outcome when both the comparison and the rewriter get an analysis with a planted fault."""
     genuine = analysis.analyse
     with pytest.MonkeyPatch.context() as patch:
         for module in (analysis, arrange):
             patch.setattr(module, "analyse", lambda *arguments: spoil(genuine(*arguments)))
-        return try_link(link, shuffles, executes=False)
+        return try_link(link, shuffles, executes=shuffles > 0)
 
 
 def reports(outcome: Outcome, kind: str, site: int) -> bool:
@@ -97,6 +113,8 @@ def test_a_dropped_reference_is_missed(built: Built, name: str, role: int) -> No
     outcome = spoiled(link, drop)
     assert reports(outcome, "missed", dropped[0])
     assert reports(outcome, "stale", dropped[0])
+    if role == Role.BRANCH:  # The first call is in `main`, so it surely runs.
+        assert any(fault.startswith(("shuffled-0 prints", "shuffled-0 crashes")) for fault in outcome.faults)
 
 
 @pytest.mark.parametrize("name", PLAIN)

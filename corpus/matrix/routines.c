@@ -13,7 +13,7 @@ static const unsigned *volatile constant = &constant_in_code;
 #define NAMED_CASE(n) \
     case 0##n: __asm__ volatile(".alt_entry _case_" #n "\n_case_" #n ":" : "+r"(x)); return x * n + (x >> n % 5);
 NOINLINE static unsigned named_cases(unsigned choice, unsigned x) {
-    switch (choice) { EIGHT(NAMED_CASE, 1) }
+    switch (choice) { EIGHT(NAMED_CASE, 1) EIGHT(NAMED_CASE, 2) }
     return 0;
 }
 
@@ -31,7 +31,7 @@ __attribute__((no_sanitize("cfi", "kcfi", "function", "alignment"))) int main(vo
 #endif
         printf("addresses %u %u\n", local_address()(x), calls_out(x));
     }
-    for (unsigned i = unknown + 7; i < 17; i++) printf("case %u\n", named_cases(i, i + 50));
+    for (unsigned i = unknown + 7; i < 25; i++) printf("case %u\n", named_cases(i, i + 50));
     run_switches();
     run_pointers();
     give_up("done", unknown);

@@ -12,6 +12,8 @@ NOINLINE void give_up(const char *why, unsigned value) {
 
 __attribute__((cold)) NOINLINE static void complain(const char *what, unsigned value) { printf("%s: %u\n", what, value); }
 
+// On arm64, clang makes no table for fewer than 13 cases.
+#define SHORT_CASE(n) case 0##n: return x * n + 1;
 NOINLINE static unsigned narrow(unsigned choice, unsigned x) {
     switch (choice) {
     case 0: return x + 3;
@@ -21,6 +23,7 @@ NOINLINE static unsigned narrow(unsigned choice, unsigned x) {
     case 4: return x ^ 0x55;
     case 5: return mix(5, x) + 1;
     case 7: return x / 3;
+    EIGHT(SHORT_CASE, 1)
     default: return 0;
     }
 }

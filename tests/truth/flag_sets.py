@@ -57,7 +57,8 @@ FLAG_SETS = {
     "gcov": FlagSet("-O1 -fprofile-arcs"),
     "fuzzer-coverage": FlagSet("-O2 -fsanitize-coverage=inline-8bit-counters,pc-table"),
     "function-hooks": FlagSet("-O2 -finstrument-functions-after-inlining"),
-    "xray": FlagSet("-O2 -fxray-instrument -fxray-instruction-threshold=1"),
+    # Only the larger functions get sleds. Each that has one is listed by offset, and may have to stay.
+    "xray": FlagSet("-O2 -fxray-instrument -fxray-instruction-threshold=50 -fxray-ignore-loops"),
     "patchable": FlagSet("-O2 -fpatchable-function-entry=5"),
     "patchable-prefix": FlagSet("-O2 -fpatchable-function-entry=6,4 -DPREFIX_BYTES=4"),
     "relative-vtables": FlagSet("-O2 -fexperimental-relative-c++-abi-vtables -fno-rtti", _CHAINED),
