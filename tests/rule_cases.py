@@ -450,6 +450,12 @@ VARIANTS: dict[str, Case] = {
         twice(LIKE_BRANCH),
         {"_fail": "data"},
     ),
+    "hash-that-looks-like-a-branch": Case(
+        "_hash: cbz w0, Linside\n" + CALLS_SEVEN + compiled("odd", "nop; Linside: ret"),
+        "7 8",
+        {"_hash": "data"},
+        parted="_c1 _d1",
+    ),
     "case-in-padding": Case(
         f"function _probe; {address('x1', '_table')}; adr x2, 1f; ldrb w3, [x1, x0]; add x2, x2, x3, lsl #2; br x2\n"
         "1: mov x0, #3; ret; nop\n" + SEVEN + compiled("caller", "bl _seven; ret") + const("_table: .byte 0, 2"),

@@ -47,8 +47,12 @@ def unreached_references(evidence: Evidence) -> Mask:
 
 
 def unproved_and_unusual(evidence: Evidence) -> Mask:
-    """Nothing shows that it runs, and it would use an address as no compiler does."""
-    return ~evidence.is_code & evidence.has_unusual_use
+    """Nothing shows that it runs, and it would use an address as no compiler does.
+
+    An unusual branch counts only if nothing refers to the function: gluing it to its target could take in much code.
+    """
+    is_odd = evidence.functions.mask(evidence.found.source[evidence.unusual]) & ~evidence.is_referenced
+    return ~evidence.is_code & (evidence.has_unusual_use | (is_odd & ~evidence.is_run_into))
 
 
 def unproved_and_unfinished(evidence: Evidence) -> Mask:
