@@ -17,6 +17,17 @@ NOINLINE static unsigned named_cases(unsigned choice, unsigned x) {
     return 0;
 }
 
+// Much of this program has to stay where it is. These give a shuffle something to put between the rest.
+#define ORDINARY(n) NOINLINE static unsigned ordinary##n(unsigned x) { return mix(x, n) % 1000 + n; }
+#define ALL_ORDINARY(X) EIGHT(X, 1) EIGHT(X, 2) EIGHT(X, 3) EIGHT(X, 4)
+ALL_ORDINARY(ORDINARY)
+
+NOINLINE static unsigned run_ordinary(unsigned x) {
+#define CALL_ORDINARY(n) x = ordinary##n(x);
+    ALL_ORDINARY(CALL_ORDINARY)
+    return x;
+}
+
 // A checked indirect call would refuse assembly, which has no type. On x86_64 the constant is not aligned.
 __attribute__((no_sanitize("cfi", "kcfi", "function", "alignment"))) int main(void) {
     for (unsigned x = unknown; x < 3; x++) {
@@ -32,6 +43,7 @@ __attribute__((no_sanitize("cfi", "kcfi", "function", "alignment"))) int main(vo
         printf("addresses %u %u\n", local_address()(x), calls_out(x));
     }
     for (unsigned i = unknown + 7; i < 25; i++) printf("case %u\n", named_cases(i, i + 50));
+    printf("ordinary %u\n", run_ordinary(unknown));
     run_switches();
     run_pointers();
     give_up("done", unknown);
