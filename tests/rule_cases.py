@@ -81,6 +81,11 @@ CASES: dict[str, Case] = {
         twice(LIKE_ADR),
         parted="_before _seven",
     ),
+    "patchable_nops": Case(
+        READS_BEFORE + compiled("before", "ret") + "nop; nop\n" + SEVEN + pointer("_seven"),
+        twice(0xD503201F),
+        parted="_before _seven",
+    ),
     "labelled_data": Case(
         READS_BEFORE + compiled("before", "ret") + f"_prefix: {NO_INSTRUCTION}\n{SEVEN}" + pointer("_seven"),
         twice(0xFF00FF00),
@@ -455,6 +460,20 @@ VARIANTS: dict[str, Case] = {
         "7 8",
         {"_hash": "data"},
         parted="_c1 _d1",
+    ),
+    "traps-with-operands": Case(
+        compiled(
+            "probe",
+            "jmp 1f; " + "ud1 2(%eax), %eax; ud1 (%eax), %eax; ud1 0x1e8(%eax), %eax; " * 60 + "\n"
+            "1: movq _pointer(%rip), %rax; movzbl 4(%rax), %eax; ret",
+        )
+        + compiled("odd", "ud1 7(%eax), %eax; .p2align 3")
+        + compiled("after", "ret")
+        + pointer("_odd"),
+        "7 7",
+        free="_probe _odd",
+        parted="_odd _after",
+        arch="x86_64",
     ),
     "case-in-padding": Case(
         f"function _probe; {address('x1', '_table')}; adr x2, 1f; ldrb w3, [x1, x0]; add x2, x2, x3, lsl #2; br x2\n"

@@ -184,7 +184,9 @@ class Evidence:
         fixups, functions = self.image.fixups, self.functions
         slot, target = fixups.address[fixups.is_rebase], fixups.value[fixups.is_rebase]
         owner = functions.index(target)
-        is_inner = (owner >= 0) & (functions.start[owner] != target) & ~functions.is_stub[owner]
+        is_inner = (
+            (owner >= 0) & ((functions.start[owner] != target) | self.is_prefix[owner]) & ~functions.is_stub[owner]
+        )
         is_inner &= ~in_sections(slot, [s for s in self.image.sections if s.sectname in _BLOCK_ADDRESS_SECTIONS])
         return slot[is_inner], target[is_inner], owner[is_inner]
 
@@ -255,11 +257,11 @@ class Evidence:
         is_last = self.never_returns(control.callee) | (is_suspect & ~self.surely_returns(control.callee))
         return flow.unreached(control, start, end, control.after_call[is_last], entered)
 
-    def may_refer(self, start: Ints, end: Ints) -> Mask:
-        """Whether each of these sorted ranges could depend on its position: as code, or as a relative pointer."""
+    def may_refer(self, start: Ints, end: Ints, sites: Ints) -> Mask:
+        """Whether each of these sorted ranges holds one of the sites, or could hold a relative pointer."""
         refers = self.points_anywhere(start, end)
         if len(start):
-            rows = Gaps(start, end, start).holding(self.found.site)
+            rows = Gaps(start, end, start).holding(sites)
             refers[rows[rows >= 0]] = True
         return refers
 

@@ -140,6 +140,7 @@ class Cpu(Protocol):
     INSTRUCTION_ALIGNMENT: int
     BRANCH_SIZE: int
     FILLER: int
+    NOP: int
     DATA_OFTEN_DECODES: bool
     """Whether data is likely to pass for a whole function, down to its last instruction."""
 

@@ -11,7 +11,12 @@ from ..evidence import Evidence
 from ..pins import Pins
 from . import doubts, entries, in_code, in_data, prefixes, ties
 
-PREFIXES: list[Callable[[Evidence], Ints]] = [prefixes.function_signature, prefixes.type_hash, prefixes.labelled_data]
+PREFIXES: list[Callable[[Evidence], Ints]] = [
+    prefixes.function_signature,
+    prefixes.type_hash,
+    prefixes.patchable_nops,
+    prefixes.labelled_data,
+]
 
 DOUBTS: list[Callable[[Evidence], Mask]] = [
     doubts.undecodable,

@@ -8,7 +8,7 @@ from ..holders.tables import data_in_code
 from ..instructions import Ending, Role
 
 # Assembly shares code between neighbours. A branch into the middle of anything farther away is not believed.
-_FARTHEST_SHARED_CODE = 1 << 20
+_FARTHEST_SHARED_CODE, _CLOSE = 1 << 20, 1 << 12
 _LONGEST_THUNK, _MOST_DOUBTED_THUNKS = 16, 16
 _MANGLED = (b"_$s", b"_$S", b"__Z", b"__R", b"-[", b"+[")
 
@@ -41,9 +41,15 @@ def marked_as_data(evidence: Evidence) -> Mask:
 
 
 def unreached_references(evidence: Evidence) -> Mask:
-    """Bytes of it that control flow does not reach would depend on their position, as code or as data."""
-    gaps = evidence.gaps
-    return evidence.functions.mask(gaps.function[evidence.may_refer(gaps.start, gaps.end)])
+    """Bytes of it that control flow does not reach would depend on their position, as code or as data.
+
+    A branch into the middle of a close neighbour does not: the two are glued, so it never changes.
+    """
+    gaps, found = evidence.gaps, evidence.found
+    rows = np.flatnonzero(evidence.functions.mask(gaps.function)[found.source])
+    is_glued = (evidence.is_branch & evidence.in_movable & ~evidence.hits_entry)[rows]
+    is_glued &= np.abs(found.target[rows] - found.site[rows]) <= _CLOSE
+    return evidence.functions.mask(gaps.function[evidence.may_refer(gaps.start, gaps.end, found.site[rows[~is_glued]])])
 
 
 def unproved_and_unusual(evidence: Evidence) -> Mask:

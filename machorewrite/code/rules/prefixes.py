@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...columns import Ints, distinct, joined
+from ...columns import Ints, distinct, ints, joined
 from ..evidence import FEW_BYTES, Evidence
 from ..instructions import Ending
 
@@ -33,10 +33,25 @@ def type_hash(evidence: Evidence) -> Ints:
     return gaps.start[is_apart & ~is_used & ~evidence.points_anywhere(gaps.start, gaps.end)]
 
 
+def patchable_nops(evidence: Evidence) -> Ints:
+    """ld64 lists no start for some patchable entries' NOPs. They are more than alignment would have called for."""
+    functions, decoded = evidence.functions, evidence.decoded
+    cap = ints([1 << section.align for section in functions.sections])[functions.section]
+    code_end = np.where(decoded.has_table, decoded.used_end, decoded.code_end)
+    is_padded = functions.end - code_end >= np.minimum(functions.end & -functions.end, cap)
+    is_padded &= (decoded.ending != Ending.FALLS_THROUGH) & np.roll(evidence.is_unwound, -1) & functions.abuts_next
+    is_padded &= ~evidence.is_pointed_into & ~decoded.enters_padding
+    end, floor = functions.end[is_padded], np.maximum(code_end, functions.end - FEW_BYTES)[is_padded]
+    start, step = end.copy(), evidence.cpu.INSTRUCTION_ALIGNMENT
+    for _ in range(FEW_BYTES // step):
+        start -= step * ((start > floor) & (evidence.image.read(start - step, f"<u{step}") == evidence.cpu.NOP))
+    return start[start < end]
+
+
 def labelled_data(evidence: Evidence) -> Ints:
     """A few bytes under a start of their own that are no code, refer to nothing, and that nothing refers to."""
     functions = evidence.functions
     is_loose = evidence.decoded.undecodable & ~evidence.is_referenced & ~evidence.is_code & functions.movable
     is_loose &= functions.abuts_next & np.roll(evidence.is_unwound, -1) & (functions.size <= FEW_BYTES)
     start, end = functions.start[is_loose], functions.end[is_loose]
-    return start[~evidence.may_refer(start, end)]
+    return start[~evidence.may_refer(start, end, evidence.found.site)]

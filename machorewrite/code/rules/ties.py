@@ -8,6 +8,8 @@ from ..evidence import FEW_BYTES, Evidence
 from ..instructions import Ending, Role, Room
 from ..pins import FREE, Pins
 
+_LONGEST_HASH = 16
+
 
 def unwind_record(evidence: Evidence, pins: Pins) -> None:
     """One record that counts from its own start describes them."""
@@ -91,13 +93,18 @@ def returning_call(evidence: Evidence, pins: Pins) -> None:
     never, surely = (functions.mask(caller[test(callee)]) for test in (evidence.never_returns, evidence.surely_returns))
     # A label in mid-function can share its unwind record, but nothing calls it.
     is_label = ~evidence.is_unwound | (~evidence.is_referenced & ~evidence.starts_record)
-    pins.glued |= ends_in_call & ~never & (surely | ~evidence.is_unwound | np.roll(is_label & ~evidence.is_prefix, -1))
+    is_label = np.where(evidence.is_prefix, np.roll(is_label, -1), is_label)
+    pins.glued |= ends_in_call & ~never & (surely | ~evidence.is_unwound | np.roll(is_label, -1))
 
 
 def unreached_tail(evidence: Evidence, pins: Pins) -> None:
     """Bytes that end a function, and that control does not reach, may be its own or the next one's."""
-    gaps = evidence.gaps
-    pins.glued |= evidence.functions.mask(gaps.function[gaps.end >= evidence.decoded.code_end[gaps.function]])
+    gaps, code_end = evidence.gaps, evidence.decoded.code_end
+    # Past a longer stretch of data, an entry thunk serves whoever looks before the next entry.
+    is_long = evidence.frozen & evidence.functions.mask(
+        gaps.function[code_end[gaps.function] - gaps.start > _LONGEST_HASH]
+    )
+    pins.glued |= evidence.functions.mask(gaps.function[gaps.end >= code_end[gaps.function]]) & ~is_long
     # No compiler ends a function with a jump into the middle of another.
     odd = evidence.found[evidence.unusual]
     is_last = (odd.site == evidence.decoded.last_site[odd.source]) & evidence.is_unwound[odd.source]

@@ -21,14 +21,15 @@ from .displacements import (
     possible_references,
 )
 
-__all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "branch_targets", "control",
-           "decode", "header_references", "is_call", "is_linkable", "may_check_distance", "opens_like_code", "patch",
-           "possible_targets", "possible_uses", "reach", "read_branches", "read_targets", "references_to_pages",
-           "starts_with_jump", "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
+__all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "NOP", "branch_targets",
+           "control", "decode", "header_references", "is_call", "is_linkable", "may_check_distance", "opens_like_code",
+           "patch", "possible_targets", "possible_uses", "reach", "read_branches", "read_targets",
+           "references_to_pages", "starts_with_jump", "table_targets", "targets_in_data",
+           "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = 1
 BRANCH_SIZE = 1 + REL32
-FILLER = 0xCC
+FILLER, NOP = 0xCC, 0x90
 DATA_OFTEN_DECODES = True
 _ENDBR64, _FRAME_SETUP = 0xFA1E0FF3, 0xE5894855
 _BLOCK, _LONGEST_BY_CHANCE = 1 << 19, 64

@@ -9,8 +9,9 @@ from typing import Self
 
 import capstone
 import numpy as np
+from capstone.x86_const import X86_INS_UD1
 
-from ...columns import Column, Ints, Mask, Octets, ints
+from ...columns import Column, Ints, Mask, Octets, covering, ints, run_starts
 
 _RECORD = capstone._cs_insn
 _LONGEST_OPERANDS = 96
@@ -29,6 +30,9 @@ _ESCAPE, _THREE_BYTE_MAPS, _XOP, _FIRST_XOP_MAP, _XOP_MAP_MASK = 0x0F, (0x38, 0x
 _OPCODE_LENGTH = np.ones(256, np.int64)
 _OPCODE_LENGTH[[_ESCAPE, 0xC5, 0xC4, 0x62]] = 2, 3, 4, 5
 MODRM_BASE_MASK, MODRM_RIP = 0xC7, 0x05
+_SIB, _REGISTER_MODE, _DISPLACEMENT_BY_MODE = 4, 3, (0, 1, 4, 0)
+_AFTER_A_TRAP = 512
+"""How many bytes to decode at a time from there on, since traps come in crowds."""
 _REX_MASK, _REX = 0xF0, 0x40
 
 
@@ -49,9 +53,47 @@ class Instructions:
     def __getitem__(self, rows: Column) -> Self:
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+
 
 def disassemble(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
-    """Decodes each range, found at its offset in `data`, up to its end or to bytes that are no instruction."""
+    """Decodes each range, found at its offset in `data`, up to its end or to bytes that are no instruction.
+
+    capstone takes the sanitizers' UD1 to have no operand, and is out of step after it. Such ranges are decoded again.
+    """
+    code, parts = _decode(data, offsets, starts, ends), list[Instructions]()
+    if not (code.id == X86_INS_UD1).any():
+        return code
+    limits = ends
+    while len(starts):
+        owner, traps = covering(starts, code.address), np.flatnonzero(code.id == X86_INS_UD1)
+        traps = traps[run_starts(owner[traps])]
+        code.end[traps] += _operand_lengths(data, code.end[traps] + (offsets - starts)[owner[traps]])
+        last = np.full(len(starts), len(owner))
+        last[owner[traps]] = traps
+        is_kept = (np.arange(len(owner)) <= last[owner]) & (code.end <= ends[owner])
+        parts.append(code[is_kept])
+        reached = starts.copy()
+        np.maximum.at(reached, owner[is_kept], code.end[is_kept])
+        going = (reached > starts) & (reached < ends) & ((last < len(owner)) | (limits < ends))
+        offsets, starts, ends = (offsets + reached - starts)[going], reached[going], ends[going]
+        limits = np.minimum(starts + _AFTER_A_TRAP, ends)
+        code = _decode(data, offsets, starts, limits)
+    code = Instructions.joined(parts)
+    return code[np.argsort(code.address, kind="stable")]
+
+
+def _operand_lengths(data: Octets, offsets: Ints) -> Ints:
+    """Of the ModRM byte at each offset, with its SIB byte and displacement."""
+    modrm, sib = (ints(data.take(at, mode="clip")) for at in (offsets, offsets + 1))
+    mode, has_sib = modrm >> 6, (modrm & 7 == _SIB) & (modrm >> 6 != _REGISTER_MODE)
+    has_no_base = (mode == 0) & (np.where(has_sib, sib, modrm) & 7 == MODRM_RIP)
+    return 1 + has_sib + ints(_DISPLACEMENT_BY_MODE)[mode] + 4 * has_no_base
+
+
+def _decode(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
     engine = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     records, used, parts = np.empty(2 * _BUFFER_RECORDS, _DTYPE), 0, []
     result, source, destination = ctypes.POINTER(_RECORD)(), data.ctypes.data, records.ctypes.data
@@ -71,7 +113,7 @@ def disassemble(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instru
                 parts.append(_columns(records[:used]))
                 used = 0
     parts.append(_columns(records[:used]))
-    return Instructions(*(np.concatenate([getattr(part, c.name) for part in parts]) for c in fields(Instructions)))
+    return Instructions.joined(parts)
 
 
 def _columns(records: Column) -> Instructions:
