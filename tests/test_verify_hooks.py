@@ -28,7 +28,10 @@ def function(name: str, body: str) -> str:
 
 def hooked(folder: Path, arch: str, *bodies: str, rest: str = "") -> Rewrite:
     step = "mov x5, #5" if arch == "arm64" else "mov $5, %ecx"
-    functions = [function(f"f{n}", f"{body}\n{step}\n1: {step}\nret") for n, body in enumerate(bodies)]
+    # Code that nothing reaches would keep a function from being hooked.
+    tails = {"b _main": "", "jmp 1f": f"1: {step}\nret"}
+    endings = [tails.get(body.rpartition("; ")[2], f"{step}\n1: {step}\nret") for body in bodies]
+    functions = [function(f"f{n}", f"{body}\n{ending}") for n, (body, ending) in enumerate(zip(bodies, endings))]
     return Rewrite(folder, function("main", f"{step}\nret") + "".join(functions) + DATA + rest, None, arch)
 
 

@@ -15,7 +15,7 @@ from verifying import faults, report
 NOP, RET, BR_X1, BLR_X1 = 0xD503201F, 0xD65F03C0, 0xD61F0020, 0xD63F0020
 BL, ADR, LOAD = 0x94000000, 0x10000000, 0x58000000
 ORDER = ["_last", "_middle", "_main", "_first"]
-HEADER = 1 << 32
+HEADER, SIGNATURE = 1 << 32, 0xC105CAFE
 
 
 def program(first: str = "ret\n", middle: str = "mov x0, #2\nret\n", rest: str = "") -> str:
@@ -219,3 +219,37 @@ def test_a_named_constant_after_a_last_call(tmp_path: Path) -> None:
         site = image.symbols["_middle"]
         case.write(path, site, words(ADR | (image.symbols["_pointer"] + 4 - site) // 4 << 5))
     assert "the bytes at _middle" in case.faults()
+
+
+def test_the_blocks_of_a_coverage_table_are_labels(tmp_path: Path) -> None:
+    case = Rewrite(
+        tmp_path, program(middle=room(4), rest=POINTER.replace(".data", ".section __DATA,__sancov_pcs")), ORDER
+    )
+    for path, image in (case.before, case.old), (case.after, case.new):
+        case.write(path, image.symbols["_pointer"], (image.symbols["_middle"] + 8).to_bytes(8, "little"))
+    assert case.unproved() == {}
+
+
+def test_an_instruction_that_forms_a_biased_address(tmp_path: Path) -> None:
+    case = Rewrite(tmp_path, program(), ORDER)
+    for path, image in (case.before, case.old), (case.after, case.new):
+        site = image.symbols["_main"]
+        case.write(path, site, words(ADR | (image.symbols["_last"] + 8 - site) // 4 % 2**19 << 5))
+    assert "the address at _main" in case.faults()
+    assert "where there is no label" in case.faults()
+
+
+def test_a_signature_that_precedes_only_another_may_be_parted_from_it(tmp_path: Path) -> None:
+    case = Rewrite(tmp_path, program(room(3), room(3)), ["_middle", "_first", "_last", "_main"])
+    case.plant("_first", 0, words(RET, SIGNATURE, 1))
+    assert "lost the signature" in case.faults()
+    case.plant("_middle", 0, words(SIGNATURE, 2, RET))
+    assert case.faults() == ""
+
+
+def test_a_branch_into_data_is_unproved(tmp_path: Path) -> None:
+    case = Rewrite(tmp_path, program(room(2), rest=POINTER), ORDER)
+    for path, image in (case.before, case.old), (case.after, case.new):
+        site = image.symbols["_first"]
+        case.write(path, site, words(BL | (image.symbols["_pointer"] - site) // 4))
+    assert "a section that was compared as data" in case.unproved()["_first"]

@@ -5,12 +5,14 @@ Such an address must not follow the function.
 
 import numpy as np
 
-from .arrays import Column, position
+from .arrays import Column, inside, position
 from .flow import Nature
 from .pair import Pair
 from .references import Kind, Turn
 
 _POINTER_SIZE = 8
+_COVERAGE_BLOCKS = ",__sancov_pcs"
+"""Holds the address of every basic block."""
 
 
 def compare_biased(pair: Pair) -> None:
@@ -37,7 +39,8 @@ def _is_no_label(pair: Pair, targets: Column) -> Column:
 
 def _compare_pointers(pair: Pair) -> None:
     code, flow, old, new = pair.old_code, pair.flow, pair.before.fixups, pair.after.fixups
-    rows = np.flatnonzero(_follows_its_function(pair, old.targets))
+    are_labels = inside([(s.start, s.end) for s in pair.old.sections if s.name.endswith(_COVERAGE_BLOCKS)], old.slots)
+    rows = np.flatnonzero(_follows_its_function(pair, old.targets) & ~are_labels)
     slots, targets = old.slots[rows], old.targets[rows]
     function = code.holding(targets)
     is_suspect = _is_no_label(pair, targets)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .arrays import NOTHING, Column, inside, position
+from .binary import N_EXT, N_PEXT
 from .callees import never_return, surely_return
 from .flow import Nature
 from .landing_pads import landing_pads
@@ -134,6 +135,8 @@ def _note_orphans(pair: Pair) -> None:
     """What nothing names is dead, or is reached in a way that was not understood."""
     code, flow = pair.old_code, pair.flow
     is_orphan = ~flow.is_named & ~flow.has_unwinding & ~code.mask(flow.cases.targets) & (code.ends > code.starts)
+    symbols = pair.old.symbols[pair.old.defined]
+    is_orphan &= ~np.isin(code.starts, symbols["value"][symbols["type"] & (N_EXT | N_PEXT) != 0])
     rows = np.flatnonzero(is_orphan & (flow.nature(code.starts) == Nature.CODE))
     rows = rows[(rows > 0) & ~pair.keeps_distance(code.starts[rows - 1], code.starts[rows])]
     sizes = code.limits - code.starts
@@ -145,10 +148,11 @@ def _note_orphans(pair: Pair) -> None:
 
 
 def _note_lone_branches(pair: Pair) -> None:
-    """One word after a call that never returns is as likely a constant as a function."""
+    """One word after a call that never returns may be a constant, which is likeliest to read as a short branch."""
     code, flow = pair.old_code, pair.flow
     after_call = np.isin(code.starts, code.turns.ends[code.turns.kinds == Turn.CALL])
-    is_lone = np.isin(code.starts, code.sites[code.kinds == Kind.BRANCH]) & (code.ends - code.starts <= JMP_SIZE)
+    is_near = (code.kinds == Kind.BRANCH) & (np.abs(code.targets - code.sites) < PAGE)
+    is_lone = np.isin(code.starts, code.sites[is_near]) & (code.ends - code.starts <= JMP_SIZE)
     is_bare = ~flow.has_unwinding & ~np.roll(flow.has_unwinding, 1) & ~np.isin(code.starts, flow.branch_targets)
     starts = code.starts[after_call & is_lone & is_bare & pair.is_matched(code.starts)]
     is_patched = pair.bytes_differ(starts, code.ends[code.holding(starts)] - starts)

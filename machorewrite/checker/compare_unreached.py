@@ -47,7 +47,9 @@ def _fail(pair: Pair, entries: Column, what: str) -> None:
 
 def _compare_hashes(pair: Pair) -> None:
     code = pair.old_code
-    _fail(pair, code.signed[_lost(pair, code.signed, SIGNED_SIZE)], "signature and type hash")
+    # ld64 keeps the signature of a duplicate function that it drops, so one can lead straight to another.
+    entries = code.signed[~np.isin(code.signed + SIGNED_SIZE, code.signed)]
+    _fail(pair, entries[_lost(pair, entries, SIGNED_SIZE)], "signature and type hash")
     words = code.hash_sites
     is_lost = pair.bytes_differ(words, np.full(len(words), 4)) & _lost(pair, words + 4, 4)
     checked = np.intersect1d(pair.hashed_entries, pair.flow.taken)

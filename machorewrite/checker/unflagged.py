@@ -12,7 +12,7 @@ from .unwind import CompactUnwind
 
 _STANDARD_NAMES = re.compile(
     r"__(const|data|cfstring|ustring|oslogstring|gcc_except_tab|eh_frame|unwind_info|info_plist|entitlements|ents_der"
-    r"|stubs|auth_\w+|stub_helper|text|(objc|swift|constg|llvm)[_\d]\w*)"
+    r"|stubs|auth_\w+|stub_helper|text|(objc|swift|constg|llvm|sancov|asan)[_\d]\w*)"
 )
 _STANDARD_SEGMENTS = ("__DWARF", "__LLVM", "__LLVM_COV")
 _S_REGULAR, _S_COALESCED, _S_DTRACE_DOF = 0x0, 0xB, 0xF
