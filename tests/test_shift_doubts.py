@@ -8,7 +8,7 @@ import machorewrite
 from machorewrite.code.shift import shift
 from machorewrite.image.model import Image
 from machorewrite.image.writer import write_image
-from reordering import MACROS, bytes_at, each_cpu, each_linker, fillers, output_of, scrambled
+from reordering import MACROS, bytes_at, each_cpu, each_linker, fillers, output_of, reorder, scrambled
 from support import image_of, link
 from tracing import instrument, recorded, run_traced
 
@@ -121,6 +121,7 @@ def test_code_without_the_instruction_flag_is_patched(arch: str, linker: str, ou
     )
     instrument(program, out)
     assert run_traced(out)[0].stdout == "6\n"
+    assert reorder(program, ["_a5", "_main", "_twice", "_a1"], out)["not_honoured"] == []
     assert {output_of(output) for output in (program, shifted(program), *scrambled(program))} == {"6\n"}
 
 

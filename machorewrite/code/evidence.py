@@ -133,8 +133,11 @@ class Evidence:
         decoded, functions = self.decoded, self.functions
         leaves = decoded.returns | decoded.jumps_out | (decoded.ending == Ending.FALLS_THROUGH) | decoded.enters_padding
         leaves |= functions.mask(self.found.source[self.is_branch]) & (decoded.ending != Ending.CALLS)
-        imported = [address for name, address in stubs(self.image).items() if _NEVER_RETURN.fullmatch(name)]
-        return distinct(joined([functions.start[functions.movable & ~leaves], ints(imported)]))
+        return distinct(joined([functions.start[functions.movable & ~leaves], self._fatal_stubs]))
+
+    @cached_property
+    def _fatal_stubs(self) -> Ints:
+        return distinct(ints([at for name, at in stubs(self.image).items() if _NEVER_RETURN.fullmatch(name)]))
 
     # What each function's references look like
 
@@ -234,7 +237,7 @@ class Evidence:
         wanted |= (decoded.ending == Ending.FALLS_THROUGH) | functions.mask(self._inner_pointers[2])
         wanted |= functions.mask(self.found.source[self.unusual])
         calls = np.flatnonzero(self.is_branch & ~self.is_unwound[self.found.source])
-        wanted |= functions.mask(self.found.source[calls[self.never_returns(self.found.target[calls])]])
+        wanted |= functions.mask(self.found.source[calls[among(self.found.target[calls], self._fatal_stubs)]])
         wanted &= ~(functions.is_stub | decoded.is_table | self.is_prefix) & (decoded.code_end > functions.start)
         rows = np.flatnonzero(wanted)
         entered = distinct(self.found.target[self.is_branch & ~self.hits_entry & (self.reached >= 0)])
@@ -254,7 +257,8 @@ class Evidence:
             control.stops, self.decoded.code_end[owner], "right"
         )
         is_suspect = runs_off | among(control.after_call, distinct(self._inner_pointers[1]))
-        is_last = self.never_returns(control.callee) | (is_suspect & ~self.surely_returns(control.callee))
+        # Compilers know that of an import. After a function of the program's own they may leave dead code.
+        is_last = among(control.callee, self._fatal_stubs) | (is_suspect & ~self.surely_returns(control.callee))
         return flow.unreached(control, start, end, control.after_call[is_last], entered)
 
     def may_refer(self, start: Ints, end: Ints, sites: Ints) -> Mask:

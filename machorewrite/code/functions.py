@@ -10,7 +10,6 @@ import numpy as np
 from ..columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
 from ..errors import MalformedError
 from ..image.model import Image
-from ..image.section_kinds import is_flagged_code
 from ..macho.commands import S_SYMBOL_STUBS, Section
 from ..text import shown
 
@@ -24,9 +23,10 @@ def is_stubs(section: Section) -> bool:
     return section.type == S_SYMBOL_STUBS or section.sectname in _STUB_SECTIONS
 
 
-def is_movable(section: Section) -> bool:
-    """Linkers list no function starts in a section without the instruction flag."""
-    return is_flagged_code(section) and not is_stubs(section) and section.sectname not in _FIXED_SECTIONS
+def has_starts(image: Image, section: Section) -> bool:
+    """Linkers list none in a section that the compiler did not flag as pure instructions."""
+    low, high = np.searchsorted(image.function_starts, [section.addr, section.end])
+    return bool(low < high) or section.sectname == "__text"
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Functions:
     section: Ints
     """A position in `sections`."""
     sections: list[Section]
+    movable_sections: list[Section]
 
     @classmethod
     def of(cls, image: Image, starts: Ints | None = None) -> Self:
@@ -49,7 +50,10 @@ class Functions:
         per_section = [distinct(np.append(listed[(listed > s.addr) & (listed < s.end)], s.addr)) for s in sections]
         ends = [np.append(inside[1:], section.end) for inside, section in zip(per_section, sections)]
         owner = np.repeat(np.arange(len(sections)), [len(inside) for inside in per_section])
-        return cls(joined(per_section), joined(ends), owner, sections)
+        movable = [
+            s for s in sections if has_starts(image, s) and not is_stubs(s) and s.sectname not in _FIXED_SECTIONS
+        ]
+        return cls(joined(per_section), joined(ends), owner, sections, movable)
 
     def __len__(self) -> int:
         return len(self.start)
@@ -64,7 +68,7 @@ class Functions:
     @cached_property
     def movable(self) -> Mask:
         """Whether each lies in a section whose code may be rearranged."""
-        return np.array([is_movable(section) for section in self.sections], bool)[self.section]
+        return np.array([section in self.movable_sections for section in self.sections], bool)[self.section]
 
     @cached_property
     def is_stub(self) -> Mask:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...columns import Ints, Mask, among, distinct, ints, joined, run_starts
 from ...image.model import Image
-from ..functions import Functions, is_movable
+from ..functions import Functions
 from ..instructions import References, Role, Uses
 from . import encoding
 from .encoding import PAGE_SHIFT, WORD, Form, rd, rn
@@ -29,7 +29,7 @@ def resolve_pages(image: Image, scanned: Scanned, functions: Functions, has_jump
     found = scanned.references
     rows = np.flatnonzero(found.form == Form.ADRP)
     page = found.target[rows]
-    on_code = [(page > s.addr - _PAGE) & (page < s.end) for s in functions.sections if is_movable(s)]
+    on_code = [(page > s.addr - _PAGE) & (page < s.end) for s in functions.movable_sections]
     rows = rows[np.logical_or.reduce([np.zeros(len(rows), bool), *on_code])]
     closed = is_closed(image, found.site[rows], scanned)
     owners, users, patchable = [rows[closed]], [found.site[rows[closed]] + WORD], [np.ones(closed.sum(), bool)]

@@ -10,12 +10,11 @@ from ...columns import Ints, Mask, Octets, among, at_every_byte, distinct, ints,
 from ...errors import SelfCheckError
 from ...image.addresses import AddressMap
 from ...image.model import Image
-from ...image.section_kinds import is_flagged_code
 from ...image.sections import in_sections
 from ...macho import eh_frame, unwind
 from ...macho.commands import Section
 from ...macho.unwind import UnwindInfo
-from ..functions import Functions
+from ..functions import Functions, has_starts, is_stubs
 from .fields import Fields
 
 _NO_RECORDS = UnwindInfo(ints(), ints(), ints(), 0, ints())
@@ -78,8 +77,8 @@ class Unwinding:
         return among(functions.start, distinct(joined([self.base + self.compact.start, self.frame_start])))
 
     def unlisted_starts(self, image: Image) -> Ints:
-        """Where records and symbols start in code without the instruction flag, which function starts leave out."""
-        if not (sections := [section for section in image.code_sections if not is_flagged_code(section)]):
+        """Where records and symbols start in the sections of code that have no function starts."""
+        if not (sections := [s for s in image.code_sections if not has_starts(image, s) and not is_stubs(s)]):
             return ints()
         named = image.symbols.address[image.symbols.defined]
         starts = joined([self.base + self.compact.start[self.compact.encoding != 0], self.frame_start, named])

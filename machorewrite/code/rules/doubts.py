@@ -3,14 +3,15 @@
 import numpy as np
 
 from ...columns import Ints, Mask, among, ints
+from ...image.model import PAGE_SIZE
 from ..evidence import FEW_BYTES, Evidence
 from ..holders.tables import data_in_code
 from ..instructions import Ending, Role
 
 # Assembly shares code between neighbours. A branch into the middle of anything farther away is not believed.
 _FARTHEST_SHARED_CODE, _CLOSE = 1 << 20, 1 << 12
-_LONGEST_THUNK, _MOST_DOUBTED_THUNKS = 16, 16
-_MANGLED = (b"_$s", b"_$S", b"__Z", b"__R", b"-[", b"+[")
+_LONGEST_THUNK = 16
+_COMPILED = (b"_$s", b"_$S", b"__Z", b"__R", b"-[", b"+[", b"_OUTLINED_FUNCTION_")
 
 
 def undecodable(evidence: Evidence) -> Mask:
@@ -74,18 +75,20 @@ def unproved_and_unfinished(evidence: Evidence) -> Mask:
 def unproved_lone_branch(evidence: Evidence) -> Mask:
     """Nothing shows that it runs, and it is little more than a branch to a function some way off.
 
-    Where compiled code has no unwind records such thunks are many, and a constant among them cannot be told.
+    Compiled thunks look the same, and chance hardly ever hits an entry. So this counts only where constants are usual,
+    after a call, and in code so small that a pin costs no page.
     """
-    functions, found = evidence.functions, evidence.found
-    is_small = ~evidence.is_code & (evidence.decoded.code_end - functions.start <= _LONGEST_THUNK)
-    rows = np.flatnonzero((is_small & ~evidence.decoded.returns)[found.source] & (found.role == Role.BRANCH))
+    functions, found, decoded = evidence.functions, evidence.found, evidence.decoded
+    is_small = ~evidence.is_code & ~decoded.returns & (decoded.code_end - functions.start <= _LONGEST_THUNK)
+    is_small &= np.roll(decoded.ending == Ending.CALLS, 1) | (functions.size.sum() <= 2 * PAGE_SIZE)
+    rows = np.flatnonzero(is_small[found.source] & (found.role == Role.BRANCH))
     thunks = functions.mask(found.source[rows[np.abs(found.target[rows] - found.site[rows]) > FEW_BYTES]])
     if thunks.any():
         symbols = evidence.image.symbols
         named = symbols.defined[among(symbols.address[symbols.defined], functions.start[thunks])]
-        is_compiled = np.array([name.startswith(_MANGLED) for name in symbols.names(named)], bool)
+        is_compiled = np.array([name.startswith(_COMPILED) for name in symbols.names(named)], bool)
         thunks &= ~functions.holding(symbols.address[named[is_compiled]])
-    return thunks & (thunks.sum() <= _MOST_DOUBTED_THUNKS)
+    return thunks
 
 
 def shared_jump_table(evidence: Evidence) -> Mask:

@@ -55,7 +55,8 @@ def summed_entries(evidence: Evidence, pins: Pins) -> None:
 def trampolines(evidence: Evidence) -> Mask:
     """Each of a row of like functions reaches the same distance away: to its data, once the row has been copied."""
     functions, found = evidence.functions, evidence.found
-    found = found[np.flatnonzero((found.role == Role.LOAD) | (found.role == Role.ADDRESS))]
+    is_use = (found.role == Role.LOAD) | (found.role == Role.ADDRESS)
+    found = found[np.flatnonzero(is_use & (evidence.reached != found.source))]
     found = found[(found.partner < 0) & (functions.size <= _LARGEST_ENTRY)[found.source]]
     found = found[np.lexsort((found.site, found.target - found.site))]
     row = np.cumsum(run_starts(found.target - found.site, found.source - np.arange(len(found)))) - 1

@@ -6,7 +6,7 @@ from ...columns import Ints, Mask, joined, latest
 from ...macho import unwind
 from ..evidence import FEW_BYTES, Evidence
 from ..instructions import Ending, Role, Room
-from ..pins import FREE, Pins
+from ..pins import FREE, Pins, Reason
 
 _LONGEST_HASH = 16
 
@@ -27,6 +27,7 @@ def inner_or_short_branch(evidence: Evidence, pins: Pins) -> None:
     found = evidence.found
     rows = np.flatnonzero(evidence.in_movable & ((found.role == Role.SHORT_BRANCH) | ~evidence.hits_entry))
     rows = rows[evidence.is_branch[rows] & ~evidence.frozen[found.source[rows]]]
+    rows = rows[evidence.functions.section[found.source[rows]] == evidence.functions.section[evidence.reached[rows]]]
     pins.glue(found.source[rows], evidence.reached[rows])
 
 
@@ -47,9 +48,12 @@ def cases_under_labels(evidence: Evidence, pins: Pins) -> None:
     room = Room(functions.start[latest(is_first)], functions.end[following], ~evidence.is_unwound)
     source, target = evidence.cpu.table_targets(evidence.image, functions, evidence.decoded, room)
     reached = functions.index(target)
-    is_inside = (reached >= 0) & (functions.section[reached] == functions.section[source])
+    is_inside = (target >= room.low[source]) & (target < room.high[source])
     pins.glue(source[is_inside], reached[is_inside])
     pins.entered.append(target[is_inside])
+    # Glue would take in all the functions between.
+    is_far = ~is_inside & (reached >= 0)
+    pins.pin(functions.mask(joined([source[is_far], reached[is_far]])), Reason.TABLE)
 
 
 def landing_pads_under_labels(evidence: Evidence, pins: Pins) -> None:
