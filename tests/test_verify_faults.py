@@ -119,7 +119,8 @@ RELATIVE = """
 def relative(tmp_path: Path) -> tuple[Path, Path]:
     """One function is reached by Swift metadata, and another by a relative pointer that nothing explains."""
     names = ["_main", "_cold", "_described", "_colder", "_hidden", "_coldest"]
-    functions = "".join(f"{name}:\n" + f"add x0, x0, #{n}\n" * 8 + "ret\n" for n, name in enumerate(names))
+    bodies = [".cfi_startproc\n" + f"add x0, x0, #{n}\n" * 8 + "ret\n.cfi_endproc\n" for n in range(len(names))]
+    functions = "".join(f"{name}:\n{body}" for name, body in zip(names, bodies))
     program = link(tmp_path / "program", {"main.s": RELATIVE.format(functions=functions)})
     machorewrite.reorder(
         program,
