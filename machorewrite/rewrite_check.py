@@ -52,7 +52,9 @@ def refuse_faults(checked: list[Verified], moves_code: bool) -> None:
 
 def _result(path: str, part: str, findings: Findings) -> Verified:
     findings.unproved.sort(key=lambda item: item["address"])
-    return cast(Verified, {"path": path, "part": part, **asdict(findings)})
+    findings.unproved.sort(key=lambda item: item["address"])
+    first = {"path": path, "part": part, "skipped": findings.skipped, "compared": findings.compared}
+    return cast(Verified, first | asdict(findings))
 
 
 def _faults_from_its_place(old: Slice, new: Slice) -> list[str]:
