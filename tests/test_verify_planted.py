@@ -253,3 +253,29 @@ def test_a_branch_into_data_is_unproved(tmp_path: Path) -> None:
         site = image.symbols["_first"]
         case.write(path, site, words(BL | (image.symbols["_pointer"] - site) // 4))
     assert "a section that was compared as data" in case.unproved()["_first"]
+
+
+SELF_ANCHORED = """
+    bl _last; adrp x9, _cases@PAGE; add x9, x9, _cases@PAGEOFF
+    Lanchor: adr x10, Lanchor; ldrsw x11, [x9, x0, lsl #2]; add x10, x10, x11; br x10
+    Lzero: ret; Lone: ret
+"""
+CALLS = room(4).replace("ret", "bl _last; ret")
+CASES = ".const\n.p2align 2\n_cases: .long Lzero - Lanchor, Lone - Lanchor\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "middle", "rest"),
+    [
+        ("ret\n", SELF_ANCHORED, CASES),
+        *(
+            (f"adrp x10, _middle@PAGE; add x10, x10, _middle@PAGEOFF; {reloads}; ldr x0, [x10]; ret\n", CALLS, "")
+            for reloads in ("ldp x9, x10, [x8]", ".arch_extension lse; swpal x9, x10, [x8]")
+        ),
+    ],
+    ids=["switch that counts from its dispatch", "register reloaded by a pair", "register reloaded by an atomic"],
+)
+def test_an_uncalled_function_is_not_taken_for_data(first: str, middle: str, rest: str, tmp_path: Path) -> None:
+    case = Rewrite(tmp_path, program(first, middle, rest).replace(";", "\n"), ["_middle", "_first", "_main", "_last"])
+    assert len({image.symbols["_last"] - image.symbols["_middle"] for image in (case.old, case.new)}) == 2
+    assert faults(case.before, case.after) == []

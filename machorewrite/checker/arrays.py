@@ -42,6 +42,16 @@ def position(ordered: Column, values: Column) -> Column:
     return holder(ordered, ordered + 1, values)
 
 
+def distinct(*parts: Column) -> Column:
+    """Sorted. NumPy's own set operations hash, which takes several times as long."""
+    values = np.sort(joined(parts))
+    return values[np.diff(values, prepend=values[:1] - 1) != 0]
+
+
+def among(values: Column, others: Column) -> Column:
+    return position(np.sort(others), values) >= 0
+
+
 def inside(ranges: Iterable[tuple[int, int]], addresses: Column) -> Column:
     found = np.zeros(len(addresses), bool)
     for start, end in ranges:

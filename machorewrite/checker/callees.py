@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from .arrays import Column, column
+from .arrays import Column, among, column
 from .binary import S_SYMBOL_STUBS, Binary
 from .flow import Flow
 from .references import Kind, Turn
@@ -24,10 +24,10 @@ def surely_return(flow: Flow, callees: Column) -> Column:
 def never_return(flow: Flow, callees: Column) -> Column:
     code, turns = flow.code, flow.code.turns
     calls = turns.sites[turns.kinds == Turn.CALL]
-    leaves = np.isin(code.kinds, (Kind.BRANCH, Kind.FALL_THROUGH)) & ~np.isin(code.sites, calls)
+    leaves = np.isin(code.kinds, (Kind.BRANCH, Kind.FALL_THROUGH)) & ~among(code.sites, calls)
     has_way_out = code.mask(turns.sites[turns.kinds == Turn.RETURN]) | code.mask(code.sites[leaves])
     is_closed = np.append(~has_way_out & ~flow.jumps_indirectly, False)[code.holding(callees)]
-    return is_closed | np.isin(callees, _final_stubs(code.binary))
+    return is_closed | among(callees, _final_stubs(code.binary))
 
 
 def _final_stubs(binary: Binary) -> Column:

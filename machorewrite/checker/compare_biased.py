@@ -5,7 +5,7 @@ Such an address must not follow the function.
 
 import numpy as np
 
-from .arrays import Column, inside, position
+from .arrays import Column, among, inside, position
 from .flow import Nature
 from .pair import Pair
 from .references import Kind, Turn
@@ -31,7 +31,7 @@ def _is_no_label(pair: Pair, targets: Column) -> Column:
     """Whether each lies in code or padding where no block starts, or where no jump could make use of it."""
     code, flow = pair.old_code, pair.flow
     returns = code.turns.ends[code.turns.kinds == Turn.CALL]
-    is_branched_to = np.isin(targets, flow.branch_targets) | np.isin(targets, returns)
+    is_branched_to = among(targets, flow.branch_targets) | among(targets, returns)
     is_label = np.where(is_branched_to, flow.jumps_indirectly[code.holding(targets)], flow.starts_a_stretch(targets))
     is_label &= targets < code.ends[code.holding(targets)]
     return ~is_label & (flow.nature(targets) == Nature.CODE)
@@ -46,7 +46,7 @@ def _compare_pointers(pair: Pair) -> None:
     is_suspect = _is_no_label(pair, targets)
     # A computed goto keeps its labels side by side. Control may fall into some, but not into all.
     table = np.cumsum((np.diff(slots, prepend=0) != _POINTER_SIZE) | (np.diff(function, prepend=-1) != 0))
-    is_goto = (np.bincount(table)[table] > 1) & flow.jumps_indirectly[function] & np.isin(table, table[~is_suspect])
+    is_goto = (np.bincount(table)[table] > 1) & flow.jumps_indirectly[function] & among(table, table[~is_suspect])
     has_followed = np.append(new.targets, -1)[position(new.slots, pair.layout.moved(slots))]
     has_followed = (has_followed == pair.matching.body(targets)) & ~is_goto
     pair.findings.fail_each(
@@ -60,8 +60,8 @@ def _compare_instructions(pair: Pair) -> None:
     code, flow = pair.old_code, pair.flow
     rows = np.flatnonzero(np.isin(code.kinds, (Kind.ADDRESS, Kind.LOAD)))
     rows = rows[_follows_its_function(pair, code.targets[rows]) & (flow.nature(code.sites[rows]) == Nature.CODE)]
-    rows = rows[flow.reach.includes(code.targets[rows]) & ~np.isin(code.targets[rows], flow.cases.anchors)]
-    rows = rows[_is_no_label(pair, code.targets[rows]) & ~np.isin(code.sites[rows], flow.trampolines)]
+    rows = rows[flow.reach.includes(code.targets[rows]) & ~among(code.targets[rows], flow.cases.anchors)]
+    rows = rows[_is_no_label(pair, code.targets[rows]) & ~among(code.sites[rows], flow.trampolines)]
     sites, targets = code.sites[rows], code.targets[rows]
     is_apart = ~pair.keeps_distance(sites, targets)
     is_compiled = flow.has_unwinding[code.holding(sites)] & flow.has_unwinding[code.holding(targets)]

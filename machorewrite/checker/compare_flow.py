@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arrays import NOTHING, Column, inside, position
+from .arrays import NOTHING, Column, among, distinct, inside, position
 from .binary import N_EXT, N_PEXT
 from .callees import never_return, surely_return
 from .flow import Nature
@@ -35,7 +35,7 @@ def _compare_padding(pair: Pair) -> None:
     starts, ends = starts[rows], reach.ends[rows]
     runs_on = (reach.ending[rows] < 0) & (code.holding(ends) >= 0)
     # A trap or a zero word only has to stay something that stops.
-    is_nops = (reach.ending[rows] < 0) | ~np.isin(starts, code.turns.sites)
+    is_nops = (reach.ending[rows] < 0) | ~among(starts, code.turns.sites)
     wrong = (is_nops & pair.bytes_differ(starts, ends - starts)) | (runs_on & ~pair.keeps_distance(starts, ends))
     pair.findings.fail_each(
         np.flatnonzero(wrong),
@@ -49,7 +49,7 @@ def _compare_padding(pair: Pair) -> None:
 def _compare_final_calls(pair: Pair) -> None:
     """A compiler ends a function with a call only if that never returns. Assembly may mean to go on into the next."""
     code, flow, turns = pair.old_code, pair.flow, pair.old_code.turns
-    calls = np.flatnonzero((turns.kinds == Turn.CALL) & np.isin(turns.ends, code.ends))
+    calls = np.flatnonzero((turns.kinds == Turn.CALL) & among(turns.ends, code.ends))
     calls = calls[flow.reach.includes(turns.sites[calls])]
     function = code.holding(turns.sites[calls])
     following = code.holding(code.limits[function])
@@ -96,7 +96,7 @@ def _compare_landing_pads(pair: Pair) -> None:
     found = [(start, start + pad) for start, table in tables for pad in landing_pads(pair.old, table)]
     starts, pads = np.array(found, np.int64).reshape(-1, 2).T
     pair.findings.fail_each(
-        np.unique(starts[~pair.keeps_distance(starts, pads)]),
+        distinct(starts[~pair.keeps_distance(starts, pads)]),
         lambda start: f"the exception table of {pair.old.place(start)} no longer reaches one of its landing pads",
     )
 
@@ -113,7 +113,7 @@ def _compare_indexed_runs(pair: Pair) -> None:
     has_company = np.roll(may_be_slot, -1) | (code.is_one_jump & np.roll(code.is_one_jump, 1))
     runs = [code.starts[run] for run in runs_by_arithmetic(pair, has_company)]
     pair.findings.fail_each(
-        [run for run in runs if len(np.unique(pair.matching.entry(run) - run)) > 1],
+        [run for run in runs if len(distinct(pair.matching.entry(run) - run)) > 1],
         lambda run: f"the {len(run):,} entries from {pair.old.place(run[0])} are found by arithmetic, and were parted",
     )
 
@@ -136,11 +136,11 @@ def _note_orphans(pair: Pair) -> None:
     code, flow = pair.old_code, pair.flow
     is_orphan = ~flow.is_named & ~flow.has_unwinding & ~code.mask(flow.cases.targets) & (code.ends > code.starts)
     symbols = pair.old.symbols[pair.old.defined]
-    is_orphan &= ~np.isin(code.starts, symbols["value"][symbols["type"] & (N_EXT | N_PEXT) != 0])
+    is_orphan &= ~among(code.starts, symbols["value"][symbols["type"] & (N_EXT | N_PEXT) != 0])
     rows = np.flatnonzero(is_orphan & (flow.nature(code.starts) == Nature.CODE))
     rows = rows[(rows > 0) & ~pair.keeps_distance(code.starts[rows - 1], code.starts[rows])]
     sizes = code.limits - code.starts
-    is_like_a_slot = (sizes[rows] == sizes[rows - 1]) & np.isin(code.starts[rows - 1], flow.taken)
+    is_like_a_slot = (sizes[rows] == sizes[rows - 1]) & among(code.starts[rows - 1], flow.taken)
     pair.doubt(
         code.starts[rows[flow.jumps_indirectly[rows - 1] | is_like_a_slot]],
         "nothing refers to it, and it was parted from code that may compute its address",
@@ -150,10 +150,10 @@ def _note_orphans(pair: Pair) -> None:
 def _note_lone_branches(pair: Pair) -> None:
     """One word after a call that never returns may be a constant, which is likeliest to read as a short branch."""
     code, flow = pair.old_code, pair.flow
-    after_call = np.isin(code.starts, code.turns.ends[code.turns.kinds == Turn.CALL])
+    after_call = among(code.starts, code.turns.ends[code.turns.kinds == Turn.CALL])
     is_near = (code.kinds == Kind.BRANCH) & (np.abs(code.targets - code.sites) < PAGE)
-    is_lone = np.isin(code.starts, code.sites[is_near]) & (code.ends - code.starts <= JMP_SIZE)
-    is_bare = ~flow.has_unwinding & ~np.roll(flow.has_unwinding, 1) & ~np.isin(code.starts, flow.branch_targets)
+    is_lone = among(code.starts, code.sites[is_near]) & (code.ends - code.starts <= JMP_SIZE)
+    is_bare = ~flow.has_unwinding & ~np.roll(flow.has_unwinding, 1) & ~among(code.starts, flow.branch_targets)
     starts = code.starts[after_call & is_lone & is_bare & pair.is_matched(code.starts)]
     is_patched = pair.bytes_differ(starts, code.ends[code.holding(starts)] - starts)
     pair.doubt(starts[is_patched], "it was patched as a branch, and may be a constant")

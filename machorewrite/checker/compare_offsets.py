@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .arrays import Column, at_every_byte, column, position
+from .arrays import Column, at_every_byte, column, distinct, position
 from .binary import Binary, Section
 from .pair import Pair
 from .unflagged import is_custom
@@ -70,7 +70,7 @@ def _compare_section(pair: Pair, old: Section, new: Section, width: int) -> None
         if counts_back and width > 2 and len(index) > 1 and code.is_instruction(targets).all():
             is_hit[:] = True
         stale = np.flatnonzero(is_hit & ~pair.calls_same(targets, new_base + offsets))
-        if len(np.unique(targets[is_hit])) * _LARGEST_RECORD < len(index):
+        if len(distinct(targets[is_hit])) * _LARGEST_RECORD < len(index):
             if width > 2:
                 pair.doubt(targets[stale], f"it moved, and a number in {old.name} may be an offset to it")
             continue

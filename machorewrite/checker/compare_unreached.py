@@ -3,7 +3,7 @@
 import numpy as np
 
 from . import arm64, x86_64
-from .arrays import Column, column, holder, joined
+from .arrays import Column, among, column, distinct, holder
 from .flow import Nature
 from .pair import Pair
 from .prefixes import SIGNED_SIZE
@@ -26,7 +26,7 @@ def compare_unreached(pair: Pair) -> None:
 def _compare_constants(pair: Pair) -> None:
     """Shapes leave out whatever reads as a reference, so those bytes are compared here."""
     code, (starts, ends) = pair.old_code, pair.flow.unreached
-    rows = np.unique(holder(starts, ends, code.sites[code.kinds != Kind.FALL_THROUGH]))
+    rows = distinct(holder(starts, ends, code.sites[code.kinds != Kind.FALL_THROUGH]))
     rows = rows[rows >= 0]
     rows = rows[pair.is_matched(starts[rows])]
     pair.findings.fail_each(
@@ -48,12 +48,12 @@ def _fail(pair: Pair, entries: Column, what: str) -> None:
 def _compare_hashes(pair: Pair) -> None:
     code = pair.old_code
     # ld64 keeps the signature of a duplicate function that it drops, so one can lead straight to another.
-    entries = code.signed[~np.isin(code.signed + SIGNED_SIZE, code.signed)]
+    entries = code.signed[~among(code.signed + SIGNED_SIZE, code.signed)]
     _fail(pair, entries[_lost(pair, entries, SIGNED_SIZE)], "signature and type hash")
     words = code.hash_sites
     is_lost = pair.bytes_differ(words, np.full(len(words), 4)) & _lost(pair, words + 4, 4)
     checked = np.intersect1d(pair.hashed_entries, pair.flow.taken)
-    _fail(pair, np.union1d(words[is_lost] + 4, checked[_lost(pair, checked, 4)]), "word")
+    _fail(pair, distinct(words[is_lost] + 4, checked[_lost(pair, checked, 4)]), "word")
 
 
 def _compare_other_prefixes(pair: Pair) -> None:
@@ -65,10 +65,10 @@ def _compare_other_prefixes(pair: Pair) -> None:
     starts, ends = starts[is_first], ends[np.roll(is_first, -1)]
     function = code.holding(starts)
     entries = code.limits[function]
-    named = np.unique(joined([flow.taken, code.targets[code.kinds != Kind.FALL_THROUGH]]))
+    named = distinct(flow.taken, code.targets[code.kinds != Kind.FALL_THROUGH])
     is_prefix = (ends == code.ends[function]) & (np.searchsorted(named, starts) == np.searchsorted(named, entries))
     is_prefix &= (entries - starts <= _LONGEST_PREFIX) & (flow.nature(entries) == Nature.CODE)
-    is_prefix &= np.isin(entries, flow.taken) & (code.holding(entries) >= 0)
+    is_prefix &= among(entries, flow.taken) & (code.holding(entries) >= 0)
     starts, entries, is_flush = starts[is_prefix], entries[is_prefix], (ends == entries)[is_prefix]
     is_lost = _lost(pair, entries, entries - starts)
     # A value can end in bytes that read as padding, but so much of that may be padding indeed.
@@ -81,15 +81,15 @@ def _compare_tails(pair: Pair) -> None:
     """Prefix data can read as well-formed code. It gives itself away only if something is seen to load it."""
     code, flow = pair.old_code, pair.flow
     starts, ends = flow.assumed
-    is_tail = np.isin(ends, code.starts) & np.isin(ends, flow.taken) & (ends - starts <= _LONGEST_PREFIX)
+    is_tail = among(ends, code.starts) & among(ends, flow.taken) & (ends - starts <= _LONGEST_PREFIX)
     starts, ends = starts[is_tail], ends[is_tail]
     entries = ends[_lost(pair, ends, ends - starts)]
     rows = code.address_rows()
-    rows = rows[np.isin(code.targets[rows], entries)]
+    rows = rows[among(code.targets[rows], entries)]
     read = column(
         code.targets[row] for row in rows if Use.READ_BEFORE in uses_of(pair.old, int(code.sites[row]), _SOON)
     )
-    _fail(pair, np.unique(read), "data")
+    _fail(pair, distinct(read), "data")
     pair.doubt(np.setdiff1d(entries, read), _PARTED)
 
 

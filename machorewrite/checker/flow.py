@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .arrays import Column, column, holder, inside, joined, position
+from .arrays import Column, among, column, distinct, holder, inside, joined, position
 from .functions import Functions
 from .reach import Reach
 from .references import NO_TURN, Kind, Turn
@@ -33,24 +33,22 @@ class Flow:
     def __init__(self, side: Side, code: Functions, pointed_to: Column) -> None:
         """`pointed_to` is what data and exports point to."""
         self.code, self.binary = code, side.binary
-        self.taken = np.union1d(pointed_to, code.taken_addresses())
+        self.taken = distinct(pointed_to, code.taken_addresses())
         self.reach = reach = Reach(code, joined([self.taken, code.targets[code.kinds == Kind.LOAD]]))
         records, frames = side.unwind.at(code.starts), column(field.target for field in side.frames if field.covers)
-        self.has_unwinding = (records.encoding != 0) | np.isin(code.starts, frames)
-        self.opens_record = (self.has_unwinding & np.isin(code.starts, side.unwind.starts)) | np.isin(
-            code.starts, frames
-        )
+        self.has_unwinding = (records.encoding != 0) | among(code.starts, frames)
+        self.opens_record = (self.has_unwinding & among(code.starts, side.unwind.starts)) | among(code.starts, frames)
         self.jumps_indirectly = code.mask(code.turns.sites[code.turns.kinds == Turn.INDIRECT_JUMP])
-        self._has_hidden_paths = self.jumps_indirectly | (records.lsda != 0) | np.isin(code.starts, frames)
+        self._has_hidden_paths = self.jumps_indirectly | (records.lsda != 0) | among(code.starts, frames)
         is_branch = code.kinds == Kind.BRANCH
-        self.branch_targets = np.union1d(code.targets[is_branch], code.inner.targets)
-        calls = is_branch & np.isin(code.sites, code.turns.sites[code.turns.kinds == Turn.CALL])
-        self.is_called = np.isin(code.starts, code.targets[calls])
-        self.is_named = np.isin(code.starts, joined([self.taken, code.targets[code.kinds != Kind.FALL_THROUGH]]))
+        self.branch_targets = distinct(code.targets[is_branch], code.inner.targets)
+        calls = is_branch & among(code.sites, code.turns.sites[code.turns.kinds == Turn.CALL])
+        self.is_called = among(code.starts, code.targets[calls])
+        self.is_named = among(code.starts, joined([self.taken, code.targets[code.kinds != Kind.FALL_THROUGH]]))
         is_label = ~self.is_called & ~self.opens_record & ~(self.has_unwinding & self.is_named)
-        self.cases = read_cases(code, is_label, np.union1d(reach.starts, self.branch_targets))
+        self.cases = read_cases(code, is_label, distinct(reach.starts, self.branch_targets))
 
-        is_loaded = np.isin(code.starts, code.targets[code.kinds == Kind.LOAD])
+        is_loaded = among(code.starts, code.targets[code.kinds == Kind.LOAD])
         # A record runs on until the next, so it can cover a constant too.
         is_unfinished = np.isin(reach.ending[reach.holding(code.starts)], (NO_TURN, Turn.UNDEFINED))
         reach.enter(code.starts[self.opens_record | (self.has_unwinding & ~is_loaded & ~is_unfinished)])
@@ -63,12 +61,12 @@ class Flow:
         starts, ends = self._unreached()
         natures = self._natures(starts, ends)
         is_code = natures == Nature.CODE
-        reach.enter(starts[is_code & np.isin(starts, joined([code.starts, self.taken]))])
+        reach.enter(starts[is_code & among(starts, joined([code.starts, self.taken]))])
         reach.enter(self.cases.targets[reach.includes(self.cases.dispatches)])
         is_assumed = is_code & ~reach.includes(starts)
         ends = np.minimum(ends, reach.first[reach.holding(starts)])
         reach.enter(starts[is_assumed])
-        is_assumed &= ~self._has_hidden_paths[code.holding(starts)] & ~np.isin(starts, code.targets)
+        is_assumed &= ~self._has_hidden_paths[code.holding(starts)] & ~among(starts, code.targets)
         self.assumed = starts[is_assumed], ends[is_assumed]
         """Stretches that pass for code on their looks alone."""
         left = ~reach.includes(starts)
@@ -87,7 +85,7 @@ class Flow:
         rows = np.flatnonzero((piece >= 0) & (code.kinds != Kind.FALL_THROUGH))
 
         def any_of(pieces: Column) -> Column:
-            return np.isin(np.arange(len(starts)), pieces)
+            return among(np.arange(len(starts)), pieces)
 
         stretch, function = reach.holding(starts), code.holding(starts)
         is_whole = ends == reach.ends[stretch]
@@ -95,11 +93,14 @@ class Flow:
         loads = (code.kinds == Kind.LOAD) & ~np.append(is_data, False)[piece]
         is_data |= any_of(holder(starts, ends, code.targets[loads]))
         is_data |= any_of(holder(starts, ends, column(start for start, _, _ in self.binary.data_in_code)))
-        is_data |= any_of(holder(starts, ends, self.cases.anchors[~np.isin(self.cases.anchors, self.cases.targets)]))
+        # Entries count from the table itself, from a case, or from the code that dispatches.
+        dispatches, anchors, cases = self.cases
+        is_table = ~among(anchors, cases) & (reach.holding(anchors) != reach.holding(dispatches))
+        is_data |= any_of(holder(starts, ends, anchors[is_table]))
         is_data |= any_of(holder(starts, ends, self._read_through(starts, ends, any_of(piece[rows]) & ~is_data)))
 
         targets = code.targets[rows]
-        is_known = np.isin(targets, joined([code.starts, self.binary.symbols["value"][self.binary.defined]]))
+        is_known = among(targets, joined([code.starts, self.binary.symbols["value"][self.binary.defined]]))
         is_known &= code.kinds[rows] != Kind.PAGE
         is_known |= (code.kinds[rows] == Kind.BRANCH) & ~inside(code.listed_sections, targets)
         is_known |= self._is_paired(rows)

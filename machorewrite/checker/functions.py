@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import arm64, x86_64
-from .arrays import NOTHING, Column, at_every_byte, column, holder, inside, joined, runs
+from .arrays import NOTHING, Column, among, at_every_byte, column, distinct, holder, inside, joined, runs
 from .binary import Binary, Section
 from .layout import Ranges
 from .prefixes import signed_entries, without_prefixes
@@ -27,7 +27,7 @@ class Functions:
         """With no `shapes`, nothing is decoded. `hashes` are the words that may be a prefix of the next function."""
         self.binary = binary
         sections = sorted((s for s in binary.sections if s.is_code and s.size), key=lambda section: section.start)
-        known = np.union1d(binary.starts, also_starts)
+        known = distinct(binary.starts, also_starts)
         parts = [part for section in sections if len((part := _part(binary, section, known, hashes)).starts)]
         self.sections = [part.section for part in parts]
         self.listed_sections = [(s.start, s.end) for s in sections if inside([(s.start, s.end)], binary.starts).any()]
@@ -96,7 +96,7 @@ class Functions:
 
     def _lone_jumps(self) -> Column:
         size = 4 if self.binary.is_arm else x86_64.JMP_SIZE
-        is_jump = np.isin(self.starts, self.turns.sites[self.turns.kinds == Turn.JUMP])
+        is_jump = among(self.starts, self.turns.sites[self.turns.kinds == Turn.JUMP])
         return is_jump & (self.ends - self.starts == size) & (self.counts == 1)
 
     def _thunks(self) -> Column:
@@ -139,7 +139,7 @@ class Functions:
         return np.flatnonzero(self.kinds == Kind.ADDRESS)
 
     def taken_addresses(self) -> Column:
-        return np.unique(self.targets[self.address_rows()])
+        return distinct(self.targets[self.address_rows()])
 
 
 def unlisted_starts(binary: Binary, hashes: Column) -> Column:
@@ -158,7 +158,7 @@ class _Part(NamedTuple):
 
 def _part(binary: Binary, section: Section, known: Column, hashes: Column) -> _Part:
     starts = known[(known >= section.start) & (known < section.end)]
-    starts = np.union1d(starts, signed_entries(binary, section, starts))
+    starts = distinct(starts, signed_entries(binary, section, starts))
     content, hash_sites = without_prefixes(binary, section, starts, hashes)
     lead = content[: (int(starts[0]) if len(starts) else section.end) - section.start]
     is_padding = not lead.replace(arm64.NOP.to_bytes(4, "little"), b"").strip(_FILLERS)

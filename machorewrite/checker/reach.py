@@ -6,7 +6,7 @@ onward, so one number describes it.
 
 import numpy as np
 
-from .arrays import Column, holder, joined, position, runs
+from .arrays import Column, among, distinct, holder, joined, position, runs
 from .functions import Functions
 from .references import NO_TURN, Kind, Turn
 
@@ -15,10 +15,10 @@ class Reach:
     def __init__(self, code: Functions, named: Column) -> None:
         """A call is not taken to return to a `named` address, which may be a constant after a call that never does."""
         turns = code.turns
-        is_last = np.isin(turns.ends, code.ends) | (np.roll(turns.kinds, -1) == Turn.UNDEFINED)
-        stops = (turns.kinds != Turn.CALL) | is_last | np.isin(turns.ends, named)
+        is_last = among(turns.ends, code.ends) | (np.roll(turns.kinds, -1) == Turn.UNDEFINED)
+        stops = (turns.kinds != Turn.CALL) | is_last | among(turns.ends, named)
         self._stop_ends, self._stop_kinds = turns.ends[stops], turns.kinds[stops]
-        starts = np.union1d(code.starts, self._stop_ends)
+        starts = distinct(code.starts, self._stop_ends)
         self.starts = starts[code.holding(starts) >= 0]
         self.ends = np.minimum(np.append(self.starts[1:], code.limits[-1:]), code.limits[code.holding(self.starts)])
         self.first = self.ends.copy()
@@ -37,7 +37,7 @@ class Reach:
         return addresses >= np.append(self.first, 1 << 62)[self.holding(addresses)]
 
     def enter(self, addresses: Column) -> None:
-        while len(addresses := np.unique(addresses)):
+        while len(addresses := distinct(addresses)):
             stretch = self.holding(addresses)
             is_new = (stretch >= 0) & (addresses < self.first[stretch]) & (np.diff(stretch, prepend=-1) != 0)
             addresses, stretch = addresses[is_new], stretch[is_new]

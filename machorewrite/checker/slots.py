@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .arrays import Column, column, joined
+from .arrays import Column, among, column, distinct, joined
 from .functions import Functions
 from .layout import PAGE
 from .references import Kind, Turn
@@ -26,7 +26,7 @@ def trampoline_sites(code: Functions, named: Column) -> Column:
     is_next_slot = (np.diff(distance[rows]) == 0) & (np.diff(sites) <= _LARGEST_SLOT)
     is_next_slot &= np.diff(np.searchsorted(code.turns.sites[code.turns.kinds != Turn.CALL], sites)) > 0
     for run in np.split(sites, np.flatnonzero(~is_next_slot) + 1):
-        is_regular = len(run) >= _FEWEST_TRAMPOLINES and len(np.unique(np.diff(run))) == 1
+        is_regular = len(run) >= _FEWEST_TRAMPOLINES and len(distinct(np.diff(run))) == 1
         if is_regular and 2 * np.count_nonzero((named > run[0]) & (named <= run[-1])) < len(run):
             found.append(run)
     return np.sort(joined(found))
@@ -45,7 +45,7 @@ def indexed_runs(code: Functions, may_follow: Column, chosen: Column) -> Iterato
 
 def _summed(code: Functions, chosen: Column) -> Iterator[int]:
     rows = code.address_rows()
-    rows = rows[np.isin(code.targets[rows], code.starts[chosen])]
+    rows = rows[among(code.targets[rows], code.starts[chosen])]
     tries: dict[int, int] = {}
     for site, function in zip(code.sites[rows].tolist(), code.holding(code.targets[rows]).tolist()):
         tries[function] = tries.get(function, 0) + 1

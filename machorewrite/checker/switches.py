@@ -7,7 +7,7 @@ import numpy as np
 
 from . import arm64
 from .arm64 import Form
-from .arrays import Column, at_every_byte, column, holder, joined
+from .arrays import Column, at_every_byte, column, distinct, holder, joined
 from .functions import Functions
 from .layout import PAGE
 from .references import Turn
@@ -39,7 +39,7 @@ def read_cases(code: Functions, is_label: Column, block_starts: Column) -> Cases
     `is_label` says which function starts could be labels inside the function before them.
     """
     tables = list(_arm64_tables(code) if code.binary.is_arm else _x86_tables(code))
-    named = np.union1d(joined([code.taken_addresses(), column(t.start for t in tables)]), code.starts)
+    named = distinct(joined([code.taken_addresses(), column(t.start for t in tables)]), code.starts)
     limits = np.append(named, 1 << 62)[np.searchsorted(named, column(t.start for t in tables), "right")]
     targets = [_entries(code, table, limit) for table, limit in zip(tables, limits.tolist())]
     rows = np.repeat(np.arange(len(tables)), column(map(len, targets)))

@@ -54,7 +54,9 @@ def uses_of(binary: Binary, site: int, most_instructions: int) -> Iterator[Use]:
                 _registers(binary, operands.partition("[")[2].partition("]")[0])
             ):
                 yield Use.READ_BEFORE if "-" in operands.partition("[")[2].partition("]")[0] else Use.READ
-            held = _after(held, mnemonic, _registers(binary, operands.partition(",")[0].partition("[")[0]), named)
+            # A pair load and an atomic write a second register.
+            written = operands if binary.is_arm and "[" in operands else operands.partition(",")[0]
+            held = _after(held, mnemonic, _registers(binary, written.partition("[")[0]), named)
         if held:
             pending.append((at + size, held))
 
