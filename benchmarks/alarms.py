@@ -18,8 +18,8 @@ from pathlib import Path
 
 import machorewrite
 from corpus import wild
-from machorewrite.checker.binary import Binary
-from machorewrite.checker.container import Slice, read_slices
+from machorewrite.checker.readers.binary import Binary
+from machorewrite.checker.readers.container import Slice, read_slices
 
 MEGABYTE = 10**6
 LARGEST_SHUFFLED = 10 * MEGABYTE

@@ -8,9 +8,9 @@ import numpy as np
 
 import machorewrite
 from corpus import build
+from harness import link, make_fat, run_tool, write_order
 from machorewrite.image.model import Image
 from machorewrite.macho.linkedit import Table
-from support import link, make_fat, run_tool, write_order
 
 CORPUS = Path(build.__file__).parent
 _SLOW = ("launch", "assembly-x86_64", "assembly-arm64-lld")

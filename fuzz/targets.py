@@ -16,7 +16,9 @@ from machorewrite.inputs import trace as traces
 from machorewrite.inputs.order_file import OrderFile
 from machorewrite.macho import eh_frame, fat, linkedit, trie, unwind
 from machorewrite.macho.linkedit import OPCODE_TABLES, Table
-from machorewrite.pipeline import Job, rewrite_file
+from machorewrite.passes.declaration import Job
+from machorewrite.passes.pipeline import rewrite_file
+from machorewrite.passes.reorder import Reorder
 
 from . import seeds
 
@@ -164,7 +166,7 @@ def debug_files(folder: Path, only_dwarf: bool) -> Target:
     victims, moves = [], {}
     for arch, version in (("x86_64", 2), ("arm64", 4), ("x86_64", 5)):
         path = seeds.debug_build(folder, arch, version) / "App.dwarf"
-        job = Job("App", order=OrderFile.read(path.with_name("app.order")))
+        job = Job("App", (Reorder(OrderFile.read(path.with_name("app.order"))),))
         moves[path] = rewrite_file(memoryview(path.with_name("App").read_bytes()), job).moved
         file = DebugFile(memoryview(path.read_bytes()))
         start = next(segment.fileoff for segment in file.segments if segment.segname == "__DWARF")

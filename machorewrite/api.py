@@ -6,21 +6,22 @@ NumPy is imported on first use, so that `--help` stays quick.
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Unpack, cast
+from typing import Any, Literal, Unpack
 
-from .options import (
-    ApplyOptions,
-    ConvertOptions,
-    InjectOptions,
-    InspectOptions,
-    OrderOptions,
-    RebindOptions,
-    ReorderOptions,
-    RewriteOptions,
-    SignOptions,
-    StrPath,
-)
+from .inputs.options import RewriteOptions, StrPath, declared
+from .operations.options import InspectOptions, OrderOptions
+from .passes import ApplyOptions, Instrument
+from .passes.convert import ConvertOptions
+from .passes.inject import InjectOptions
+from .passes.rebind import RebindOptions
+from .passes.reorder import ReorderOptions
+from .passes.sign import SignOptions
 from .results import CheckResult, InspectResult, OrderResult, RewriteResult, TranslateResult, VerifyResult
+from .support import RewriteError
+
+__all__ = ["CheckResult", "InspectResult", "OrderResult", "RewriteError", "RewriteResult", "TranslateResult",
+           "VerifyResult", "apply", "check_signature", "convert", "header", "inject", "inspect", "instrument", "order",
+           "rebind", "reorder", "sign", "translate", "verify"]  # fmt: skip
 
 
 def apply(binary: StrPath | None = None, **options: Unpack[ApplyOptions]) -> RewriteResult:
@@ -28,60 +29,52 @@ def apply(binary: StrPath | None = None, **options: Unpack[ApplyOptions]) -> Rew
 
     Options given here override those of a `config` file, which may also name the binary.
     """
-    from .rewrite import rewrite
+    from .operations.rewrite import rewrite
 
-    _check_keywords(options, ApplyOptions)
-    return rewrite(binary, options)
+    return rewrite(binary, _checked(options, ApplyOptions))
 
 
 def convert(binary: StrPath, to: Literal["chained", "opcodes"], **options: Unpack[ConvertOptions]) -> RewriteResult:
     """Converts between opcode dyld info and chained fixups."""
-    _check_keywords(options, ConvertOptions)
-    return apply(binary, to=to, **options)
+    return apply(binary, to=to, **_checked(options, ConvertOptions))
 
 
 def reorder(binary: StrPath, order: StrPath, **options: Unpack[ReorderOptions]) -> RewriteResult:
     """Moves the functions that an order file lists, so that they share as few pages as possible."""
-    _check_keywords(options, ReorderOptions)
-    return apply(binary, order=order, **options)
+    return apply(binary, order=order, **_checked(options, ReorderOptions))
 
 
 def inject(binary: StrPath, tasks: Sequence[str] = (), **options: Unpack[InjectOptions]) -> RewriteResult:
     """Registers functions as startup tasks in a data section."""
-    _check_keywords(options, InjectOptions)
-    return apply(binary, tasks=tasks, **options)
+    return apply(binary, tasks=tasks, **_checked(options, InjectOptions))
 
 
 def rebind(binary: StrPath, pairs: Sequence[str], **options: Unpack[RebindOptions]) -> RewriteResult:
     """Points imports at other functions. Each pair is `OLD=NEW`."""
-    _check_keywords(options, RebindOptions)
-    return apply(binary, rebind=pairs, **options)
+    return apply(binary, rebind=pairs, **_checked(options, RebindOptions))
 
 
 def instrument(binary: StrPath, **options: Unpack[RewriteOptions]) -> RewriteResult:
     """Makes a binary record the first call of each function in a trace file."""
-    from .rewrite import rewrite
+    from .operations.rewrite import rewrite
 
-    _check_keywords(options, RewriteOptions)
-    return rewrite(binary, cast(ApplyOptions, options), instrument=True)
+    return rewrite(binary, _checked(options, RewriteOptions), Instrument)
 
 
 def order(
     binary: StrPath, traces: Sequence[StrPath] = (), *, output: StrPath, **options: Unpack[OrderOptions]
 ) -> OrderResult:
     """Writes an order file from traces or lists of functions, or with none from a static estimate."""
-    from .ordering import make_order
+    from .operations.order import make_order
 
-    _check_keywords(options, OrderOptions)
-    return make_order(binary, traces, output, options)
+    return make_order(binary, traces, output, _checked(options, OrderOptions))
 
 
 def inspect(binary: StrPath, **options: Unpack[InspectOptions]) -> InspectResult:
     """Tells the launch in dyld's order. Going over `max_pages` is a result, not an exception."""
-    from .inspection import inspect_binary
+    from .operations.inspect import inspect_binary
 
-    _check_keywords(options, InspectOptions)
-    return inspect_binary(binary, options)
+    return inspect_binary(binary, _checked(options, InspectOptions))
 
 
 def translate(
@@ -94,7 +87,7 @@ def translate(
     load_address: int | str | None = None,
 ) -> TranslateResult:
     """Turns addresses on one side of a saved address map into those on the other."""
-    from .address_map import Choice, translate_addresses
+    from .operations.address_map import Choice, translate_addresses
 
     return translate_addresses(Path(address_map), addresses, to, Choice(arch, image), load_address)
 
@@ -108,13 +101,12 @@ def header() -> str:
 
 def sign(binary: StrPath, **options: Unpack[SignOptions]) -> RewriteResult:
     """Signs ad hoc."""
-    _check_keywords(options, SignOptions)
-    return apply(binary, **options)
+    return apply(binary, **_checked(options, SignOptions))
 
 
 def check_signature(binary: StrPath, *, archs: Sequence[str] = (), images: Sequence[str] = ()) -> CheckResult:
     """Validates the hashes of any signature, and the seals of a bundle. A wrong hash is a result, not an exception."""
-    from .signature_check import check_signatures
+    from .operations.check_signature import check_signatures
 
     return check_signatures(binary, archs, images)
 
@@ -130,20 +122,18 @@ def verify(
     strict: bool = False,
 ) -> VerifyResult:
     """Checks a file against the loader's rules, or a rewritten one against `binary` too. A fault is a result."""
-    from . import verification
+    from .operations.verify import verify_files
 
     if any(isinstance(value, str) for value in (archs, images, expect)):
         raise TypeError("archs, images and expect each take a list, not a single value")
     original, checked = (None, binary) if rewritten is None else (binary, rewritten)
-    return verification.verify(original, checked, archs, images, expect, strict)
+    return verify_files(original, checked, archs, images, expect, strict)
 
 
-def _check_keywords(options: Mapping[str, object], accepted: type) -> None:
+def _checked(options: Mapping[str, object], accepted: type) -> Any:
     for name, value in options.items():
         if name not in accepted.__annotations__:
             raise TypeError(f"unexpected keyword argument {name!r}")
-        if (
-            isinstance(value, str | PathLike)
-            and getattr(accepted.__annotations__[name], "__origin__", None) is Sequence
-        ):
+        if isinstance(value, str | PathLike) and declared(accepted)[name].is_list:
             raise TypeError(f"{name} takes a list, not a single value")
+    return options

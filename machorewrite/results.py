@@ -2,99 +2,11 @@
 
 from typing import NotRequired, TypedDict
 
+from .passes import SliceResult
+from .passes.convert.result import FixupCost, SegmentLinking
+from .passes.reorder.result import ReorderResult
+
 JSON_VERSION = 1
-
-
-class FixupCost(TypedDict):
-    form: str
-    table_bytes: int
-    dirty_pages: int
-
-
-class SegmentLinking(TypedDict):
-    segment: str
-    page_in_linking: bool
-    reason: str
-
-
-class ConvertResult(TypedDict):
-    converted: int
-    rebases: int
-    binds: int
-    pointer_format: str | None
-    minimum_os: str | None
-    before: FixupCost
-    after: FixupCost
-    segments: list[SegmentLinking]
-
-
-class LineNote(TypedDict):
-    line: str
-    code: str
-    reason: str
-
-
-class ReorderResult(TypedDict):
-    already_applied: bool
-    lines: int
-    matched: int
-    unknown: list[LineNote]
-    pinned: list[LineNote]
-    not_honoured: list[LineNote]
-    functions: int
-    functions_moved: int
-    functions_pinned: int
-    pages_before: int
-    pages_after: int
-    pages_fewest: int
-    branches_left: int
-    branch_pages: int
-
-
-class TaskResult(TypedDict):
-    task: str
-    section: str
-    stage: str | None
-    added: bool
-    deferred: bool
-
-
-class InjectResult(TypedDict):
-    tasks: list[TaskResult]
-    run_stages: list[str]
-
-
-class Rebound(TypedDict):
-    old: str
-    new: str
-    slots: int
-
-
-class InstrumentResult(TypedDict):
-    already_applied: bool
-    functions: int
-    hooked: int
-    skipped: dict[str, int]
-
-
-class SignResult(TypedDict):
-    identifier: str
-    hashes: list[str]
-    entitlements: bool
-    hardened_runtime: bool
-
-
-class SliceResult(TypedDict):
-    arch: str
-    skipped: NotRequired[str]
-    uuid: NotRequired[str | None]
-    notes: list[str]
-    convert: NotRequired[ConvertResult]
-    rebind: NotRequired[list[Rebound]]
-    inject: NotRequired[InjectResult]
-    reorder: NotRequired[ReorderResult]
-    instrument: NotRequired[InstrumentResult]
-    sign: NotRequired[SignResult]
 
 
 class ImageResult(TypedDict):

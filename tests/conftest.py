@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("harness")
 
 
 def pytest_configure(config: pytest.Config) -> None:

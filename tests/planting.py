@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import machorewrite
+from harness import image_of, link, patched, write_order
 from reordering import MACROS, bytes_at
-from support import image_of, link, patched, write_order
 from verifying import faults
 
 UNSIGNED = ["-no_adhoc_codesign"]

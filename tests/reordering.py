@@ -8,8 +8,8 @@ import pytest
 
 import loader
 import machorewrite
-from machorewrite.results import ReorderResult
-from support import image_of, link, write_order
+from harness import image_of, link, write_order
+from machorewrite.passes.reorder.result import ReorderResult
 
 CPUS = ("arm64", "x86_64")
 each_cpu = pytest.mark.parametrize("arch", CPUS)

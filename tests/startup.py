@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 import machorewrite
-from support import link
+from harness import link
 
 PRELUDE = """
 #include "system.h"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from machorewrite.code import rules
+from machorewrite.analysis import rules
 
 _LISTS = (rules.PREFIXES, rules.DOUBTS, rules.CONSTRAINTS)
 RULES = [rule.__name__ for listed in _LISTS for rule in listed]

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import pairwise
 
 import machorewrite
-from support import image_of, need
+from harness import image_of, need
 
 SYMBOLIZER, DWARFDUMP = "llvm-symbolizer-19", "llvm-dwarfdump-19"
 

@@ -4,26 +4,25 @@ import ast
 import subprocess
 import sys
 from collections.abc import Iterator
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
-from support import LAUNCH, LAUNCH_ORDER
+from harness import LAUNCH, LAUNCH_ORDER
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "machorewrite"
 # Highest first. A module may import from its own layer and from any later one.
 LAYERS = [
-    *("__main__", "cli"),
-    *("__init__", "api", "rewrite", "rewrite_bundle", "rewrite_check"),
-    *("signature_check", "verification", "inspection"),
-    *("jobs", "task_options"),
-    *("report", "address_map", "ordering", "checker", "binaries", "dsym", "bundle"),
-    "pipeline",
-    *("passes", "runtime", "code", "image", "macho"),
-    *("inputs", "storage", "options", "results", "progress", "columns", "background", "text", "errors"),
+    *("__main__", "cli", "__init__", "api", "operations", "report", "profile", "checker", "dsym", "bundle", "results"),
+    *("passes", "symbols", "layout", "edit", "analysis", "runtime", "metadata", "arch", "code", "image", "macho"),
+    *("inputs", "support"),
 ]
+# These may import less than all that lies below them.
+ONLY = {"checker": {"results", "support"}, "macho": {"support"}}
+MOST_IN_THE_ROOT, MOST_IN_A_FOLDER = 6, 15
 
 
 def layer_of(module: str) -> str:
@@ -51,9 +50,37 @@ def test_imports_point_down() -> None:
         f"{path.relative_to(ROOT)} imports {name}"
         for layer, path in modules()
         for name in imports_of(path)
-        if name.startswith("machorewrite.") and LAYERS.index(layer_of(name)) < LAYERS.index(layer)
+        if name.startswith("machorewrite.")
+        and layer_of(name) not in {layer, *ONLY.get(layer, LAYERS[LAYERS.index(layer) :])}
     ]
     assert upward == []
+
+
+def test_no_modules_import_each_other_in_a_circle() -> None:
+    """Late imports, and those for types alone, count too."""
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path for _, path in modules()
+    }
+    graph = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports_of(path)} & paths.keys()
+        for module, path in paths.items()
+    }
+    assert graph["machorewrite.api"]
+    TopologicalSorter(graph).prepare()
+
+
+def test_folders_are_small_and_say_what_they_hold() -> None:
+    assert len(list(PACKAGE.glob("*.py"))) <= MOST_IN_THE_ROOT
+    for folder in {path.parent for _, path in modules()}:
+        assert len(list(folder.glob("*.py"))) <= MOST_IN_A_FOLDER, folder
+        text = ast.get_docstring(ast.parse((folder / "__init__.py").read_text()))
+        assert text and (folder.parent != PACKAGE or "import" in text), folder
+
+
+def test_tests_mirror_the_layers() -> None:
+    folders = {path.relative_to(ROOT / "tests").parts[0] for path in (ROOT / "tests").glob("*/test_*.py")}
+    assert folders - {"docs", "wild"} <= set(LAYERS)
+    assert {path.name for path in (ROOT / "tests").glob("test_*.py")} == {"test_layers.py", "test_loader.py"}
 
 
 def test_only_the_command_line_prints() -> None:
@@ -64,9 +91,9 @@ def test_only_the_command_line_prints() -> None:
     assert {layer for layer, path in modules() if prints(path)} == {"cli"}
 
 
-@pytest.mark.parametrize("judge", ["loader", "support"])
+@pytest.mark.parametrize("judge", ["loader", "harness"])
 def test_judges_do_not_import_the_package(judge: str) -> None:
-    imported = {name.split(".")[0] for path in (ROOT / "tests" / judge).glob("*.py") for name in imports_of(path)}
+    imported = {name.split(".")[0] for path in (ROOT / "tests" / judge).rglob("*.py") for name in imports_of(path)}
     assert "struct" in imported
     assert "machorewrite" not in imported
 
@@ -74,10 +101,14 @@ def test_judges_do_not_import_the_package(judge: str) -> None:
 @pytest.mark.parametrize(
     ("line", "needed", "spared"),
     [
-        ("--help", "machorewrite.cli", ["click", "numpy"]),
+        ("--help", "click", ["numpy"]),
         ("reorder --help", "click", ["numpy"]),
-        ("sign {binary} --dry-run", "numpy", ["machorewrite.passes.names", "machorewrite.code.analysis"]),
-        ("reorder {binary} --order {order} --dry-run", "numpy", ["machorewrite.passes.inject", "machorewrite.dsym"]),
+        ("sign {binary} --dry-run", "numpy", ["machorewrite.symbols.names", "machorewrite.analysis.survey"]),
+        (
+            "reorder {binary} --order {order} --dry-run",
+            "machorewrite.analysis.survey",
+            ["machorewrite.passes.inject.tasks", "machorewrite.dsym"],
+        ),
     ],
 )
 def test_a_command_loads_only_what_it_needs(line: str, needed: str, spared: list[str]) -> None:

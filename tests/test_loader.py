@@ -8,7 +8,7 @@ import pytest
 
 import loader
 from corpus import build
-from support import each, relink
+from harness import each, relink
 
 
 def run(variant: build.Variant, path: Path | None = None) -> loader.Result:
@@ -213,7 +213,7 @@ def test_regular_unwind_page_is_read(copy: Copy) -> None:
 
 
 def test_loader_shares_no_code_with_the_rewriter() -> None:
-    for source in Path(loader.__file__).parent.glob("*.py"):
+    for source in Path(loader.__file__).parent.rglob("*.py"):
         assert not re.search(r"^\s*(from|import) (machorewrite|lief)", source.read_text(), re.MULTILINE), source
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import loader
 import machorewrite
-from machorewrite.results import InstrumentResult
-from support import image_of, uuid_of
+from harness import image_of, uuid_of
+from machorewrite.passes.instrument.result import InstrumentResult
 
 HEADER = struct.Struct("<8s2I16s")
 

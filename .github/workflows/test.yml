@@ -35,6 +35,6 @@ jobs:
         with:
           python-version: "3.13"
       # This job is for Apple's own tools, so these must be present.
-      - run: make test PYTEST_FLAGS=tests/test_native.py
+      - run: make test PYTEST_FLAGS=tests/operations/test_native.py
       # Without CI, the tests that need the Linux job's tools are skipped.
-      - run: env -u CI make test PYTEST_FLAGS='-n auto --ignore tests/test_native.py'
+      - run: env -u CI make test PYTEST_FLAGS='-n auto --ignore tests/operations/test_native.py'

@@ -1,1 +1,4 @@
-"""Apps, frameworks and the archives that hold them: finding their binaries, and sealing their resources."""
+"""Apps, frameworks and archives: their images, and their seals.
+
+It may import `passes` and every layer below.
+"""

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import RewriteError
 from ..inputs.plists import LARGEST_PLIST, parse_plist
 from ..macho import fat
 from ..macho.commands import MH_BUNDLE, MH_DYLIB, MH_EXECUTE
-from ..text import shown, some
+from ..support import RewriteError, shown, some
 from .tree import TOP, Name, Tree, composed
 
 # The App Store compares these with Apple's own copies.

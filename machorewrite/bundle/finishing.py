@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..text import shell_word
+from ..support import shell_word
 from .contents import Code
 
 _CODESIGN = 'codesign --force --sign "$IDENTITY" --preserve-metadata=identifier,entitlements,flags,runtime'

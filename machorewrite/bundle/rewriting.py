@@ -5,18 +5,17 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
-from .. import progress
-from ..errors import RewriteError, located
 from ..image import policy
 from ..image.model import Image
 from ..image.policy import Target, Version
 from ..image.signing import directory_hashes, has_constraints
 from ..macho import fat
 from ..macho.signature import Slot
-from ..passes.sign import SignRequest, needs_sha1
-from ..pipeline import Job, Moved, is_supported, rewrite_file
-from ..results import ImageResult, SliceResult
-from ..text import shown
+from ..passes import Convert, Job, Sign, SliceResult
+from ..passes.pipeline import Moved, is_supported, rewrite_file
+from ..passes.sign.contents import needs_sha1
+from ..results import ImageResult
+from ..support import RewriteError, located, progress, shown
 from .contents import Bundle, Code, Contents
 from .minimum_os import update_info_plist
 from .seal import make_seal
@@ -104,10 +103,8 @@ class _Rewriter:
             archs = tuple(piece.arch for piece in fat.read_slices(file) if piece.arch in job.archs)
         if job.archs and not archs:
             return
-        before = self._target(code) if job.to else None
-        job = replace(self._with_minimum(job, before), archs=archs)
-        if job.signing:
-            job = replace(job, signing=self._request(code, job.signing))
+        before = self._target(code) if job.get(Convert) else None
+        job = replace(self._named_for(code, self._with_minimum(job, before)), archs=archs)
         rewritten = rewrite_file(file, job)
         self.tree.edit(code.binary, b"".join(rewritten.pieces))
         self.slices[code], self.moved[code] = rewritten.slices, rewritten.moved
@@ -117,16 +114,19 @@ class _Rewriter:
 
     def _with_minimum(self, job: Job, target: Target | None) -> Job:
         """A version belongs to the main executable's platform. Converting to chains never lowers an image."""
-        if not isinstance(job.min_os, Version) or not target or not self.main_target:
-            return replace(job, may_raise_min_os=False)
-        if target.platform != self.main_target.platform or (job.to == "chained" and target.minimum > job.min_os):
-            return replace(job, min_os=None, may_raise_min_os=True)
+        convert = job.get(Convert)
+        if not convert or not isinstance(convert.min_os, Version) or not target or not self.main_target:
+            return job.changing(Convert, may_raise_min_os=False)
+        if target.platform != self.main_target.platform or (
+            convert.to == "chained" and target.minimum > convert.min_os
+        ):
+            return job.changing(Convert, min_os=None, may_raise_min_os=True)
         return job
 
-    def _request(self, code: Code, request: SignRequest | None = None) -> SignRequest:
+    def _named_for(self, code: Code, job: Job) -> Job:
         identifier = code.bundle.info.get("CFBundleIdentifier") if code.bundle else None
-        return replace(request or SignRequest(""), file_name=code.binary.name,
-                       bundle_identifier=identifier if isinstance(identifier, str) else None)  # fmt: skip
+        identifier = identifier if isinstance(identifier, str) else None
+        return job.changing(Sign, file_name=code.binary.name, bundle_identifier=identifier)
 
     def _seal(self, code: Code, bundle: Bundle) -> None:
         tree = self.tree
@@ -141,14 +141,14 @@ class _Rewriter:
                 if inner.bundle:
                     self._seal(inner, inner.bundle)
                 else:
-                    self._rewrite(inner, Job("", signing=SignRequest("")))
+                    self._rewrite(inner, Job("", (Sign(""),)))
         with located(shown(str(bundle.seal))):
             tree.edit(bundle.seal, make_seal(tree, code, bundle, needs_sha1(images)))
         files: dict[int, bytes] = {
             Slot.INFO_PLIST: tree.read(bundle.info_plist),
             Slot.RESOURCES: tree.read(bundle.seal),
         }
-        job = Job(shown(str(code.binary)), signing=replace(self._request(code), bundle_files=files))
+        job = self._named_for(code, Job(shown(str(code.binary)), (Sign("", bundle_files=files),)))
         signed = rewrite_file(memoryview(tree.read(code.binary)), job)
         tree.edit(code.binary, b"".join(signed.pieces))
         self.warnings[code] += signed.warnings

@@ -10,10 +10,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from ..errors import RewriteError
 from ..image.signing import directory_hashes
 from ..inputs.plists import LARGEST_PLIST, parse_plist
-from ..text import shown
+from ..support import RewriteError, shown
 from .contents import Bundle, Code
 from .tree import Name, Tree, composed
 

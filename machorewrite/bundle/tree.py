@@ -16,10 +16,9 @@ from pathlib import Path, PurePosixPath
 from threading import Lock
 from typing import IO
 
-from ..errors import RewriteError
 from ..inputs.files import LARGEST_BINARY
-from ..storage import Staging, link_or_copy, write_new_file
-from ..text import shown
+from ..support import RewriteError, shown
+from ..support.storage import Staging, link_or_copy, write_new_file
 
 Name = PurePosixPath
 TOP = Name()
@@ -60,17 +59,12 @@ class Tree(ABC):
     def open(self, name: Name) -> AbstractContextManager[IO[bytes]]:
         return BytesIO(self.edits[name]) if name in self.edits else self._reading(name)
 
-    def read(self, name: Name, limit: int = LARGEST_BINARY) -> bytes:
-        with self.open(name) as file:
+    def read(self, name: Name, limit: int = LARGEST_BINARY, edited: bool = True) -> bytes:
+        with self.open(name) if edited else self._reading(name) as file:
             data = b"".join(_blocks(file, limit + 1))
         if len(data) > limit:
             raise RewriteError(f"{shown(str(name))} is over the limit of {limit >> 20:,} MiB. Check the bundle.")
         return data
-
-    def read_original(self, name: Name) -> bytes:
-        """Of a file that has been read once, and so is within the limit."""
-        with self._reading(name) as file:
-            return b"".join(_blocks(file, LARGEST_BINARY))
 
     def edit(self, name: Name, content: bytes) -> None:
         """Content that is what the tree started with is no edit."""

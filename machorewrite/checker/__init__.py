@@ -1,6 +1,4 @@
-"""The independent checker. It shares no decoding or analysis with the rewriter, so one mistake cannot hide in both.
+"""The independent checker behind `verify`. It shares no decoding with the rewriter, so no mistake can hide in both.
 
-Readers: container, binary, fixups, unwind, and functions with arm64 and x86_64.
-One file: rules, tables, signature.
-Two files: layout and matching propose an address map, and each compare_* module tests one kind of content against it.
+It may import only `results` and `support`.
 """

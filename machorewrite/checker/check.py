@@ -4,27 +4,26 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .. import progress
-from ..errors import RewriteError
-from . import rules, tables
-from .binary import MH_BUNDLE, MH_DYLIB, MH_EXECUTE, Binary
-from .compare_biased import compare_biased
-from .compare_code import compare_code
-from .compare_commands import compare_commands
-from .compare_data import compare_data
-from .compare_flow import compare_flow
-from .compare_hooks import compare_hooks
-from .compare_offsets import compare_offsets
-from .compare_pointers import compare_exports, compare_fixups, compare_initializers
-from .compare_symbols import compare_symbols
-from .compare_unreached import compare_unreached
-from .compare_unwind import compare_unwind
-from .container import LC, Broken, Slice
-from .encryption import encryption_faults
+from ..support import RewriteError, progress
+from .alone import rules, tables
+from .alone.signature import signature_faults
+from .compare.biased import compare_biased
+from .compare.code import compare_code
+from .compare.commands import compare_commands
+from .compare.data import compare_data
+from .compare.encryption import encryption_faults
+from .compare.flow import compare_flow
+from .compare.hooks import compare_hooks
+from .compare.offsets import compare_offsets
+from .compare.pair import Pair
+from .compare.pointers import compare_exports, compare_fixups, compare_initializers
+from .compare.symbols import compare_symbols
+from .compare.unreached import compare_unreached
+from .compare.unwind import compare_unwind
 from .findings import Expectations, Findings
-from .pair import Pair
-from .side import Side
-from .signature import signature_faults
+from .readers import Side
+from .readers.binary import MH_BUNDLE, MH_DYLIB, MH_EXECUTE, Binary
+from .readers.container import LC, Broken, Slice
 
 _COMPARISONS = (
     ("load commands", compare_commands),

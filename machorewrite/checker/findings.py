@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, SupportsInt
+from dataclasses import asdict, dataclass, field
+from typing import Any, SupportsInt, cast
 
-from ..errors import RewriteError
-from ..results import Unproved
-from ..text import shown
-from .arrays import Column
-from .binary import Binary
+from ..results import Unproved, Verified
+from ..support import RewriteError, shown
+from .readers import Binary, Column
 
 _MOST_OF_A_KIND = 50
 
@@ -23,6 +21,11 @@ class Findings:
     unproved: list[Unproved] = field(default_factory=list)
     compared: bool = False
     skipped: bool = False
+
+    def result(self, path: str, part: str) -> Verified:
+        self.unproved.sort(key=lambda item: item["address"])
+        first = {"path": path, "part": part, "skipped": self.skipped, "compared": self.compared}
+        return cast(Verified, first | asdict(self))
 
     def fail_each(self, items: Column | list[Any], describe: Callable[[Any], str]) -> None:
         self.faults += map(describe, items[:_MOST_OF_A_KIND])

@@ -1,19 +1,17 @@
-"""The command line: one module per command, and the only code that prints."""
+"""The command line, and the only code that prints. A pass's command comes from its declaration.
 
-import sys
+It may import `api`, and the declarations and results of the layers below.
+"""
 
-from .overview import HELP_FLAGS, overview
+import gc
+import os
 
 
 def main() -> None:
-    # Loading click is most of what the overview would cost.
-    if len(sys.argv) == 2 and sys.argv[1] in HELP_FLAGS:
-        print(overview())
-    else:
-        from .group import commands
-        from .tuning import exit_at_once
+    from .group import commands
 
-        try:
-            commands(prog_name="machorewrite")
-        except SystemExit as stop:
-            exit_at_once(int(stop.code or 0))
+    # NumPy's BLAS is never used, and starting its threads takes as long as a small job.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # There are many long-lived objects, and few cycles.
+    gc.set_threshold(200_000)
+    commands(prog_name="machorewrite")

@@ -1,26 +1,21 @@
 """Prints results, warnings and refusals, and sets the exit status."""
 
 import json
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import click
 
-from ..errors import RewriteError
 from ..results import JSON_VERSION, Checked, RewriteResult
-from ..text import shown
+from ..support import RewriteError, shown
 from .progress_bar import progress_bar
 from .summary import summary
 from .surroundings import completed, in_xcode
-from .tuning import warm_heap
 
 _FAULTS_SHOWN = 5
-_HEAP_TO_REORDER = 5
-"""In multiples of the file's size. Other jobs are over too soon to gain from a warm heap."""
 
 
 @dataclass(frozen=True)
@@ -28,24 +23,6 @@ class Display:
     as_json: bool
     quiet: bool
     verbose: bool
-
-    @classmethod
-    def taken_from(cls, options: dict[str, Any]) -> Self:
-        return cls(options.pop("as_json"), options.pop("quiet"), options.pop("verbose"))
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        try:
-            with progress_bar(wanted=not self.quiet):
-                yield
-        except (RewriteError, OSError, MemoryError) as error:
-            message = str(error)
-            if not isinstance(error, RewriteError):
-                message = f"{shown(message) or 'out of memory'}. Check the paths, and the free memory and disk space."
-            if self.as_json:
-                click.echo(json.dumps({"version": JSON_VERSION, "error": message}, indent=2))
-            complain("error", message)
-            sys.exit(1)
 
     def show(self, result: Mapping[str, Any], lines: Iterable[str]) -> None:
         if self.as_json:
@@ -64,6 +41,23 @@ class Display:
             complain("error", f"{place_of(item)}: and {hidden:,} more. Give -v to list them.")
 
 
+@contextmanager
+def running(options: dict[str, Any]) -> Iterator[Display]:
+    """Takes the display's own flags out of `options`."""
+    display = Display(options.pop("as_json"), options.pop("quiet"), options.pop("verbose"))
+    try:
+        with progress_bar(wanted=not display.quiet):
+            yield display
+    except (RewriteError, OSError, MemoryError) as error:
+        message = str(error)
+        if not isinstance(error, RewriteError):
+            message = f"{shown(message) or 'out of memory'}. Check the paths, and the free memory and disk space."
+        if display.as_json:
+            click.echo(json.dumps({"version": JSON_VERSION, "error": message}, indent=2))
+        complain("error", message)
+        sys.exit(1)
+
+
 def place_of(item: Checked) -> str:
     return f"{shown(item['path'])} ({item['part']})"
 
@@ -76,10 +70,6 @@ def complain(kind: str, message: str) -> None:
 
 
 def run_rewrite(operation: Callable[..., RewriteResult], options: dict[str, Any]) -> None:
-    display = Display.taken_from(options)
-    with display.running():
-        options = completed(options)
-        if options.get("order") and os.path.isfile(options["binary"]):
-            warm_heap(_HEAP_TO_REORDER * os.path.getsize(options["binary"]))
-        result = operation(**options)
+    with running(options) as display:
+        result = operation(**completed(options))
     display.show(result, summary(result, display.verbose))

@@ -1,27 +1,15 @@
-"""Chooses the command, and loads no other."""
-
-from importlib import import_module
+"""The commands."""
 
 import click
 
-from .. import __version__
+from .. import __version__, api
+from ..passes import PASSES
+from . import inspect, order, rewrite, translate, verify
 from .display import complain
-from .overview import COMMANDS, HELP_FLAGS, overview
 from .surroundings import in_xcode
-from .tuning import tune_process
 
 
 class _Commands(click.Group):
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command = import_module(f".{cmd_name}", __package__).command
-        command.short_help = COMMANDS[cmd_name]
-        return command
-
-    def get_help(self, ctx: click.Context) -> str:
-        return overview()
-
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -32,11 +20,30 @@ class _Commands(click.Group):
             ctx.exit(error.exit_code)
 
 
-@click.group(
-    cls=_Commands,
-    commands=[click.Command(name) for name in COMMANDS],  # For suggestions after a typo.
-    context_settings={"help_option_names": HELP_FLAGS, "max_content_width": 100},
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="machorewrite")
 def commands() -> None:
-    tune_process()
+    """Make a linked Mach-O binary launch faster, with no source, relink or Mac.
+
+    \b
+    Example:
+      machorewrite apply App --to chained --order app.order -o App.fast
+    """
+
+
+@click.command
+def header() -> None:
+    """Print the C header that registers tasks and runs stages.
+
+    \b
+    Example:
+      machorewrite header > machorewrite.h
+    """
+    click.echo(api.header(), nl=False)
+
+
+_READING = [header, inspect.command, order.command, translate.command, verify.command]
+# A later command takes the place of an earlier one with its name.
+for command in [*map(rewrite.command_for, PASSES), rewrite.apply, rewrite.rebind, rewrite.sign, *_READING]:
+    command.short_help = (command.help or "").partition("\n")[0]  # click would cut it short.
+    commands.add_command(command)

@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from .. import api
+from ..operations.options import InspectOptions
+from ..passes.reorder.result import line_notes
 from ..results import InspectedSlice, InspectResult, LaunchEntry
-from ..text import counted, shown
+from ..support import counted, shown
 from . import flags
-from .display import Display, complain
-from .summary import line_notes
+from .display import complain, running
 from .surroundings import completed
 
 _ENTRIES_SHOWN = 8
@@ -17,14 +18,7 @@ _ENTRIES_SHOWN = 8
 
 @click.command("inspect")
 @flags.binary
-@click.option("--order", type=flags.PATH, metavar="FILE", help="Count the pages of this order file's functions.")
-@flags.pin
-@flags.reporting
-@flags.maps
-@flags.dsym
-@flags.choosing
-@flags.strict
-@flags.display
+@flags.of(InspectOptions, first=["order"])
 def command(**options: Any) -> None:
     """Show what happens at launch, and what could be improved.
 
@@ -32,8 +26,7 @@ def command(**options: Any) -> None:
     Example:
       machorewrite inspect App --order app.order --html launch.html
     """
-    display = Display.taken_from(options)
-    with display.running():
+    with running(options) as display:
         result = api.inspect(**completed(options))
     display.show(result, (line for piece in result["slices"] for line in _slice(piece, result, display.verbose)))
     for fault in result["faults"]:
@@ -116,6 +109,4 @@ def _order(piece: InspectedSlice, cost: float, verbose: bool) -> Iterator[str]:
             if order["already_applied"]
             else (f"{order['matched']:,} of {counted(order['lines'], 'line')} matched")
         )
-        yield from line_notes("unknown", order["unknown"], verbose)
-        yield from line_notes("pinned", order["pinned"], verbose)
-        yield from line_notes("not honoured", order["not_honoured"], verbose)
+        yield from line_notes(order, verbose)

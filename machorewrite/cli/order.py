@@ -4,32 +4,28 @@ from typing import Any
 import click
 
 from .. import api
+from ..operations.options import OrderOptions
 from ..results import OrderResult
-from ..text import counted, shown
+from ..support import counted, shown
 from . import flags
-from .display import Display
+from .display import running
 
 
 @click.command("order")
 @click.argument("binary", type=flags.PATH)
 @click.argument("traces", nargs=-1, type=flags.PATH, metavar="[TRACE]...")
 @click.option("-o", "--output", type=flags.PATH, required=True, metavar="FILE", help="The order file to write.")
-@click.option("--until", metavar="SYMBOL", help="The function whose first call ends the launch.")
-@click.option("--root", "roots", multiple=True, metavar="SYMBOL", help="Another start for the estimate. Repeatable.")
-@flags.maps
-@flags.dsym
-@flags.choosing
-@flags.caution
-@flags.display
+@flags.of(OrderOptions)
 def command(**options: Any) -> None:
-    """Make an order file from traces, or from lists of names or addresses. With none, estimate one.
+    """Make an order file from traces, or estimate one.
+
+    A trace may also be a list of names or addresses.
 
     \b
     Example:
       machorewrite order App traces/*.trace -o app.order
     """
-    display = Display.taken_from(options)
-    with display.running():
+    with running(options) as display:
         result = api.order(**options)
     display.show(result, _summary(result))
 

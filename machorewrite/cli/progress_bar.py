@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
-from .. import progress
+from ..support import progress
 
 _PATIENCE, _REFRESH = 0.8, 0.1
 

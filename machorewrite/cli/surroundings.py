@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-_PASSES = ("to", "order", "tasks", "task_file", "defer", "run_stages", "rebind", "identifier", "entitlements")
+from ..inputs.config import DEFAULT_NAME, Config
+from ..passes import PASSES, ApplyOptions
 
 
 def in_xcode() -> bool:
@@ -15,8 +16,6 @@ def in_xcode() -> bool:
 
 def completed(options: dict[str, Any]) -> dict[str, Any]:
     """Only what the user typed, so that a flag's default does not override the config."""
-    from ..inputs.config import DEFAULT_NAME, Config
-
     context = click.get_current_context()
     typed = {k: v for k, v in options.items() if context.get_parameter_source(k) != click.core.ParameterSource.DEFAULT}
     typed |= {"binary": options["binary"]}
@@ -24,12 +23,14 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
         path for folder in (".", os.environ.get("SRCROOT")) if folder and (path := Path(folder, DEFAULT_NAME)).is_file()
     ]
     # A command that names both a binary and its own passes is about something else.
-    is_self_contained = typed["binary"] and any(name in typed for name in _PASSES)
+    is_self_contained = typed["binary"] and any(name in typed for kind in PASSES for name in kind.asked_by)
     if "config" in options and "config" not in typed and nearby and not is_self_contained:
         typed["config"] = nearby[0]
     if typed["binary"]:
         return typed
-    config = Config.read(Path(found)) if (found := typed.get("config") or next(iter(nearby), None)) else None
+    config = (
+        Config.read(Path(found), ApplyOptions) if (found := typed.get("config") or next(iter(nearby), None)) else None
+    )
     has_images = typed.get("images") or (config and config.by_image and "config" in options)
     settings: dict[str, Any] = {**config.options, **typed} if config and "config" in options else typed
     dsym = config and config.options.get("dsym")

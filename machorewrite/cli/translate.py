@@ -5,7 +5,7 @@ import click
 
 from .. import api
 from . import flags
-from .display import Display
+from .display import running
 
 
 @click.command("translate")
@@ -18,7 +18,7 @@ from .display import Display
 @click.option("--image", metavar="NAME", help="The binary, if the map has several.")
 @flags.display
 def command(addresses: tuple[str, ...], **options: Any) -> None:
-    """Turn addresses in a rewritten binary into the original's, or the reverse.
+    """Turn a rewritten binary's addresses into the original's, or back.
 
     Prints one a line, or ? for padding and added code. With no ADDRESS, reads them from standard input.
 
@@ -26,8 +26,7 @@ def command(addresses: tuple[str, ...], **options: Any) -> None:
     Example:
       machorewrite translate App.map.json 0x100003f80 --to original
     """
-    display = Display.taken_from(options)
     words = addresses or sys.stdin.buffer.read().decode("utf-8-sig", "replace").replace(",", " ").split()
-    with display.running():
+    with running(options) as display:
         result = api.translate(addresses=words, **options)
     display.show(result, ("?" if row["translated"] is None else hex(row["translated"]) for row in result["addresses"]))

@@ -1,15 +1,16 @@
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from .. import api
-from ..results import Unproved, VerifyResult
-from ..text import counted, shown
+from ..inputs.options import ChoosingOptions
+from ..results import VerifyResult
+from ..support import shown
 from . import flags
-from .display import Display, complain, place_of
+from .display import complain, place_of, running
+from .summary import unproved
 
 _CHANGES_SHOWN = 12
 
@@ -18,11 +19,9 @@ _CHANGES_SHOWN = 12
 @click.argument("files", type=flags.PATH, nargs=-1, required=True, metavar="[ORIGINAL] REWRITTEN")
 @click.option("--expect", multiple=True, metavar="CHANGE",
               help="A rebind (OLD=NEW) or a deferred initializer (SYMBOL or 0x address). Repeatable.")  # fmt: skip
-@flags.choosing
-@flags.strict
-@flags.display
+@flags.of(ChoosingOptions)
 def command(files: tuple[str, ...], **options: Any) -> None:
-    """Check a binary against the loader's rules, and against its original.
+    """Check a binary against the loader's rules and its original.
 
     \b
     Examples:
@@ -33,8 +32,7 @@ def command(files: tuple[str, ...], **options: Any) -> None:
         raise click.UsageError("Give one file, or the original and then the rewritten one.")
     if options["expect"] and len(files) == 1:
         raise click.UsageError("--expect describes a difference between two files. Give the original too.")
-    display = Display.taken_from(options)
-    with display.running():
+    with running(options) as display:
         result = api.verify(*files, **options)
     display.show(result, _summary(result, display.verbose))
     for item in result["checked"]:
@@ -63,16 +61,4 @@ def _summary(result: VerifyResult, verbose: bool) -> Iterator[str]:
             yield from (f"  {change}" for change in changes)
             if hidden := len(item["changes"]) - len(changes):
                 yield f"  and {hidden:,} more. Give -v to list them."
-            yield from _unproved(item["unproved"], verbose)
-
-
-def _unproved(items: list[Unproved], verbose: bool) -> Iterator[str]:
-    if not items:
-        return
-    count = counted(len({item["address"] for item in items}), "function")
-    yield f"  could not prove {count}" + (":" if verbose else ". Give -v to list them.")
-    if verbose:
-        for item in items:
-            yield f"    {item['function'] or 'function'} ({item['address']:#x}): {item['reason']}"
-    else:
-        yield from (f"    {n:,}: {reason}" for reason, n in Counter(item["reason"] for item in items).most_common())
+            yield from (f"  {line}" for line in unproved(item["unproved"], verbose))

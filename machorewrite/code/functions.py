@@ -7,11 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from ..columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
-from ..errors import MalformedError
 from ..image.model import Image
 from ..macho.commands import S_SYMBOL_STUBS, Section
-from ..text import shown
+from ..support import MalformedError, shown
+from ..support.columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
 
 _STUB_SECTIONS = ("__stub_helper", "__objc_stubs")
 # libc++ tells overridable functions by their section, and JavaScriptCore finds its opcodes by position.

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..columns import Ints, Mask, covering, joined
 from ..image.model import Image
 from ..image.section_kinds import INERT_SEGMENTS
 from ..macho import commands
 from ..macho.commands import Section
-from ..macho.fixups import POINTER_SIZE
+from ..macho.fixups.table import POINTER_SIZE
+from ..support.columns import Ints, Mask, covering, joined
 
 _PARSED_OR_INERT_TYPES = (commands.S_CSTRING_LITERALS, commands.S_4BYTE_LITERALS, commands.S_8BYTE_LITERALS,
                           commands.S_16BYTE_LITERALS, commands.S_INIT_FUNC_OFFSETS)  # fmt: skip

@@ -1,1 +1,4 @@
-"""dSYMs: finding the one for each slice, and making it follow the code."""
+"""Makes debug information follow the code.
+
+It may import `bundle` and every layer below.
+"""

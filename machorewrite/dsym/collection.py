@@ -7,16 +7,15 @@ from pathlib import Path
 from uuid import UUID
 
 from ..bundle.tree import TOP, Name, Tree, open_tree
-from ..columns import Buffer
-from ..errors import RewriteError, located
 from ..image.debug_file import DebugFile, DebugFiles
 from ..inputs.files import read_bytes
 from ..macho import fat
 from ..macho.commands import MH_DSYM, MH_MAGIC_64
 from ..macho.fat import Slice
-from ..pipeline import Moved
-from ..storage import Staging
-from ..text import shown
+from ..passes.pipeline import Moved
+from ..support import RewriteError, located, shown
+from ..support.columns import Buffer
+from ..support.storage import Staging
 from .writer import write_debug_file
 
 _SEAL = "_CodeSignature/CodeResources"
@@ -39,7 +38,7 @@ class Collection:
                 continue
             with located(shown(str(self.path / name))):
                 contents: list[Buffer] = [
-                    write_debug_file(debug, moved.image, moved.relocation) if debug and moved else piece.data
+                    write_debug_file(debug, moved.image, moved.composed_map) if debug and moved else piece.data
                     for (piece, _), (debug, moved) in zip(pieces, found)
                 ]
                 changed[name] = b"".join(fat.write_slices(file, contents, keep_offsets=False))

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..columns import Buffer, Column, covering, ints, round_up
-from ..errors import RewriteError
+from ..image.composed_map import ComposedMap
 from ..image.debug_file import DebugFile
 from ..image.identity import uuid_of
 from ..image.model import Image
-from ..image.relocation import Relocation
 from ..macho import linkedit
 from ..macho.commands import LC, Command, Section, Segment, write_commands
 from ..macho.linkedit import Table
 from ..macho.symbols import N_SECT
+from ..support import RewriteError
+from ..support.columns import Buffer, Column, covering, ints, round_up
 from .dwarf import moved_sections
 
 _PAGE, _DWARF, _LINKEDIT = 0x1000, "__DWARF", "__LINKEDIT"
@@ -21,7 +21,7 @@ _PLATFORM_COMMANDS = (LC.BUILD_VERSION, LC.VERSION_MIN_MACOSX, LC.VERSION_MIN_IP
                       LC.VERSION_MIN_WATCHOS)  # fmt: skip
 
 
-def write_debug_file(old: DebugFile, image: Image, move: Relocation) -> bytes:
+def write_debug_file(old: DebugFile, image: Image, move: ComposedMap) -> bytes:
     mirrored = [_without_contents(segment) for segment in image.segments if segment.segname != _DWARF]
     dwarf = next((s for s in old.segments if s.segname == _DWARF), Segment(_DWARF, 0, 0, 0, 0, 7, 3))
     contents = {s.sectname: bytes(old.source[s.offset : s.offset + s.size]) for s in dwarf.sections}
@@ -83,7 +83,7 @@ def _without_contents(segment: Segment) -> Segment:
     return replace(segment, fileoff=0, filesize=0, sections=sections)
 
 
-def _moved_symbols(old: DebugFile, sections: list[Section], move: Relocation) -> bytes:
+def _moved_symbols(old: DebugFile, sections: list[Section], move: ComposedMap) -> bytes:
     symbols = old.symbols
     records, rows = symbols.records.copy(), np.flatnonzero(symbols.holds_address())
     records["n_value"][rows] = move.points(symbols.address[rows])
@@ -95,7 +95,7 @@ def _moved_symbols(old: DebugFile, sections: list[Section], move: Relocation) ->
     return records.tobytes()
 
 
-def _continuations(old: DebugFile, move: Relocation) -> Column:
+def _continuations(old: DebugFile, move: ComposedMap) -> Column:
     """Code with no symbol goes by the one before it. Parted from that, it gets a copy, and so keeps the same name."""
     symbols, starts = old.symbols, ints(move.start)
     row = np.append(symbols.defined, -1)[covering(symbols.address[symbols.defined], starts)]

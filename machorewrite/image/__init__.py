@@ -1,1 +1,4 @@
-"""The editable model of one slice, the rules of each OS version, and the writer."""
+"""The editable model of one slice, its address maps, OS-version policy, and the writer.
+
+It may import `macho` and every layer below.
+"""

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..columns import Ints, Starts, among, ints, run_starts
+from ..support.columns import Ints, Starts, among, ints, run_starts
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,8 @@ class AddressMap:
     start: Ints = field(default_factory=ints)
     end: Ints = field(default_factory=ints)
     distance: Ints = field(default_factory=ints)
-    kept_entries: Ints = field(default_factory=ints)
-    """The old entries of moved functions that left a branch behind, sorted."""
+    entry_thunks: Ints = field(default_factory=ints)
+    """The old entries of moved functions that left a thunk there, sorted."""
     kept_end: Ints | None = None
     """Where each range's bytes stop having a new place, if any gave up their padding."""
 
@@ -47,6 +47,6 @@ class AddressMap:
         return int(self(ints([address]))[0])
 
     def pointer(self, addresses: Ints) -> Ints:
-        """For whatever takes a function's address. It keeps a kept entry, so that pointers still compare equal."""
+        """For whatever takes a function's address. It keeps to an entry thunk, so that pointers still compare equal."""
         moved = self(addresses)
-        return np.where(among(addresses, self.kept_entries), addresses, moved) if len(self.kept_entries) else moved
+        return np.where(among(addresses, self.entry_thunks), addresses, moved) if len(self.entry_thunks) else moved

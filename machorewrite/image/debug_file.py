@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from uuid import UUID
 
-from ..errors import MalformedError, RewriteError
 from ..macho import commands, linkedit
 from ..macho.commands import LC, Command, Segment
 from ..macho.linkedit import Table
 from ..macho.symbols import Symbols
+from ..support import MalformedError, RewriteError
 from .validation import check_addresses
 
 

@@ -5,9 +5,9 @@ reads them before it decrypts. It ends with the page of the last section, unless
 system's log reads from the file. Passes keep to `header_page` and `coverable`, and the writer derives the range.
 """
 
-from ..columns import round_up
-from ..errors import SelfCheckError
 from ..macho.commands import LC, Section
+from ..support import SelfCheckError
+from ..support.columns import round_up
 from .model import PAGE_SIZE, Image
 from .validation import first_content
 

@@ -15,8 +15,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from ..errors import RewriteError
 from ..macho.commands import LC
+from ..support import RewriteError
 from .addresses import AddressMap
 from .model import Image
 
@@ -66,7 +66,7 @@ def tasks_digest(lines: Iterable[bytes]) -> bytes:
 def record_move(image: Image, move: AddressMap) -> None:
     image.moves.append(move)
     if uuid := uuid_of(image):
-        columns = (move.start, move.end, move.distance, move.kept_entries)
+        columns = (move.start, move.end, move.distance, move.entry_thunks)
         layout = _digest([uuid.bytes, *(column.astype("<i8").tobytes() for column in columns)])[:8]
         _store(image, replace(history_of(uuid) or History(b""), layout=layout))
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..columns import Ints, ints, joined, padded
 from ..macho.commands import LC, S_LAZY_SYMBOL_POINTERS, S_NON_LAZY_SYMBOL_POINTERS, S_SYMBOL_STUBS
-from ..macho.fixups import POINTER_SIZE, Import
+from ..macho.fixups.table import POINTER_SIZE, Import
 from ..macho.linkedit import Table
 from ..macho.symbols import DYNAMIC_LOOKUP_ORDINAL, N_EXT, N_WEAK_REF, NLIST
+from ..support.columns import Ints, ints, joined, padded
 from .model import Image
 
 _IUNDEFSYM, _NUNDEFSYM = 16, 20

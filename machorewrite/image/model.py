@@ -10,18 +10,18 @@ from typing import Literal
 
 import numpy as np
 
-from ..background import on_both_cores
-from ..columns import Buffer, Column, Ints, Octets, blocks, blockwise, covering, indexed, ints, octets
-from ..errors import MalformedError, RewriteError
-from ..macho import chains, commands, linkedit, opcode_writer, opcodes
+from ..macho import commands, linkedit
 from ..macho.commands import LC, Command, Section, Segment
-from ..macho.fixups import AUTHENTICATED, Fixups, Slots, UnencodableError
+from ..macho.fixups import chains, opcode_writer, opcodes
+from ..macho.fixups.pointers import PointerFormat
+from ..macho.fixups.table import AUTHENTICATED, Fixups, Slots, UnencodableError
 from ..macho.functions import read_function_starts
 from ..macho.linkedit import OPCODE_TABLES, Table
-from ..macho.pointers import PointerFormat
 from ..macho.symbols import Symbols
 from ..macho.trie import Trie, read_trie
-from ..text import shown
+from ..support import MalformedError, RewriteError, shown
+from ..support.background import on_both_cores
+from ..support.columns import Buffer, Column, Ints, Octets, blocks, blockwise, covering, indexed, ints, octets
 from . import section_kinds, validation
 from .addresses import AddressMap
 
@@ -127,9 +127,6 @@ class Image:
 
     def section(self, name: str, segment: str | None = None) -> Section | None:
         return next((s for s in self.sections if s.sectname == name and segment in (None, s.segname)), None)
-
-    def section_at(self, address: int) -> Section | None:
-        return next((section for section in self.sections if section.addr <= address < section.end), None)
 
     @property
     def code_sections(self) -> list[Section]:
@@ -261,7 +258,7 @@ class Image:
 
     def describe(self, address: int) -> str:
         """An address as a message gives it: `__DATA,__data+0x1a3 (_table+3)`."""
-        section = self.section_at(address)
+        section = next((section for section in self.sections if section.addr <= address < section.end), None)
         if not section:
             return f"{address:#x}"
         place = f"{shown(section.label)}+{address - section.addr:#x}"

@@ -5,10 +5,10 @@ import struct
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
-from ..errors import RewriteError
-from ..macho import pointers
 from ..macho.commands import LC, Command
-from ..macho.pointers import PointerFormat
+from ..macho.fixups import pointers
+from ..macho.fixups.pointers import PointerFormat
+from ..support import RewriteError
 from .model import Image
 
 MACOS, IOS, TVOS, WATCHOS, CATALYST, IOS_SIMULATOR, TVOS_SIMULATOR, WATCHOS_SIMULATOR = 1, 2, 3, 4, 6, 7, 8, 9

@@ -1,8 +1,8 @@
 """What a section may hold, where its flags do not say."""
 
-from ..columns import ints
 from ..macho import commands, eh_frame, unwind
 from ..macho.commands import Section, Segment
+from ..support.columns import ints
 
 # Compilers and linkers decide what these hold, and so does this tool for its own.
 _KNOWN_NAMES = (

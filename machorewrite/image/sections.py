@@ -5,13 +5,15 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from ..columns import Ints, Mask
-from ..errors import RewriteError
 from ..macho.commands import Section, Segment
 from ..macho.linkedit import Table
+from ..macho.unwind import UnwindInfo, read_unwind_info
+from ..support import RewriteError
+from ..support.columns import Ints, Mask, ints
 from .model import Image
 
 _MOST_SECTIONS = 255
+_NO_RECORDS = UnwindInfo(ints(), ints(), ints(), 0, ints())
 
 
 @contextmanager
@@ -44,3 +46,13 @@ def in_sections(addresses: Ints, sections: list[Section]) -> Mask:
 def sort_sections(image: Image, segment: Segment) -> None:
     with renumbering(image):
         segment.sections.sort(key=lambda section: section.addr)
+
+
+def unwind_section(image: Image) -> Section | None:
+    section = image.section("__unwind_info", "__TEXT")
+    return section if section and section.size else None
+
+
+def read_compact(image: Image) -> UnwindInfo:
+    section = unwind_section(image)
+    return read_unwind_info(image.contents(section).data) if section else _NO_RECORDS

@@ -4,12 +4,12 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from ..columns import Buffer, round_up
-from ..errors import MalformedError, reading
 from ..macho import fat, signature
 from ..macho.commands import LC
 from ..macho.linkedit import Table
 from ..macho.signature import CodeDirectory, Pages, Slot
+from ..support import MalformedError, reading
+from ..support.columns import Buffer, round_up
 from .model import Image
 
 _PAGE_SHIFT = 12

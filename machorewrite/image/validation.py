@@ -2,11 +2,10 @@
 
 from itertools import pairwise
 
-from ..errors import MalformedError, RewriteError
 from ..macho import commands
 from ..macho.commands import LC, Command, Header, Segment
 from ..macho.linkedit import Locator, Table
-from ..text import shown
+from ..support import MalformedError, RewriteError, shown
 
 LARGEST_SLICE = 2 << 30
 _HIGHEST_ADDRESS = 1 << 46

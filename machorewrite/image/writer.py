@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..background import Background
-from ..columns import Buffer, Octets, octets, padded, round_up
-from ..errors import RewriteError, SelfCheckError
 from ..macho import linkedit
 from ..macho.commands import LC
 from ..macho.linkedit import Table
 from ..macho.signature import Pages
+from ..support import RewriteError, SelfCheckError
+from ..support.background import Background
+from ..support.columns import Buffer, Octets, octets, padded, round_up
 from . import encryption, policy
 from .model import PAGE_SIZE, Image
 from .signing import SIGNATURE_ALIGNMENT, Signing, find_signature, remove_signature, signature_faults

@@ -1,1 +1,4 @@
-"""The text files that users write or bring: order files, link maps and their like."""
+"""What users write: order files, link maps, task files, the config, and the form of an option.
+
+It may import only `support`.
+"""

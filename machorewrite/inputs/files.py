@@ -3,8 +3,7 @@
 import re
 from pathlib import Path
 
-from ..errors import RewriteError
-from ..text import shown
+from ..support import RewriteError, shown
 
 LARGEST_TEXT_FILE = 1 << 30
 LARGEST_BINARY = 4 << 30

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from ..errors import RewriteError, located
-from ..text import shown
+from ..support import RewriteError, located, shown
 from .toml_table import TomlTable, advice
 
 SectionName: TypeAlias = tuple[str, str]

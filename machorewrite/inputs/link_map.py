@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ..errors import RewriteError
-from ..text import shown
+from ..support import RewriteError, shown
 from .files import lines_of, name_bytes, read_text
 
 _HEADING = re.compile(r"#\s*(Arch|Object files|Sections|Symbols|Dead Stripped Symbols):\s*(.*)")

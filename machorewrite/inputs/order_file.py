@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from uuid import UUID
 
-from ..errors import RewriteError
-from ..text import shown
+from ..support import RewriteError, shown
 from .files import lines_of, name_bytes, read_text
 
 _ARCH = re.compile(r"(i386|x86_64|arm|arm64|ppc|ppc64|(?:arm64e|x86_64h)(?=\s*:\s*0[xX]))\s*:\s*")

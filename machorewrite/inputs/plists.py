@@ -4,8 +4,7 @@ import plistlib
 from pathlib import Path
 from typing import Any
 
-from ..errors import RewriteError
-from ..text import shown
+from ..support import RewriteError, shown
 from .files import read_bytes
 
 LARGEST_PLIST = 64 << 20

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
 
-from ..errors import RewriteError, located
-from ..text import shown
+from ..support import RewriteError, located, shown
 from .files import name_bytes
 from .layouts import FUNCTION, STRING, Layout, SectionName, field_value, layout_named, parse_section, read_layout
 from .order_file import Line, parse_line
@@ -152,3 +151,7 @@ def _service(table: TomlTable, text: str) -> str:
     if not protocol.isidentifier() or not implementation.replace(".", "_").isidentifier():
         table.refuse(f"{text!r} is not a service. Write it like Protocol=Class.")
     return f'{{ "{protocol}" : "{implementation}"}}'
+
+
+def uuids_of(text: str | None) -> frozenset[UUID]:
+    return frozenset([parse_uuid(text)] if text else [])

@@ -6,8 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from ..errors import RewriteError
-from ..text import shown, some
+from ..support import RewriteError, shown, some
 from .files import lines_of, read_text
 
 Value = TypeVar("Value")

@@ -13,8 +13,8 @@ from uuid import UUID
 
 import numpy as np
 
-from ..columns import Ints, ints
-from ..errors import RewriteError
+from ..support import RewriteError
+from ..support.columns import Ints, ints
 
 MAGIC, FORMAT = b"MRTRACE\0", 1
 HEADER = struct.Struct("<8s2I16s")

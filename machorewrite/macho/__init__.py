@@ -1,1 +1,4 @@
-"""Bytes to values and back: one module per Mach-O structure, with no policy."""
+"""Bytes to values and back: one module for each structure, and no policy.
+
+It may import only `support`.
+"""

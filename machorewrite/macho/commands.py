@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from operator import attrgetter
 
-from ..columns import Buffer, padded
-from ..errors import MalformedError, reading
+from ..support import MalformedError, reading
+from ..support.columns import Buffer, padded
 
 MH_MAGIC_64 = b"\xcf\xfa\xed\xfe"
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..columns import Ints, at_every_byte, ints, octets
-from ..errors import MalformedError, RewriteError, reading
+from ..support import MalformedError, RewriteError, reading
+from ..support.columns import Ints, at_every_byte, ints, octets
 from .leb import read_uleb, skip_operands
 
 DW_EH_PE_OMIT, DW_EH_PE_PCREL, DW_EH_PE_INDIRECT = 0xFF, 0x10, 0x80

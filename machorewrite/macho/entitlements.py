@@ -2,7 +2,7 @@
 
 from asn1crypto import core, parser
 
-from ..errors import RewriteError
+from ..support import RewriteError
 
 _UNIVERSAL, _APPLICATION, _CONTEXT = 0, 1, 2
 _CONSTRUCTED = 1

@@ -3,8 +3,8 @@
 import struct
 from dataclasses import dataclass
 
-from ..columns import Buffer, round_up
-from ..errors import MalformedError, RewriteError, reading
+from ..support import MalformedError, RewriteError, reading
+from ..support.columns import Buffer, round_up
 from .commands import MH_MAGIC_64, arch_name
 
 FAT_MAGIC = b"\xca\xfe\xba\xbe"

@@ -4,8 +4,8 @@ import struct
 
 import numpy as np
 
-from ..columns import Buffer, Ints, ints, joined, octets, padded
-from ..errors import MalformedError, check_reuse, reading
+from ..support import MalformedError, check_reuse, reading
+from ..support.columns import Buffer, Ints, ints, joined, octets, padded
 from .leb import MORE, read_ulebs, ulebs
 
 DATA_IN_CODE = np.dtype([("offset", "<u4"), ("length", "<u2"), ("kind", "<u2")])

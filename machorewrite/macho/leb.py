@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..columns import Buffer, Column, Ints, Octets, ints, offsets_of
+from ..support.columns import Buffer, Column, Ints, Octets, ints, offsets_of
 
 MORE = 0x80
 PAYLOAD = 0x7F

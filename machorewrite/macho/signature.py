@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from ..background import on_both_cores
-from ..columns import Buffer, blocks
-from ..errors import MalformedError, reading
+from ..support import MalformedError, reading
+from ..support.background import on_both_cores
+from ..support.columns import Buffer, blocks
 
 SUPERBLOB, CODE_DIRECTORY, REQUIREMENTS = 0xFADE0CC0, 0xFADE0C02, 0xFADE0C01
 ENTITLEMENTS, DER_ENTITLEMENTS, CMS_WRAPPER = 0xFADE7171, 0xFADE7172, 0xFADE0B01

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..columns import Buffer, Ints, Mask, among, at_every_byte, covering, ints, octets, offsets_of
-from ..errors import check_reuse
+from ..support import check_reuse
+from ..support.columns import Buffer, Ints, Mask, among, at_every_byte, covering, ints, octets, offsets_of
 
 NLIST = np.dtype([("n_strx", "<u4"), ("n_type", "u1"), ("n_sect", "u1"), ("n_desc", "<u2"), ("n_value", "<i8")])
 N_STAB, N_TYPE, N_EXT = 0xE0, 0x0E, 0x01

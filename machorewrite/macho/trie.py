@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..columns import Buffer, Column, Ints, at_every_byte, covering, ints, joined, octets, padded
-from ..errors import MalformedError, check_reuse, reading
+from ..support import MalformedError, check_reuse, reading
+from ..support.columns import Buffer, Column, Ints, at_every_byte, covering, ints, joined, octets, padded
 from .leb import read_uleb, read_ulebs, uleb_widths, write_ulebs
 
 KIND_MASK, KIND_ABSOLUTE = 0x03, 0x02

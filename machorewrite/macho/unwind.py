@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..columns import Buffer, Ints, Starts, find, first_rows, ints, joined, run_starts
-from ..errors import MalformedError, reading
+from ..support import MalformedError, reading
+from ..support.columns import Buffer, Ints, Starts, find, first_rows, ints, joined, run_starts
 
 HAS_LSDA = 0x40000000
 MODE_MASK = 0x0F000000

@@ -1,1 +1,4 @@
-"""What `inspect` shows, as data and as a page."""
+"""What `inspect` says: the facts, the suggestions and the HTML page.
+
+It may import `results`, `passes` and every layer below those.
+"""

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 
-from ..text import shown
+from ..support import shown
 
 _LONGEST = 1000
 """A longer name can expand beyond all use."""

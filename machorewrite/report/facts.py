@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from ..code.launch import Entry, Launch
-from ..columns import ints
+from ..analysis.launch import Entry, Launch
 from ..image import policy
 from ..image.identity import uuid_text
-from ..image.linking_cost import fixup_cost, segment_linking
 from ..image.model import Image
 from ..image.signing import find_signature, has_certificate, signature_faults
 from ..macho import signature
 from ..macho.commands import DYLIB_COMMANDS, LC
-from ..macho.fixups import ORDINAL_FLAT, ORDINAL_WEAK, Kind
+from ..macho.fixups.table import ORDINAL_FLAT, ORDINAL_WEAK, Kind
 from ..macho.signature import Slot
-from ..passes.names import Names
+from ..passes.convert.cost import fixup_cost, segment_linking
 from ..results import FixupCounts, InspectedSlice, LaunchEntry, Library, SignatureFacts
-from ..text import shown
+from ..support import shown
+from ..support.columns import ints
+from ..symbols.names import Names
 
 _KINDS = {LC.LOAD_WEAK_DYLIB: "weak", LC.REEXPORT_DYLIB: "re-exported", LC.LOAD_UPWARD_DYLIB: "upward",
           LC.LAZY_LOAD_DYLIB: "lazy"}  # fmt: skip

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..code.functions import Functions
-from ..columns import first_rows, ints
+from ..code import Functions
 from ..image.model import PAGE_SIZE, Image
-from ..passes.names import Names
-from ..passes.reorder import Matches
-from ..results import ReorderResult
-from ..text import shown
+from ..passes.reorder.reordering import Matches
+from ..passes.reorder.result import ReorderResult
+from ..support import shown
+from ..support.columns import first_rows, ints
+from ..symbols.names import Names
 from .demangling import demangled
 
 

@@ -1,18 +1,17 @@
 """What this tool could improve in a slice, and the command for each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from ..code.analysis import refuse_undividable
-from ..errors import RewriteError
+from ..analysis.survey import refuse_undividable
 from ..image import policy
 from ..image.identity import is_instrumented
 from ..image.model import PAGE_SIZE, Image
-from ..options import InspectOptions, StrPath
+from ..inputs.options import StrPath
 from ..results import InspectedSlice, Suggestion
-from ..text import counted, shell_word
+from ..support import RewriteError, counted, shell_word
 
 _PAGES_WORTH_ORDERING = 3
 
@@ -28,7 +27,7 @@ class Arguments:
     order: str
 
     @classmethod
-    def of(cls, source: Path, image: str, arch: str | None, options: InspectOptions) -> Self:
+    def of(cls, source: Path, image: str, arch: str | None, options: Mapping[str, Any]) -> Self:
         is_bundle = image != source.name
         return cls(
             target=shell_word(str(source)) + _flag("image", image if is_bundle else None) + _flag("arch", arch),

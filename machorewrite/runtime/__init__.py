@@ -1,6 +1,6 @@
 """The code that is put into a binary. Each `.s` file ships with its bytes in a `.hex` file, so users need no assembler.
 
-After editing one, run `python -m machorewrite.runtime`.
+After editing one, run `python -m machorewrite.runtime`. It may import `arch` and every layer below.
 """
 
 from importlib.resources import files

@@ -9,11 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..code.arm64 import encoding
-from ..code.arm64.encoding import PAGE_OFFSET_MASK, WORD, Form
-from ..columns import Ints, ints
-from ..errors import RewriteError
-from ..text import shown
+from ..arch.arm64 import encoding
+from ..arch.arm64.encoding import PAGE_OFFSET_MASK, WORD, Form
+from ..support import RewriteError, shown
+from ..support.columns import Ints, ints
 
 _LONGEST_SOURCE = 1 << 20
 _STRING_OR_COMMENT = re.compile(r'\.asci([iz])\s+"((?:[^"\\\n]|\\.)*)"|//[^\n]*|/\*(?s:.*?)\*/|(?<!\S)#[ \t][^\n]*')

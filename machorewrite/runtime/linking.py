@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..code.arm64 import encoding
-from ..code.arm64.encoding import Form
-from ..columns import ints
+from ..arch.arm64 import encoding
+from ..arch.arm64.encoding import Form
 from ..image.model import Image
+from ..support.columns import ints
 from . import assembled
 
 _X86_64_PLACEHOLDER = (0x7FFFFFFF).to_bytes(4, "little")

@@ -3,17 +3,22 @@
 import argparse
 import sys
 import textwrap
+from pathlib import Path
 
-from . import LoaderError, run
+from . import LoaderError, System, run
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="loader", description="Run a small Mach-O program in an emulator.")
+    parser.add_argument("--traces", metavar="FOLDER", type=Path, help="where an instrumented program writes its trace")
     parser.add_argument("program")
     parser.add_argument("arguments", nargs="*")
     options = parser.parse_args()
     try:
-        result = run(options.program, arguments=options.arguments)
+        if options.traces:
+            options.traces.mkdir(parents=True, exist_ok=True)
+        system = System(options.traces, {"MACHOREWRITE_TRACE": "/"}) if options.traces else None
+        result = run(options.program, arguments=options.arguments, system=system)
     except (LoaderError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

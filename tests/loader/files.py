@@ -6,8 +6,8 @@ from pathlib import Path
 
 from .cursor import signed
 from .errors import Fault
-from .libsystem import libsystem
 from .process import Process
+from .system.libsystem import libsystem
 
 O_RDWR, O_CREAT, O_EXCL = 0x2, 0x200, 0x800
 PROT_READ_WRITE, MAP_SHARED = 3, 1

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from .errors import BadImage
 from .image import VM_PROT_WRITE, Image
-from .libobjc import call_load_methods
-from .libsystem import run_exit_handlers
 from .linker import find_library
 from .process import Process, ProgramExit
+from .system.libobjc import call_load_methods
+from .system.libsystem import run_exit_handlers
 
 S_MOD_INIT_FUNC_POINTERS = 0x9
 S_INIT_FUNC_OFFSETS = 0x16

@@ -7,10 +7,10 @@ import unicorn
 from .errors import BadImage
 from .fixups import ORDINAL_FLAT, ORDINAL_MAIN, ORDINAL_SELF, ORDINAL_WEAK, Bind, Rebase, read_fixups
 from .image import MH_WEAK_DEFINES, Dependency, Image
-from .libcxx import libcxx
-from .libobjc import libobjc
-from .libsystem import libsystem
 from .process import Process, SystemLibrary
+from .system.libcxx import libcxx
+from .system.libobjc import libobjc
+from .system.libsystem import libsystem
 
 SYSTEM_LIBRARIES = {library.name: library for library in (libsystem, libcxx, libobjc)}
 

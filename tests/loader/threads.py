@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
-from .libsystem import libsystem
 from .process import Process
+from .system.libsystem import libsystem
 
 STACK_SIZE = 0x10000
 LONGEST_TURN = 3

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from machorewrite.code import analysis as analyser
-from machorewrite.code.arm64.encoding import Form as Arm64Form
-from machorewrite.code.instructions import Role
-from machorewrite.code.pins import FREE
-from machorewrite.code.units import Units
+from machorewrite.analysis import survey as analyser
+from machorewrite.analysis.atoms import Atoms
+from machorewrite.analysis.pins import FREE
+from machorewrite.arch.arm64.encoding import Form as Arm64Form
+from machorewrite.code.references import Role
 from machorewrite.image.model import Image
 
 STAYS = -1
@@ -17,7 +17,7 @@ STAYS = -1
 
 @dataclass(frozen=True)
 class Belief:
-    """The patch at `site` adds the move of the unit `follows`, less that of `counts_from`. Pinned units are STAYS."""
+    """The patch at `site` adds the move of the atom `follows`, less that of `counts_from`. Pinned atoms are STAYS."""
 
     start: np.ndarray
     end: np.ndarray
@@ -37,10 +37,10 @@ class Belief:
 def belief_about(path: Path) -> Belief:
     image = Image(memoryview(path.read_bytes()))
     analysis = analyser.analyse(image)
-    units = Units.of(analysis)
-    is_pinned = units.pinned != FREE
-    held = units.start[~is_pinned & (units.entry_held != FREE)]
-    of_function = np.append(np.where(is_pinned[units.of_function], STAYS, units.of_function), STAYS)
+    atoms = Atoms.of(analysis)
+    is_pinned = atoms.pinned != FREE
+    held = atoms.start[~is_pinned & (atoms.entry_held != FREE)]
+    of_function = np.append(np.where(is_pinned[atoms.of_function], STAYS, atoms.of_function), STAYS)
 
     def mover(addresses: np.ndarray) -> np.ndarray:
         return of_function[analysis.functions.index(addresses)]
@@ -59,7 +59,7 @@ def belief_about(path: Path) -> Belief:
     if not image.is_x86_64:
         rows = (found.form == Arm64Form.ADRP) & (found.partner >= 0)
         patches.append((found.partner[rows], follows[rows], absolute(found.partner[rows])))
-    for fields in analysis.fields:
+    for fields in (fields for kind in analysis.metadata for fields in kind.fields):
         target = pointed_to(fields.target) if fields.takes_address else mover(fields.target)
         patches.append((fields.site, target, absolute(fields.site) if fields.from_header else mover(fields.site)))
     slots, values = image.fixups.address[image.fixups.is_rebase], image.fixups.value[image.fixups.is_rebase]
@@ -67,5 +67,5 @@ def belief_about(path: Path) -> Belief:
 
     site, follows, counts_from = (np.concatenate(column) for column in zip(*patches))
     is_listed = np.isin(analysis.functions.start, image.function_starts)
-    return Belief(units.start, units.start + units.size, is_pinned, held, site, follows, counts_from,
+    return Belief(atoms.start, atoms.start + atoms.size, is_pinned, held, site, follows, counts_from,
                   int(is_listed.sum()), int((is_listed & (of_function[:-1] != STAYS)).sum()))  # fmt: skip

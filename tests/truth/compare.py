@@ -1,6 +1,6 @@
 """Compares what would be patched with what has to be, for every order at once.
 
-A field must change by the move of one unit, less the move of another. Units move independently, so a patch is right
+A field must change by the move of one atom, less the move of another. Atoms move independently, so a patch is right
 under every order only if it names the same two, or if both pairs cancel.
 """
 

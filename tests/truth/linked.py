@@ -60,7 +60,7 @@ def is_memory_access(word: int) -> bool:
 
 
 def offset_in(word: int) -> int:
-    """Of an ADD, or of a load or store, which counts in units of what it moves."""
+    """Of an ADD, or of a load or store, which counts in atoms of what it moves."""
     is_quad = word & 0x04800000 == 0x04800000
     return (word >> 10 & 0xFFF) << (0 if not is_memory_access(word) else 4 if is_quad else word >> 30)
 

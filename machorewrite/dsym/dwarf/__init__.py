@@ -6,9 +6,8 @@ sections that entries point into are written afresh.
 
 from collections.abc import Mapping
 
-from ... import progress
-from ...errors import reading
-from ...image.relocation import Relocation
+from ...image.composed_map import ComposedMap
+from ...support import progress, reading
 from .entries import Entries
 from .lines import LineTables
 from .lists import Lists
@@ -16,7 +15,7 @@ from .tables import moved_aranges, moved_frames
 
 
 @reading("DWARF")
-def moved_sections(sections: Mapping[str, bytes], move: Relocation) -> dict[str, bytes]:
+def moved_sections(sections: Mapping[str, bytes], move: ComposedMap) -> dict[str, bytes]:
     """The sections that change, by Mach-O name."""
     progress.report("Rewriting line tables")
     lines, lists = LineTables(sections.get("__debug_line", b""), move), Lists(sections, move)

@@ -1,60 +1,49 @@
 """Abbreviations, each turned into the few steps that skip an entry and find its addresses."""
 
-from enum import IntEnum
 from typing import NamedTuple
 
-from ...errors import MalformedError
 from ...macho.leb import read_sleb, read_uleb
+from ...support import MalformedError
 
+# fmt: off
+DW_TAG_compile_unit, DW_TAG_subprogram, DW_TAG_partial_unit, DW_TAG_skeleton_unit = 0x11, 0x2E, 0x3C, 0x4A
+DW_TAG_GNU_call_site, DW_FORM_addr = 0x4109, 0x01
+(DW_FORM_block2, DW_FORM_block4, DW_FORM_data2, DW_FORM_data4, DW_FORM_data8, DW_FORM_string, DW_FORM_block,
+ DW_FORM_block1, DW_FORM_data1, DW_FORM_flag, DW_FORM_sdata, DW_FORM_strp, DW_FORM_udata, DW_FORM_ref_addr,
+ DW_FORM_ref1, DW_FORM_ref2, DW_FORM_ref4, DW_FORM_ref8, DW_FORM_ref_udata, DW_FORM_indirect, DW_FORM_sec_offset,
+ DW_FORM_exprloc, DW_FORM_flag_present, DW_FORM_strx, DW_FORM_addrx, DW_FORM_ref_sup4, DW_FORM_strp_sup,
+ DW_FORM_data16, DW_FORM_line_strp, DW_FORM_ref_sig8, DW_FORM_implicit_const, DW_FORM_loclistx, DW_FORM_rnglistx,
+ DW_FORM_ref_sup8, DW_FORM_strx1, DW_FORM_strx2, DW_FORM_strx3, DW_FORM_strx4, DW_FORM_addrx1, DW_FORM_addrx2,
+ DW_FORM_addrx3, DW_FORM_addrx4) = range(0x03, 0x2D)
+_ADDRESSING = (
+    DW_AT_stmt_list, DW_AT_low_pc, DW_AT_high_pc, DW_AT_ranges, DW_AT_addr_base, DW_AT_rnglists_base,
+    DW_AT_call_return_pc, DW_AT_loclists_base, DW_AT_LLVM_stmt_sequence,
+) = 0x10, 0x11, 0x12, 0x55, 0x73, 0x74, 0x7D, 0x8C, 0x3E0C
+LOCATIONS = (
+    DW_AT_location, DW_AT_string_length, DW_AT_return_addr, DW_AT_data_member_location, DW_AT_frame_base,
+    DW_AT_segment, DW_AT_static_link, DW_AT_use_location, DW_AT_vtable_elem_location, DW_AT_call_value,
+    DW_AT_call_target, DW_AT_call_target_clobbered, DW_AT_call_data_location, DW_AT_call_data_value,
+    DW_AT_GNU_call_site_value, DW_AT_GNU_call_site_target,
+) = 0x02, 0x19, 0x2A, 0x38, 0x40, 0x46, 0x48, 0x4A, 0x4D, 0x7E, 0x83, 0x84, 0x85, 0x86, 0x2111, 0x2113
 
-class Form(IntEnum):
-    ADDR = 0x01
-    DATA4 = 0x06
-    DATA8 = 0x07
-    STRING = 0x08
-    REF_ADDR = 0x10
-    INDIRECT = 0x16
-    SEC_OFFSET = 0x17
-    ADDRX = 0x1B
-    IMPLICIT_CONST = 0x21
-    LOCLISTX = 0x22
-    RNGLISTX = 0x23
-
-
-class At(IntEnum):
-    STMT_LIST = 0x10
-    LOW_PC = 0x11
-    HIGH_PC = 0x12
-    RANGES = 0x55
-    ADDR_BASE = 0x73
-    RNGLISTS_BASE = 0x74
-    CALL_RETURN_PC = 0x7D
-    LOCLISTS_BASE = 0x8C
-    LLVM_STMT_SEQUENCE = 0x3E0C
-
-
-UNIT_TAGS, SUBPROGRAM, GNU_CALL_SITE = (0x11, 0x3C, 0x4A), 0x2E, 0x4109
-# location, string_length, return_addr, data_member_location, frame_base, segment, static_link, use_location,
-# vtable_elem_location, and the values and targets of call sites
-LOCATIONS = frozenset(
-    (0x02, 0x19, 0x2A, 0x38, 0x40, 0x46, 0x48, 0x4A, 0x4D, 0x7E, 0x83, 0x84, 0x85, 0x86, 0x2111, 0x2113)
-)
-ADDRESS_INDEXES = frozenset((Form.ADDRX, 0x29, 0x2A, 0x2B, 0x2C))
+UNIT_TAGS = DW_TAG_compile_unit, DW_TAG_partial_unit, DW_TAG_skeleton_unit
+ADDRESSES = frozenset((DW_FORM_addr, DW_FORM_addrx, DW_FORM_addrx1, DW_FORM_addrx2, DW_FORM_addrx3, DW_FORM_addrx4))
 LEB, TEXT = -1, -2
-BLOCKS = {0x0A: 1, 0x03: 2, 0x04: 4, 0x09: LEB, 0x18: LEB}
+BLOCKS = {DW_FORM_block1: 1, DW_FORM_block2: 2, DW_FORM_block4: 4, DW_FORM_block: LEB, DW_FORM_exprloc: LEB}
 """By form, the size of the length that precedes the block."""
 SIZES = {
-    **dict.fromkeys((0x19, Form.IMPLICIT_CONST), 0),
-    **dict.fromkeys((0x0B, 0x0C, 0x11, 0x25, 0x29), 1),
-    **dict.fromkeys((0x05, 0x12, 0x26, 0x2A), 2),
-    **dict.fromkeys((0x27, 0x2B), 3),
-    **dict.fromkeys((Form.DATA4, 0x0E, Form.REF_ADDR, 0x13, Form.SEC_OFFSET, 0x1C, 0x1D, 0x1F, 0x28, 0x2C), 4),
-    **dict.fromkeys((Form.ADDR, Form.DATA8, 0x14, 0x20, 0x24), 8),
-    **dict.fromkeys((0x0D, 0x0F, 0x15, 0x1A, Form.ADDRX, Form.LOCLISTX, Form.RNGLISTX), LEB),
-    0x1E: 16,
-    Form.STRING: TEXT,
+    DW_FORM_flag_present: 0, DW_FORM_implicit_const: 0, DW_FORM_data16: 16, DW_FORM_string: TEXT,
+    **dict.fromkeys((DW_FORM_data1, DW_FORM_flag, DW_FORM_ref1, DW_FORM_strx1, DW_FORM_addrx1), 1),
+    **dict.fromkeys((DW_FORM_data2, DW_FORM_ref2, DW_FORM_strx2, DW_FORM_addrx2), 2),
+    **dict.fromkeys((DW_FORM_strx3, DW_FORM_addrx3), 3),
+    **dict.fromkeys((DW_FORM_data4, DW_FORM_strp, DW_FORM_ref_addr, DW_FORM_ref4, DW_FORM_sec_offset,
+                     DW_FORM_ref_sup4, DW_FORM_strp_sup, DW_FORM_line_strp, DW_FORM_strx4, DW_FORM_addrx4), 4),
+    **dict.fromkeys((DW_FORM_addr, DW_FORM_data8, DW_FORM_ref8, DW_FORM_ref_sig8, DW_FORM_ref_sup8), 8),
+    **dict.fromkeys((DW_FORM_sdata, DW_FORM_udata, DW_FORM_ref_udata, DW_FORM_strx, DW_FORM_addrx, DW_FORM_loclistx,
+                     DW_FORM_rnglistx), LEB),
 }
-_WATCHED = frozenset(At) | LOCATIONS
+# fmt: on
+_WATCHED = frozenset(_ADDRESSING + LOCATIONS)
 
 
 class Step(NamedTuple):
@@ -82,11 +71,11 @@ def read_abbreviations(data: bytes, position: int, version: int) -> dict[int, Ab
             declared_at = position
             attribute, position = read_uleb(data, position)
             form, position = read_uleb(data, position)
-            position = read_sleb(data, position)[1] if form == Form.IMPLICIT_CONST else position
-            if form not in SIZES and form not in BLOCKS and form != Form.INDIRECT:
+            position = read_sleb(data, position)[1] if form == DW_FORM_implicit_const else position
+            if form not in SIZES and form not in BLOCKS and form != DW_FORM_indirect:
                 raise MalformedError(f"__debug_abbrev: unknown form {form:#x} at {declared_at:#x}")
-            size = 8 if form == Form.REF_ADDR and version == 2 else SIZES.get(form, LEB)
-            is_watched = size != 0 and (attribute in _WATCHED or form == Form.ADDR or form in ADDRESS_INDEXES)
+            size = 8 if form == DW_FORM_ref_addr and version == 2 else SIZES.get(form, LEB)
+            is_watched = size != 0 and (attribute in _WATCHED or form in ADDRESSES)
             if is_watched or size < 0:
                 steps.append(Step(skip, attribute if is_watched else 0, form, declared_at))
                 skip = 0

@@ -3,8 +3,8 @@
 import struct
 from dataclasses import dataclass, field
 
-from ...errors import MalformedError
-from ...image.relocation import Relocation
+from ...image.composed_map import ComposedMap
+from ...support import MalformedError
 from .common import ADDRESS_SIZE, contributions, with_length
 
 _HEADER_SIZE = 8
@@ -24,13 +24,12 @@ class AddressTable:
 
 
 class AddressTables:
-    def __init__(self, data: bytes, move: Relocation) -> None:
+    def __init__(self, data: bytes, move: ComposedMap) -> None:
         self._data, self._tables = data, dict[int, AddressTable]()
         for start, end in contributions(data, "__debug_addr"):
-            old = list(
-                struct.unpack_from(f"<{(end - start - _HEADER_SIZE) // ADDRESS_SIZE}Q", data, start + _HEADER_SIZE)
-            )
-            self._tables[start + _HEADER_SIZE] = AddressTable(old, list(map(move.point, old)))
+            base = start + _HEADER_SIZE
+            old = list(struct.unpack_from(f"<{(end - base) // ADDRESS_SIZE}Q", data, base))
+            self._tables[base] = AddressTable(old, list(map(move.point, old)))
 
     def table(self, base: int) -> AddressTable:
         if base not in self._tables:

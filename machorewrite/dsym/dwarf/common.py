@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 
-from ...errors import MalformedError, RewriteError
+from ...support import MalformedError, RewriteError
 
 U32, U64, U64_PAIR = struct.Struct("<I"), struct.Struct("<Q"), struct.Struct("<2Q")
 ADDRESS_SIZE = 8

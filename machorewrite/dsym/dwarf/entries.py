@@ -5,35 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ... import progress
-from ...errors import MalformedError, RewriteError
-from ...image.relocation import Relocation
+from ...image.composed_map import ComposedMap
 from ...macho.leb import read_uleb
-from .abbreviations import (
-    ADDRESS_INDEXES,
-    BLOCKS,
-    GNU_CALL_SITE,
-    LEB,
-    LOCATIONS,
-    SIZES,
-    SUBPROGRAM,
-    TEXT,
-    UNIT_TAGS,
-    Abbreviation,
-    At,
-    Form,
-    read_abbreviations,
-)  # fmt: skip
+from ...support import MalformedError, RewriteError, progress
 from .addresses import AddressTables
 from .common import ADDRESS_SIZE, U32, contributions, padded_uleb
 from .expressions import moved_expression
 from .lines import LineTables
 from .lists import Lists, Unit
 
+from .abbreviations import (  # isort: skip
+    ADDRESSES, BLOCKS, LEB, LOCATIONS, SIZES, TEXT, UNIT_TAGS, Abbreviation, DW_AT_addr_base, DW_AT_call_return_pc,
+    DW_AT_data_member_location, DW_AT_high_pc, DW_AT_LLVM_stmt_sequence, DW_AT_loclists_base, DW_AT_low_pc,
+    DW_AT_ranges, DW_AT_rnglists_base, DW_AT_stmt_list, DW_FORM_addr, DW_FORM_addrx, DW_FORM_data4, DW_FORM_data8,
+    DW_FORM_indirect, DW_FORM_sec_offset, DW_TAG_GNU_call_site, DW_TAG_subprogram, read_abbreviations,
+)  # fmt: skip
+
 _HEADER_BEFORE_5, _HEADER_5 = struct.Struct("<4xHIB"), struct.Struct("<4xHBBI")
+DW_UT_type, DW_UT_skeleton, DW_UT_split_compile, DW_UT_split_type = 2, 4, 5, 6
 # By unit type, what follows the common header: a signature, and for a type its offset.
-_HEADER_EXTRA = {2: 12, 4: 8, 5: 8, 6: 12}
-_MEMBER_LOCATION = 0x38
+_HEADER_EXTRA = {DW_UT_type: 12, DW_UT_skeleton: 8, DW_UT_split_compile: 8, DW_UT_split_type: 12}
+_OFFSETS_BEFORE_4 = DW_FORM_data4, DW_FORM_data8
 
 
 class Value(NamedTuple):
@@ -47,7 +39,7 @@ class Value(NamedTuple):
 @dataclass
 class Entries:
     sections: Mapping[str, bytes]
-    move: Relocation
+    move: ComposedMap
     lines: LineTables
     lists: Lists
     covered: Mapping[int, list[tuple[int, int]]]
@@ -55,9 +47,8 @@ class Entries:
     _tables: dict[tuple[int, bool], dict[int, Abbreviation]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._data, self._old_abbreviations = (
-            self.sections.get(name, b"") for name in ("__debug_info", "__debug_abbrev")
-        )
+        self._data = self.sections.get("__debug_info", b"")
+        self._old_abbreviations = self.sections.get("__debug_abbrev", b"")
         self._out, self._abbreviations = bytearray(self._data), bytearray(self._old_abbreviations)
         self._addresses = AddressTables(self.sections.get("__debug_addr", b""), self.move)
         self._address_bases: list[Value] = []
@@ -70,11 +61,8 @@ class Entries:
         addresses, bases = self._addresses.written()
         for value in self._address_bases:
             self._put(value, bases[value.number])
-        return {
-            "__debug_info": bytes(self._out),
-            "__debug_abbrev": bytes(self._abbreviations),
-            "__debug_addr": addresses,
-        }
+        info, abbreviations = bytes(self._out), bytes(self._abbreviations)
+        return {"__debug_info": info, "__debug_abbrev": abbreviations, "__debug_addr": addresses}
 
     def _rewrite_unit(self, start: int, end: int) -> None:
         data = self._data
@@ -111,7 +99,7 @@ class Entries:
     def _read(self, position: int, form: int, declared_at: int) -> Value:
         """A block's value spans its contents."""
         data, outer = self._data, position
-        if is_indirect := form == Form.INDIRECT:
+        if is_indirect := form == DW_FORM_indirect:
             form, position = read_uleb(data, position)
         if (size := BLOCKS.get(form) or SIZES.get(form)) is None:
             raise MalformedError(f"__debug_info: unknown form at {outer:#x}")
@@ -128,73 +116,75 @@ class Entries:
     def _rewrite_root(self, offset: int, version: int, values: dict[int, Value]) -> Unit:
         """Takes the attributes that it deals with out of `values`."""
         unit = Unit(version)
-        if base := values.pop(At.ADDR_BASE, None):
+        if base := values.pop(DW_AT_addr_base, None):
             unit.addresses = self._addresses.table(base.number)
             self._address_bases.append(base)
-        low, high = values.pop(At.LOW_PC, None), values.pop(At.HIGH_PC, None)
+        low, high = values.pop(DW_AT_low_pc, None), values.pop(DW_AT_high_pc, None)
         unit.base = self._address(unit, low) if low else 0
-        for attribute, is_location in ((At.RNGLISTS_BASE, False), (At.LOCLISTS_BASE, True)):
+        for attribute, is_location in ((DW_AT_rnglists_base, False), (DW_AT_loclists_base, True)):
             if base := values.pop(attribute, None):
                 self._put(base, self.lists.copy_indexed(unit, base.number, is_location))
         if low and high:
-            end = self._address(unit, high) if _is_address(high) else unit.base + high.number
+            end = self._address(unit, high) if high.form in ADDRESSES else unit.base + high.number
             # One range from the first function to the last may take in other units' code.
-            self._become_ranges(
-                high, self.lists.add_ranges(unit, self.covered.get(offset) or [(unit.base, end)]), version
-            )
+            ranges = self.covered.get(offset) or [(unit.base, end)]
+            self._become_ranges(high, self.lists.add_ranges(unit, ranges), version)
         # Before DWARF 5, lists are written as plain addresses.
-        if low and low.form == Form.ADDR:
+        if low and low.form == DW_FORM_addr:
             self._put(low, 0 if version < 5 else self.move.point(unit.base))
         return unit
 
     def _become_ranges(self, high: Value, offset: int, version: int) -> None:
         """DW_AT_ranges takes the place of DW_AT_high_pc, in the same bytes."""
-        form, spare = Form.SEC_OFFSET if version >= 4 else Form.DATA4, high.end - high.start - U32.size
+        form, spare = DW_FORM_sec_offset if version >= 4 else DW_FORM_data4, high.end - high.start - U32.size
         if spare < 0 or high.declared_at < 0:
             raise RewriteError(
                 "a unit's size is in a form that cannot become a list of ranges. Make the dSYM with dsymutil."
             )
-        self._abbreviations[high.declared_at : high.declared_at + 2] = At.RANGES, Form.INDIRECT if spare else form
+        self._abbreviations[high.declared_at : high.declared_at + 2] = DW_AT_ranges, DW_FORM_indirect if spare else form
         self._out[high.start : high.end] = padded_uleb(form, spare) + U32.pack(offset)
 
     def _rewrite_entry(self, unit: Unit, tag: int, values: dict[int, Value]) -> None:
-        low, high = values.get(At.LOW_PC), values.get(At.HIGH_PC)
+        low, high = values.get(DW_AT_low_pc), values.get(DW_AT_high_pc)
         if low and high:
             start = self._address(unit, low)
-            end = self._address(unit, high) if _is_address(high) else start + high.number
-            self._function_end = end if tag == SUBPROGRAM else self._function_end
+            end = self._address(unit, high) if high.form in ADDRESSES else start + high.number
+            self._function_end = end if tag == DW_TAG_subprogram else self._function_end
             kept_end = self.move.kept_end[self.move.piece(start)]
             # Assembly can be parted at a label. The entry then describes the first part.
             if start < kept_end < end and start != self._function_end:
-                new_end = self.move.end_point(kept_end) if _is_address(high) else kept_end - start
-                self._set_address(unit, high, new_end) if _is_address(high) else self._put(high, new_end)
-                del values[At.HIGH_PC]
+                if high.form in ADDRESSES:
+                    self._set_address(unit, high, self.move.end_point(kept_end))
+                else:
+                    self._put(high, kept_end - start)
+                del values[DW_AT_high_pc]
         for attribute, value in values.items():
-            if _is_address(value):
+            if value.form in ADDRESSES:
                 address = self._address(unit, value)
-                is_end = attribute in (At.HIGH_PC, At.CALL_RETURN_PC) or tag == GNU_CALL_SITE
-                is_end |= address == self._function_end and tag != SUBPROGRAM and bool(high)
+                is_end = attribute in (DW_AT_high_pc, DW_AT_call_return_pc) or tag == DW_TAG_GNU_call_site
+                is_end |= address == self._function_end and tag != DW_TAG_subprogram and bool(high)
                 self._set_address(unit, value, self.move.end_point(address) if is_end else self.move.point(address))
             elif value.form in BLOCKS:
                 self._out[value.start : value.end] = moved_expression(self._data[value.start : value.end], self.move)
-            elif value.form == Form.SEC_OFFSET or (unit.version < 4 and value.form in (Form.DATA4, Form.DATA8)):
+            elif value.form == DW_FORM_sec_offset or (unit.version < 4 and value.form in _OFFSETS_BEFORE_4):
                 self._rewrite_pointer(unit, attribute, value)
 
     def _rewrite_pointer(self, unit: Unit, attribute: int, value: Value) -> None:
-        if attribute in (At.STMT_LIST, At.LLVM_STMT_SEQUENCE):
+        if attribute in (DW_AT_stmt_list, DW_AT_LLVM_stmt_sequence):
             self._put(value, self.lines.offsets.get(value.number, value.number))
-        elif attribute == At.RANGES or (attribute in LOCATIONS and attribute != _MEMBER_LOCATION):
-            self._put(value, self.lists.copy(unit, value.number, attribute != At.RANGES))
+        elif attribute == DW_AT_ranges or (attribute in LOCATIONS and attribute != DW_AT_data_member_location):
+            self._put(value, self.lists.copy(unit, value.number, attribute != DW_AT_ranges))
 
     def _address(self, unit: Unit, value: Value) -> int:
-        return unit.addresses.old[value.number] if value.form in ADDRESS_INDEXES else value.number
+        is_index = value.form != DW_FORM_addr and value.form in ADDRESSES
+        return unit.addresses.old[value.number] if is_index else value.number
 
     def _set_address(self, unit: Unit, value: Value, address: int) -> None:
-        if value.form == Form.ADDR:
+        if value.form == DW_FORM_addr:
             self._put(value, address)
         elif unit.addresses.new[value.number] != address:
             # The end of one function shared a slot with the start of the next.
-            bits = (value.end - value.start) * (7 if value.form == Form.ADDRX else 8)
+            bits = (value.end - value.start) * (7 if value.form == DW_FORM_addrx else 8)
             if (index := unit.addresses.slot_for(address, 1 << bits)) is not None:
                 self._put(value, index)
 
@@ -202,7 +192,3 @@ class Entries:
         size = value.end - value.start
         is_leb = SIZES[value.form] == LEB
         self._out[value.start : value.end] = padded_uleb(number, size) if is_leb else number.to_bytes(size, "little")
-
-
-def _is_address(value: Value) -> bool:
-    return value.form == Form.ADDR or value.form in ADDRESS_INDEXES

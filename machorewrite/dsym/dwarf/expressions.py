@@ -1,34 +1,46 @@
 """Location expressions, which hold the addresses of global variables and of functions."""
 
-from ...image.relocation import Relocation
+from ...image.composed_map import ComposedMap
 from ...macho.leb import skip_operands
 from .common import U64
 
-_ADDR, _CONST8U, _TLS_OPERATORS = 0x03, 0x0E, (b"\x9b", b"\xe0")
+# fmt: off
+DW_OP_addr, DW_OP_pick, DW_OP_plus_uconst, DW_OP_bra, DW_OP_skip, DW_OP_breg0 = 0x03, 0x15, 0x23, 0x28, 0x2F, 0x70
+(DW_OP_const1u, DW_OP_const1s, DW_OP_const2u, DW_OP_const2s, DW_OP_const4u, DW_OP_const4s, DW_OP_const8u,
+ DW_OP_const8s, DW_OP_constu, DW_OP_consts) = range(0x08, 0x12)
+(DW_OP_regx, DW_OP_fbreg, DW_OP_bregx, DW_OP_piece, DW_OP_deref_size, DW_OP_xderef_size, _, _, DW_OP_call2,
+ DW_OP_call4, DW_OP_call_ref, DW_OP_form_tls_address, _, DW_OP_bit_piece, DW_OP_implicit_value, _,
+ DW_OP_implicit_pointer, DW_OP_addrx, DW_OP_constx, DW_OP_entry_value, DW_OP_const_type, DW_OP_regval_type,
+ DW_OP_deref_type, DW_OP_xderef_type, DW_OP_convert, DW_OP_reinterpret) = range(0x90, 0xAA)
+(DW_OP_GNU_push_tls_address, DW_OP_GNU_implicit_pointer, DW_OP_GNU_entry_value, DW_OP_GNU_const_type,
+ DW_OP_GNU_regval_type, DW_OP_GNU_deref_type, DW_OP_GNU_convert, _, DW_OP_GNU_reinterpret, DW_OP_GNU_parameter_ref,
+ DW_OP_GNU_addr_index, DW_OP_GNU_const_index) = 0xE0, *range(0xF2, 0xFD)
+_TLS = bytes([DW_OP_form_tls_address]), bytes([DW_OP_GNU_push_tls_address])
 # Operands by operator, as `skip_operands` takes them. The rest have none.
 _OPERANDS = {
-    **dict.fromkeys((0x08, 0x09, 0x15, 0x94, 0x95), "1"),
-    **dict.fromkeys((0x0A, 0x0B, 0x28, 0x2F, 0x98), "2"),
-    **dict.fromkeys((0x0C, 0x0D, 0x99, 0x9A, 0xFA), "4"),
-    **dict.fromkeys((_ADDR, _CONST8U, 0x0F), "8"),
-    **dict.fromkeys((0x10, 0x11, 0x23, *range(0x70, 0x92), 0x93, 0xA1, 0xA2, 0xA8, 0xA9, 0xF7, 0xF9, 0xFB, 0xFC), "n"),
-    **dict.fromkeys((0x92, 0x9D, 0xA5, 0xF5), "nn"),
-    **dict.fromkeys((0x9E, 0xA3, 0xF3), "b"),
-    **dict.fromkeys((0xA0, 0xF2), "4n"),
-    **dict.fromkeys((0xA4, 0xF4), "nb"),
-    **dict.fromkeys((0xA6, 0xA7, 0xF6), "1n"),
+    **dict.fromkeys((DW_OP_const1u, DW_OP_const1s, DW_OP_pick, DW_OP_deref_size, DW_OP_xderef_size), "1"),
+    **dict.fromkeys((DW_OP_const2u, DW_OP_const2s, DW_OP_bra, DW_OP_skip, DW_OP_call2), "2"),
+    **dict.fromkeys((DW_OP_const4u, DW_OP_const4s, DW_OP_call4, DW_OP_call_ref, DW_OP_GNU_parameter_ref), "4"),
+    **dict.fromkeys((DW_OP_addr, DW_OP_const8u, DW_OP_const8s), "8"),
+    **dict.fromkeys((DW_OP_constu, DW_OP_consts, DW_OP_plus_uconst, *range(DW_OP_breg0, DW_OP_breg0 + 32), DW_OP_regx,
+                     DW_OP_fbreg, DW_OP_piece, DW_OP_addrx, DW_OP_constx, DW_OP_convert, DW_OP_reinterpret,
+                     DW_OP_GNU_convert, DW_OP_GNU_reinterpret, DW_OP_GNU_addr_index, DW_OP_GNU_const_index), "n"),
+    **dict.fromkeys((DW_OP_bregx, DW_OP_bit_piece, DW_OP_regval_type, DW_OP_GNU_regval_type), "nn"),
+    **dict.fromkeys((DW_OP_implicit_value, DW_OP_entry_value, DW_OP_GNU_entry_value), "b"),
+    **dict.fromkeys((DW_OP_deref_type, DW_OP_xderef_type, DW_OP_GNU_deref_type), "1n"),
+    DW_OP_implicit_pointer: "4n", DW_OP_GNU_implicit_pointer: "4n", DW_OP_const_type: "nb", DW_OP_GNU_const_type: "nb",
 }
+# fmt: on
 
 
-def moved_expression(expression: bytes, move: Relocation) -> bytes:
+def moved_expression(expression: bytes, move: ComposedMap) -> bytes:
     if len(expression) <= U64.size:
         return expression
     out, position = bytearray(expression), 0
     while position < len(expression):
-        operator = expression[position]
-        position += 1
+        operator, position = expression[position], position + 1
         # On Darwin a thread-local variable is found by the address of its descriptor.
-        if operator == _ADDR or (operator == _CONST8U and expression[position + 8 : position + 9] in _TLS_OPERATORS):
+        if operator == DW_OP_addr or (operator == DW_OP_const8u and expression[position + 8 : position + 9] in _TLS):
             U64.pack_into(out, position, move.point(U64.unpack_from(expression, position)[0]))
         position = skip_operands(expression, position, _OPERANDS.get(operator, ""))
     return bytes(out)

@@ -4,15 +4,14 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from ... import progress
-from ...image.relocation import Relocation
+from ...image.composed_map import ComposedMap
 from ...macho.leb import read_sleb, read_uleb, sleb, uleb
+from ...support import progress
 from .common import U32, U64, contributions
 
-(_COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN, _NEGATE_STMT, _BASIC_BLOCK, _CONST_ADD_PC,
- _FIXED_ADVANCE_PC, _PROLOGUE_END, _EPILOGUE_BEGIN, _SET_ISA) = range(1, 13)  # fmt: skip
-_END_SEQUENCE, _SET_ADDRESS = 1, 2
-_LAST_OPCODE = 255
+(DW_LNS_copy, DW_LNS_advance_pc, DW_LNS_advance_line, DW_LNS_set_file, DW_LNS_set_column, DW_LNS_negate_stmt, _,
+ DW_LNS_const_add_pc, DW_LNS_fixed_advance_pc) = range(1, 10)  # fmt: skip
+DW_LNS_extended_op, DW_LNE_end_sequence, DW_LNE_set_address, _LAST_OPCODE = 0, 1, 2, 255
 
 Row: TypeAlias = tuple[int, int, int, int, bool, bytes]
 """Address, line, file, column, whether it is a statement, and the opcodes that apply to this row alone."""
@@ -28,7 +27,7 @@ class _Parameters(NamedTuple):
 
 
 class LineTables:
-    def __init__(self, data: bytes, move: Relocation) -> None:
+    def __init__(self, data: bytes, move: ComposedMap) -> None:
         self.out = bytearray()
         self.offsets: dict[int, int] = {}
         """The new offset of each table and each sequence."""
@@ -63,38 +62,38 @@ def _sequences(data: bytes, position: int, end: int, p: _Parameters) -> Iterator
         while position < end:
             opcode, before = data[position], position
             position += 1
-            if opcode >= first_special or opcode == _COPY:
-                if opcode != _COPY:
+            if opcode >= first_special or opcode == DW_LNS_copy:
+                if opcode != DW_LNS_copy:
                     address += step * ((opcode - first_special) // line_range)
                     line += line_base + (opcode - first_special) % line_range
                 rows.append((address, line, file, column, is_statement, marks))
                 marks = b""
-            elif opcode == _SET_COLUMN:
+            elif opcode == DW_LNS_set_column:
                 column, position = read_uleb(data, position)
-            elif opcode == _ADVANCE_LINE:
+            elif opcode == DW_LNS_advance_line:
                 change, position = read_sleb(data, position)
                 line += change
-            elif opcode == _NEGATE_STMT:
+            elif opcode == DW_LNS_negate_stmt:
                 is_statement = not is_statement
-            elif opcode == _SET_FILE:
+            elif opcode == DW_LNS_set_file:
                 file, position = read_uleb(data, position)
-            elif opcode == _ADVANCE_PC:
+            elif opcode == DW_LNS_advance_pc:
                 change, position = read_uleb(data, position)
                 address += step * change
-            elif opcode == _CONST_ADD_PC:
+            elif opcode == DW_LNS_const_add_pc:
                 address += step * ((_LAST_OPCODE - first_special) // line_range)
-            elif opcode == _FIXED_ADVANCE_PC:
+            elif opcode == DW_LNS_fixed_advance_pc:
                 address, position = address + struct.unpack_from("<H", data, position)[0], position + 2
-            elif opcode:
+            elif opcode != DW_LNS_extended_op:
                 for _ in range(p.operand_counts[opcode]):
                     position = read_uleb(data, position)[1]
                 marks += data[before:position]
             else:
                 size, body = read_uleb(data, position)
                 position = body + size
-                if size and data[body] == _END_SEQUENCE:
+                if size and data[body] == DW_LNE_end_sequence:
                     break
-                if size and data[body] == _SET_ADDRESS:
+                if size and data[body] == DW_LNE_set_address:
                     [address] = U64.unpack_from(data, body + 1)
                 else:
                     marks += data[before:position]
@@ -102,7 +101,7 @@ def _sequences(data: bytes, position: int, end: int, p: _Parameters) -> Iterator
             yield offset, rows, address
 
 
-def _parts(rows: list[Row], end: int, move: Relocation) -> Iterator[tuple[list[Row], int, int]]:
+def _parts(rows: list[Row], end: int, move: ComposedMap) -> Iterator[tuple[list[Row], int, int]]:
     """The rows of each piece that the sequence touches, where they end, and how far they move."""
     piece, first = move.piece(rows[0][0]), 0
     while piece + 1 < len(move.start) and (cut := move.start[piece + 1]) < end:
@@ -126,27 +125,26 @@ def _write_sequence(out: bytearray, rows: list[Row], end: int, distance: int, p:
     for row in [*rows, (end, *rows[-1][1:5], b"")]:
         advance, rest = divmod(row[0] - address, step)
         if address < 0 or advance < 0 or rest:
-            out += bytes([0, 1 + U64.size, _SET_ADDRESS]) + U64.pack(row[0] + distance)
+            out += bytes([DW_LNS_extended_op, 1 + U64.size, DW_LNE_set_address]) + U64.pack(row[0] + distance)
             advance = 0
         if row[2] != file:
-            out += bytes([_SET_FILE]) + uleb(row[2])
+            out += bytes([DW_LNS_set_file]) + uleb(row[2])
         if row[3] != column:
-            out += bytes([_SET_COLUMN]) + uleb(row[3])
+            out += bytes([DW_LNS_set_column]) + uleb(row[3])
         if row[4] != is_statement:
-            out.append(_NEGATE_STMT)
+            out.append(DW_LNS_negate_stmt)
         change = row[1] - line
         address, line, file, column, is_statement, marks = row
         out += marks
         if not 0 <= change - line_base < line_range:
-            out += bytes([_ADVANCE_LINE]) + sleb(change)
+            out += bytes([DW_LNS_advance_line]) + sleb(change)
             change = 0
         special = first_special + change - line_base + line_range * advance
         if special <= _LAST_OPCODE and 0 <= change - line_base < line_range and address < end:
             out.append(special)
             continue
-        out += (bytes([_ADVANCE_LINE]) + sleb(change) if change else b"") + (
-            bytes([_ADVANCE_PC]) + uleb(advance) if advance else b""
-        )
-        out.append(_COPY)
-    # The last COPY was for the end.
-    out[-1:] = 0, 1, _END_SEQUENCE
+        out += bytes([DW_LNS_advance_line]) + sleb(change) if change else b""
+        out += bytes([DW_LNS_advance_pc]) + uleb(advance) if advance else b""
+        out.append(DW_LNS_copy)
+    # The last DW_LNS_copy was for the end.
+    out[-1:] = DW_LNS_extended_op, 1, DW_LNE_end_sequence

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ...errors import MalformedError, check_reuse
-from ...image.relocation import Relocation
+from ...image.composed_map import ComposedMap
 from ...macho.leb import read_uleb, uleb
+from ...support import MalformedError, check_reuse
 from .addresses import AddressTable
 from .common import ADDRESS_SIZE, U32, U64, U64_PAIR
 from .expressions import moved_expression
@@ -19,8 +19,9 @@ _COUNT, _HEADER = struct.Struct("<H"), struct.Struct("<IHBBI")
 _BASE_SELECTION = (1 << 64) - 1
 _NAMES = {(False, False): "__debug_ranges", (False, True): "__debug_loc",
           (True, False): "__debug_rnglists", (True, True): "__debug_loclists"}  # fmt: skip
-# The kinds of location entry in DWARF 5. Ranges have no default, so their later kinds are one less.
-_END, _BASE_INDEX, _INDEX_INDEX, _INDEX_LENGTH, _OFFSETS, _DEFAULT, _BASE, _START_END, _START_LENGTH = range(9)
+# Ranges have no default, so each later DW_RLE_ kind is one less than the DW_LLE_ kind of its name.
+(DW_LLE_end_of_list, DW_LLE_base_addressx, DW_LLE_startx_endx, DW_LLE_startx_length, DW_LLE_offset_pair,
+ DW_LLE_default_location, DW_LLE_base_address, DW_LLE_start_end, DW_LLE_start_length) = range(9)  # fmt: skip
 
 
 @dataclass
@@ -34,7 +35,7 @@ class Unit:
 
 
 class Lists:
-    def __init__(self, sections: Mapping[str, bytes], move: Relocation) -> None:
+    def __init__(self, sections: Mapping[str, bytes], move: ComposedMap) -> None:
         self._old, self._move = sections, move
         self._new = {name: bytearray() for name in _NAMES.values()}
         self._bytes_read, self._size = 0, sum(map(len, sections.values()))
@@ -94,11 +95,11 @@ class Lists:
         for low, high, expression in items:
             expression = moved_expression(expression, move)
             if high < 0:
-                out += bytes([_DEFAULT]) + uleb(len(expression)) + expression
+                out += bytes([DW_LLE_default_location]) + uleb(len(expression)) + expression
             moved += [(*piece, expression) for piece in move.ranges(low, high)]
         for low, high, expression in moved if is_location else sorted(moved):
             if is_new:
-                out += bytes([_START_LENGTH - (not is_location)]) + U64.pack(low) + uleb(high - low)
+                out += bytes([DW_LLE_start_length - (not is_location)]) + U64.pack(low) + uleb(high - low)
             else:
                 out += U64_PAIR.pack(low, high)
             if is_location:
@@ -115,34 +116,31 @@ def _read_old(data: bytes, position: int, unit: Unit, is_location: bool) -> Iter
             base = pair[1]
             continue
         size = _COUNT.size + _COUNT.unpack_from(data, position)[0] if is_location else 0
-        yield (
-            (base + pair[0]) & _BASE_SELECTION,
-            (base + pair[1]) & _BASE_SELECTION,
-            data[position + _COUNT.size : position + size],
-        )
+        low, high = (base + pair[0]) & _BASE_SELECTION, (base + pair[1]) & _BASE_SELECTION
+        yield low, high, data[position + _COUNT.size : position + size]
         position += size
 
 
 def _read_new(data: bytes, position: int, unit: Unit, is_location: bool) -> Iterator[Item]:
     base, table = unit.base, unit.addresses.old
-    while kind := data[position]:
-        kind += kind >= _DEFAULT and not is_location
-        if kind > _START_LENGTH:
+    while (kind := data[position]) != DW_LLE_end_of_list:
+        kind += kind >= DW_LLE_default_location and not is_location
+        if kind > DW_LLE_start_length:
             raise MalformedError(f"DWARF: unknown kind of list entry at {position:#x}")
         low, high, position = 0, -1, position + 1
-        if kind >= _BASE:
+        if kind >= DW_LLE_base_address:
             low, position = U64.unpack_from(data, position)[0], position + ADDRESS_SIZE
-        elif kind != _DEFAULT:
+        elif kind != DW_LLE_default_location:
             low, position = read_uleb(data, position)
-            low = base + low if kind == _OFFSETS else table[low]
-        if kind in (_BASE_INDEX, _BASE):
+            low = base + low if kind == DW_LLE_offset_pair else table[low]
+        if kind in (DW_LLE_base_addressx, DW_LLE_base_address):
             base = low
             continue
-        if kind == _START_END:
+        if kind == DW_LLE_start_end:
             high, position = U64.unpack_from(data, position)[0], position + ADDRESS_SIZE
-        elif kind != _DEFAULT:
+        elif kind != DW_LLE_default_location:
             high, position = read_uleb(data, position)
-            high = table[high] if kind == _INDEX_INDEX else high + (base if kind == _OFFSETS else low)
+            high = table[high] if kind == DW_LLE_startx_endx else high + (base if kind == DW_LLE_offset_pair else low)
         size, position = read_uleb(data, position) if is_location else (0, position)
         yield low, high, data[position : position + size]
         position += size

@@ -1,128 +1,59 @@
-"""Registers startup tasks: records at the end of a data section, which the app's launcher reads."""
+"""`inject`: registers startup tasks, runs their stages, and defers initializers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from uuid import UUID
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Self
 
-from ...code.initializers import initializers, remove_initializer
-from ...errors import RewriteError
-from ...image import identity
-from ...image.imports import import_named
-from ...image.model import Image
-from ...inputs.layouts import Layout, SectionName
-from ...inputs.order_file import FAMILY, select_lines
-from ...inputs.tasks import Task
-from ...macho.fixups import Import
-from ...results import InjectResult, TaskResult
-from ..names import Original
-from ..targets import bodies_behind
-from .functions import function_of, local_functions
-from .records import STRINGS, Local, Record, Value, append_records, read_records
-from .stages import STAGE_LIST, RunStage, add_run_stage
+from ...inputs.options import Option, StrPath
+from ..declaration import Pass, Work
+from ..rebind import RebindOptions
+from .result import InjectResult, summary
 
-__all__ = ["Injection", "RunStage", "inject"]
+if TYPE_CHECKING:
+    from .request import Injection
+
+_ASKING = ("tasks", "task_file", "defer", "run_stages")
+
+
+class InjectOptions(RebindOptions, total=False):
+    task_file: Annotated[StrPath | None, Option("A file of tasks.", "FILE.toml", "--tasks")]
+    defer: Annotated[Sequence[str], Option("A static initializer to make a task.", "SYMBOL")]
+    run_stages: Annotated[Sequence[str], Option("Run this stage before main.", "NAME", "--run-stage")]
+    stage: Annotated[str | None, Option("The stage that the tasks belong to.", "NAME", needs=_ASKING)]
+    layout: Annotated[
+        str | None, Option("pointer, staged, beehive, beehive-service, gaia, or your own.", "NAME", needs=_ASKING)
+    ]
+    section: Annotated[
+        str | None, Option("Where the records go, if not where the layout puts them.", "SEG,SECT", needs=_ASKING)
+    ]
+
+
+class InjectRequest(InjectOptions, total=False):
+    tasks: Annotated[Sequence[str], Option("A function or 0x address.", "SYMBOL", "--task")]
 
 
 @dataclass(frozen=True)
-class Injection:
-    tasks: list[Task]
-    run_stages: list[RunStage]
-    uuids: frozenset[UUID]
-    """The builds that any addresses belong to."""
+class Inject(Pass):
+    """Register startup tasks in a data section.
 
-    @property
-    def digest(self) -> bytes:
-        return identity.tasks_digest([repr((self.tasks, self.run_stages)).encode()])
+    \b
+    Example:
+      machorewrite inject App --task _warm_caches
+    """
 
+    name, options, asked_by = "inject", InjectRequest, _ASKING
+    summary = staticmethod(summary)
+    injection: "Injection"
 
-def inject(image: Image, original: Original, injection: Injection) -> InjectResult:
-    tasks = [task for task in injection.tasks if _applies(task, image, original)]
-    by_address = any(task.line and task.line.address is not None for task in tasks)
-    history = identity.history_of(original.uuid)
-    # Addresses and link maps went stale when an earlier run of this very job moved the code.
-    is_repeat = bool(history and history.tasks == injection.digest and (by_address or original.names.has_map))
-    if is_repeat and original.uuid not in injection.uuids and all(_has_like(image, task) for task in tasks):
-        return {"tasks": [_result(task, False) for task in tasks], "run_stages": []}
-    if by_address:
-        identity.check_addresses(original.uuid, injection.uuids, "the tasks", "give --uuid")
+    @classmethod
+    def of(cls, binary: Path, options: InjectRequest) -> Self:
+        from .request import injection_for
 
-    results = []
-    tasks.sort(key=lambda task: (task.section, task.priority))
-    for section, group in groupby(tasks, lambda task: task.section):
-        results += _register(image, original, section, list(group))
-    stages = [run.name for run in injection.run_stages if add_run_stage(image, run)]
-    return {"tasks": results, "run_stages": stages}
+        return cls(injection_for(options))
 
+    def run(self, work: Work) -> InjectResult:
+        from .tasks import inject
 
-def _applies(task: Task, image: Image, original: Original) -> bool:
-    if task.arch and task.arch not in (image.arch, FAMILY.get(image.arch)):
-        return False
-    return not task.line or bool(select_lines([task.line], image.arch, original.chosen, "a task"))
-
-
-def _has_like(image: Image, task: Task) -> bool:
-    """Whether a record agrees in all but the function. It backs up the digest, which is short."""
-    wanted = {name: value for name, value in task.values.items() if name != "priority"}.items()
-    return any(wanted <= record.values.items() for record in read_records(image, task.section, task.layout))
-
-
-def _register(image: Image, original: Original, section: SectionName, tasks: list[Task]) -> list[TaskResult]:
-    layout = tasks[0].layout
-    if other := next((task.layout for task in tasks if task.layout.fields != layout.fields), None):
-        raise RewriteError(f"{','.join(section)} cannot hold both {layout.name} and {other.name} records. Choose one.")
-    if section[1] in (STRINGS, STAGE_LIST[1]):
-        raise RewriteError(f"{','.join(section)} is machorewrite's own section. Choose another.")
-    present, wanted = read_records(image, section, layout), list[Record]()
-    found = original.names.resolve([task.line for task in tasks if task.line])[::-1]
-    for task in tasks:
-        function = function_of(image, original, task, found.pop() if task.line else [], [*present, *wanted])
-        wanted.append(Record({**task.values, **({layout.function.name: function} if layout.function else {})}))
-        if isinstance(function, Import) and function.weak:
-            image.warnings.append(f"{task} is a weak import, so its record is null wherever it is missing. "
-                                  "Have the launcher check for that.")  # fmt: skip
-
-    # Only now are addresses comparable: finding a function may have shifted the image.
-    bodies = bodies_behind(image, original, local_functions(image, present))
-    known = {_identity(image, layout, record, behind) for record in present for behind in ({}, bodies)}
-    added, results = list[Record](), []
-    for task, record in zip(tasks, wanted):
-        is_new = (key := _identity(image, layout, record, {})) not in known
-        if task.is_deferred:
-            _defer(image, original, task, next(iter(local_functions(image, [record])), -1), is_new)
-        known.add(key)
-        added += [record] if is_new else []
-        results.append(_result(task, is_new))
-    append_records(image, section, layout, added)
-    return results
-
-
-def _identity(image: Image, layout: Layout, record: Record, bodies: dict[int, int]) -> tuple[object, ...]:
-    """A task is the same one at another priority."""
-
-    def comparable(value: Value) -> object:
-        if isinstance(value, Local):
-            return bodies.get(address := value.now(image), address)
-        if isinstance(value, Import):
-            # Two libraries may export one name. A search by name alone means the one that the image links.
-            entry = value if value.ordinal > 0 else import_named(image, value.name) or value
-            return value.name, entry.ordinal
-        return value
-
-    return tuple(comparable(record.values[field.name]) for field in layout.fields if field.name != "priority")
-
-
-def _defer(image: Image, original: Original, task: Task, function: int, is_new: bool) -> None:
-    entries = initializers(image).tolist()
-    bodies = bodies_behind(image, original, entries)
-    matches = {entry for entry in entries if function in (entry, bodies.get(entry))}
-    for entry in matches:
-        remove_initializer(image, entry)
-    if is_new and not matches:
-        names = [image.describe(bodies.get(entry, entry)).partition(" ")[2].strip("()") for entry in entries[:8]]
-        listing = f"Choose from: {', '.join(filter(None, names))}." if any(names) else "List them with inspect."
-        raise RewriteError(f"{task} is not one of its static initializers. {listing}")
-
-
-def _result(task: Task, added: bool) -> TaskResult:
-    return {"task": str(task), "section": ",".join(task.section), "stage": task.stage, "added": added,
-            "deferred": task.is_deferred}  # fmt: skip
+        work.tasks_digest = self.injection.digest
+        return inject(work.image, work.original, self.injection)

@@ -3,19 +3,19 @@
 from contextlib import suppress
 from functools import cache
 
-from ...code.code_space import add_function, write_function
-from ...columns import ints
-from ...errors import RewriteError
+from ...edit.code_space import add_function, write_function
+from ...edit.libraries import c_name, import_from
 from ...image.imports import import_named, stubs
 from ...image.model import Image
 from ...inputs.files import name_bytes
 from ...inputs.order_file import FAMILY, Line
 from ...inputs.tasks import Task
-from ...macho.fixups import Import
+from ...macho.fixups.table import Import
 from ...runtime.assembler import assemble
-from ..libraries import c_name, import_from
-from ..names import Original
-from ..targets import bodies_behind, no_such_symbol, one_function
+from ...support import RewriteError
+from ...support.columns import ints
+from ...symbols.names import Original
+from ...symbols.targets import bodies_behind, no_such_symbol, one_function
 from .records import Local, Record
 
 

@@ -7,19 +7,19 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from ...code.code_space import write_bytes
-from ...code.data_moves import refuse_held_bounds
-from ...code.data_space import add_section, extend_section
-from ...code.functions import Functions
-from ...columns import find, ints
-from ...errors import RewriteError
+from ...code import Functions
+from ...edit.code_space import write_bytes
+from ...edit.data_moves import refuse_held_bounds
+from ...edit.data_space import add_section, extend_section
 from ...image.model import Image
 from ...inputs.files import name_bytes
 from ...inputs.layouts import BUILT_IN, CODES, FUNCTION, STRING, Layout, SectionName
 from ...macho.commands import S_REGULAR, VM_PROT_WRITE, Section
-from ...macho.fixups import Fixups, Import, Kind
+from ...macho.fixups.table import Fixups, Import, Kind
 from ...macho.linkedit import Table
 from ...macho.trie import find_export
+from ...support import RewriteError
+from ...support.columns import find, ints
 
 STRINGS = "__startup_data"
 """In the same segment as the records that point into it."""

@@ -3,16 +3,15 @@
 import struct
 from dataclasses import dataclass
 
-from ...code.code_space import add_function, write_bytes, write_function
-from ...code.initializers import replace_initializers
-from ...columns import ints
-from ...errors import RewriteError
+from ...edit.code_space import add_function, write_bytes, write_function
+from ...edit.initializers import replace_initializers
 from ...image.model import Image
 from ...inputs.files import name_bytes
 from ...inputs.layouts import STRING, Layout, SectionName
-from ...macho.fixups import Fixups, Kind
+from ...macho.fixups.table import Fixups, Kind
 from ...runtime.linking import linked, routine_size
-from ...text import shown
+from ...support import RewriteError, shown
+from ...support.columns import ints
 from .records import add_strings, read_records, reserve, string_address
 
 STAGE_LIST: SectionName = ("__DATA", "__startup_run")

@@ -13,14 +13,14 @@ seen: ldp  x16, x30, [sp], #144
 
 import numpy as np
 
-from ...code.analysis import Analysis
-from ...code.arm64 import encoding, read_branches, write_branches
-from ...code.arm64.encoding import WORD, Form, Pattern, rd, rn
-from ...code.arm64.marking import words_at
-from ...code.code_space import write_bytes
-from ...columns import Ints, Mask
-from ...errors import SelfCheckError
+from ...analysis.survey import Analysis
+from ...arch.arm64 import encoding, read_branches, write_branches
+from ...arch.arm64.encoding import WORD, Form, Pattern, rd, rn
+from ...arch.arm64.marking import words_at
+from ...edit.code_space import write_bytes
 from ...image.model import Image
+from ...support import SelfCheckError
+from ...support.columns import Ints, Mask
 
 _SAVE, _LOAD_COUNTER, _IF_SEEN, _RESTORE = 0xA9B77BF0, 0xB940021E, 0x3500007E, 0xA8C97BF0
 _X16, _LINK = 16, 30

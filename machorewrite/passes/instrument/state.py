@@ -10,8 +10,8 @@ import re
 import struct
 from uuid import UUID
 
-from ...columns import Ints
 from ...inputs import trace
+from ...support.columns import Ints
 
 IMPORTS = (b"_getenv", b"_getpid", b"_snprintf", b"_open", b"_write", b"_mmap", b"_close")
 _HEAD = struct.Struct("<72xQ24s24s8s120s")

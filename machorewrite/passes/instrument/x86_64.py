@@ -18,16 +18,16 @@ from collections.abc import Iterator
 import numpy as np
 from capstone import x86_const as x86
 
-from ...code.analysis import Analysis
-from ...code.code_space import write_bytes
-from ...code.instructions import Role
-from ...code.pins import Reason
-from ...code.x86_64 import BRANCH_SIZE, write_branches
-from ...code.x86_64.disassembly import Instructions, disassemble
-from ...code.x86_64.displacements import CALL_REL32, JMP_REL32, REL32, decoded_references
-from ...columns import Ints, Mask, covering, expand, ints, joined, run_starts
+from ...analysis.pins import Reason
+from ...analysis.survey import Analysis
+from ...arch.x86_64 import BRANCH_SIZE, write_branches
+from ...arch.x86_64.disassembly import Instructions, disassemble
+from ...arch.x86_64.displacements import CALL_REL32, JMP_REL32, REL32, decoded_references
+from ...code import Role
+from ...edit.code_space import write_bytes
 from ...image.model import Image
 from ...macho.unwind import MODE_MASK, X86_64_MODE_INDIRECT
+from ...support.columns import Ints, Mask, covering, expand, ints, joined, run_starts
 
 _SAVE, _TEST, _RESTORE = (
     bytes.fromhex(code) for code in ("488d642480 51 8b0d", "e302 eb0c 488d0d", "59 488da42480000000")
@@ -51,7 +51,7 @@ def obstacles(image: Image, analysis: Analysis) -> dict[str, Mask]:
     is_fixed |= is_call & (code.end < functions.start[owner] + BRANCH_SIZE)
     is_fixed |= is_call & (code.opcode == _INDIRECT) & (code.second & 7 == _SIB)
 
-    targets = joined([*_jump_targets(image, analysis), analysis.tables.targets(image), *analysis.pins.entered])
+    targets = joined([*_jump_targets(image, analysis), analysis.pointers, *analysis.pins.entered])
     reached = functions.index(targets)
     inside = targets - functions.start[reached]
     # The unwinder reads a large frame's size out of the function's own instructions.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import loader
 import machorewrite
-from support import image_of, link, write_order
+from harness import image_of, link, write_order
 
 HERE = Path(__file__).parent
 CFI = "-flto -fvisibility=hidden -fsanitize=cfi-icall -fsanitize-trap=cfi-icall -fno-sanitize-ignorelist"

@@ -1,0 +1,1 @@
+"""Where control can go in the original, which tells its code from its data."""

@@ -1,0 +1,1 @@
+"""The checker's own decoding: code as functions, each a shape with references."""

@@ -1,0 +1,20 @@
+"""The checker's own reading of a slice and its tables."""
+
+from .arrays import NOTHING, Column, among, at_every_byte, column, distinct, holder, inside, joined, position
+from .binary import Binary, Section
+from .fixups import Fixups
+from .layout import PAGE, Layout, Ranges, delta
+from .unwind import CompactUnwind, frame_fields
+
+__all__ = ["NOTHING", "PAGE", "Binary", "Column", "Layout", "Ranges", "Section", "Side", "among", "at_every_byte",
+           "column", "delta", "distinct", "holder", "inside", "joined", "position"]  # fmt: skip
+
+
+class Side:
+    """One version of a slice, with the tables that every check needs."""
+
+    def __init__(self, binary: Binary) -> None:
+        self.binary = binary
+        self.fixups = Fixups(binary)
+        self.unwind = CompactUnwind(binary)
+        self.frames = frame_fields(binary)

@@ -1,0 +1,59 @@
+"""Instructions that depend on their position."""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..support.columns import Column, Ints
+
+NO_PARTNER = -1
+
+
+class Role:
+    """Plain numbers: NumPy would widen a column of bytes to compare it with the member of an enum."""
+
+    BRANCH = 0
+    """A call or jump with the longest reach."""
+    SHORT_BRANCH = 1
+    LOAD = 2
+    """Reads or writes the bytes at its target."""
+    ADDRESS = 3
+    DISPATCH = 4
+    """The address that a jump table's entries count from."""
+    PAGE = 5
+    """An arm64 page whose users all reach bytes that do not move with functions."""
+
+
+@dataclass(frozen=True)
+class References:
+    """Instructions that depend on their own position. Branches within one function are left out."""
+
+    site: Ints
+    target: Ints
+    role: Column
+    form: Column
+    """How the site is encoded. Only the CPU's module knows what the values mean."""
+    partner: Ints
+    """A second instruction that takes part in the reference, or NO_PARTNER."""
+    source: Ints
+    """The function that holds the site."""
+
+    def __len__(self) -> int:
+        return len(self.site)
+
+    def __getitem__(self, rows: Column | slice) -> Self:
+        if isinstance(rows, np.ndarray) and rows.dtype == bool:
+            rows = np.flatnonzero(rows)
+        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+
+
+class Uses(NamedTuple):
+    """Addresses that cannot be patched, each with the function that forms it."""
+
+    source: Ints
+    target: Ints

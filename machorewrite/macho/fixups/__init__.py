@@ -1,0 +1,1 @@
+"""Both encodings of fixups, and the one table that they decode to."""

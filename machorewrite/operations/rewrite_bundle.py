@@ -1,0 +1,78 @@
+"""Decides the job for each image of a bundle, from the options and the config, and runs them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from ..bundle.contents import Code, Contents
+from ..bundle.finishing import finishing_commands
+from ..bundle.rewriting import rewrite_tree
+from ..bundle.tree import Archive, Tree
+from ..image.debug_file import DebugFiles
+from ..inputs.config import Config
+from ..passes import ApplyOptions, Convert, Job, Sign
+from ..passes.pipeline import Moved, job_for
+from ..results import RewriteResult, Verified
+from ..support import RewriteError, located, shown
+from ..support.storage import Saver
+
+
+def rewrite_bundle(
+    tree: Tree, job: Job, config: Config, given: ApplyOptions, result: RewriteResult
+) -> tuple[list[Moved], Saver]:
+    output = Path(result["output"])
+    with located(shown(tree.path.resolve().name)):
+        contents = Contents.of(tree)
+        jobs = _jobs_by_image(contents, job, given) | _configured_jobs(contents, job, config, given)
+        outcome = rewrite_tree(tree, contents, jobs, sign=bool(job.get(Sign)))
+        if result["verified"] is not None:
+            result["verified"] += _check_images(tree, contents, jobs)
+    result["changed"], result["images"], result["warnings"] = bool(tree.edits), outcome.images, outcome.warnings
+    if outcome.needs_identity:
+        result["codesign"] = finishing_commands(output, isinstance(tree, Archive), outcome.needs_identity)
+    return outcome.moved, lambda stage: tree.save(stage, output)
+
+
+def _check_images(tree: Tree, contents: Contents, jobs: dict[Code, Job]) -> Iterator[Verified]:
+    """Sealing signs images again, so only now are their bytes final."""
+    from .rewrite_check import check_rewrite
+
+    for code in contents.inside_out:
+        if (name := code.binary) in tree.edits:
+            yield from check_rewrite(str(name), tree.read(name, edited=False), tree.edits[name], jobs.get(code))
+
+
+def _configured_jobs(contents: Contents, run: Job, config: Config, given: ApplyOptions) -> dict[Code, Job]:
+    """For the images that have a table in the config. `--image` leaves out the others' tables."""
+    chosen = contents.named(names) if (names := given.get("images")) else contents.mains
+    jobs: dict[Code, Job] = {}
+    for name in config.by_image:
+        for code in (code for code in contents.named([name]) if not names or code in chosen):
+            if code in jobs:
+                raise RewriteError(f"two [image.…] tables name {shown(str(code.binary))}. Make them one.")
+            is_main = code in contents.mains
+            with located(f"image.{shown(name)}"):
+                own = job_for(
+                    Path(code.binary), cast(ApplyOptions, config.for_image(name, given, is_main, code in chosen))
+                )
+            # A dSYM of the app alone need not cover its frameworks.
+            debug_files = run.debug_files if is_main else _optional(run.debug_files)
+            jobs[code] = replace(own, on_reorder=run.on_reorder, debug_files=debug_files)
+    return jobs
+
+
+def _optional(debug_files: DebugFiles | None) -> DebugFiles | None:
+    return debug_files and replace(debug_files, is_required=False)
+
+
+def _jobs_by_image(contents: Contents, job: Job, options: ApplyOptions) -> dict[Code, Job]:
+    """Converting and signing cover all the code. The rest is for the main executable, or the images that are named."""
+    chosen = contents.named(names) if (names := options.get("images")) else contents.mains
+    jobs = dict.fromkeys(chosen, job)
+    if job.get(Convert) or not (names or job.edits_code):
+        passes = tuple(each for each in job.passes if not each.edits_code)
+        general = Job(job.name, passes, job.archs, debug_files=_optional(job.debug_files))
+        general = general.changing(Sign, identifier=None, entitlements=None)
+        jobs = jobs if names and not job.edits_code else dict.fromkeys(contents.inside_out, general) | jobs
+    return jobs

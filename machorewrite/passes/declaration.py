@@ -1,0 +1,98 @@
+"""What a pass declares, and what it is given. Every command loads the declarations, so they import the work late."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+
+if TYPE_CHECKING:
+    from uuid import UUID
+
+    from ..image.debug_file import DebugFiles
+    from ..image.model import Image
+    from ..image.signing import Signing
+    from ..inputs.link_map import LinkMap
+    from ..symbols.names import Original
+
+Lines: TypeAlias = Iterator[tuple[str, str]]
+"""Each with its label."""
+
+
+class Pass:
+    """An instance is one request, with its files read. A subclass's docstring is its command's help."""
+
+    name: ClassVar[str]
+    """Of its command, its API function and its key in a slice's result."""
+    options: ClassVar[type]
+    asked_by: ClassVar[tuple[str, ...]] = ()
+    """Any of these options turns it on."""
+    edits_code: ClassVar[bool] = True
+    """If so, it is for a bundle's main executable, and not for every image."""
+    needs_fixups: ClassVar[bool] = True
+    activity: ClassVar[str] = ""
+    """For the progress bar."""
+
+    @classmethod
+    def is_asked(cls, options: Any) -> bool:
+        return any(options.get(name) not in (None, (), []) for name in cls.asked_by)
+
+    @classmethod
+    def of(cls, binary: Path, options: Any) -> Self:
+        return cls()
+
+    def run(self, work: Work) -> object:
+        """Edits one slice, and returns the result. One that needs the written slice is returned as a function."""
+        raise NotImplementedError
+
+    @staticmethod
+    def summary(result: Any, verbose: bool) -> Lines:
+        raise NotImplementedError
+
+
+_Kind = TypeVar("_Kind", bound=Pass)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Everything to be done to one file."""
+
+    name: str
+    passes: tuple[Pass, ...]
+    archs: tuple[str, ...] = ()
+    maps: tuple[LinkMap, ...] = ()
+    debug_files: DebugFiles | None = None
+    on_reorder: Callable[..., None] | None = None
+
+    @property
+    def edits_code(self) -> bool:
+        return any(each.edits_code for each in self.passes)
+
+    def get(self, kind: type[_Kind]) -> _Kind | None:
+        return next((each for each in self.passes if isinstance(each, kind)), None)
+
+    def changing(self, kind: type[Any], **fields: object) -> Job:
+        passes = (replace(each, **fields) if isinstance(each, kind) else each for each in self.passes)
+        return replace(self, passes=tuple(passes))
+
+
+@dataclass
+class Work:
+    """One slice on its way through the passes."""
+
+    job: Job
+    image: Image
+    old_uuid: UUID | None
+    chosen: list[str]
+    """The architectures that the job is for."""
+    signing: Signing | None = None
+    tasks_digest: bytes = b""
+    """For the UUID to remember, if any pass moves the code."""
+
+    @cached_property
+    def original(self) -> Original:
+        from ..symbols.names import Names, Original
+
+        return Original(Names(self.image, self.job.maps, self.job.debug_files), self.old_uuid, self.chosen)

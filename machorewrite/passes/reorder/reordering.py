@@ -1,0 +1,201 @@
+"""Moves the functions that an order file lists, so that they share as few pages as possible."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...analysis.pins import FREE, REASONS
+from ...analysis.survey import refuse_undividable
+from ...code import Functions
+from ...image import identity
+from ...image.model import PAGE_SIZE, Image
+from ...inputs.order_file import Line, OrderFile
+from ...layout.arrange import Arrangement, arrange
+from ...support import RewriteError, counted, some
+from ...support.background import Background
+from ...support.columns import Ints, Mask, among, distinct, expand, first_rows, ints
+from ...symbols.names import Names, Original
+from .result import LineNote, ReorderResult
+
+
+def reorder(
+    image: Image, original: Original, order: OrderFile, pins: OrderFile | None, min_match: float
+) -> tuple[ReorderResult, "Matches"]:
+    lines = order.for_slice(image.arch, original.chosen)
+    pin_lines = pins.for_slice(image.arch, original.chosen) if pins else []
+    digest = identity.order_digest(
+        b"%s:%s:%x" % (line.object, line.name, line.hint or 0) for line in [*lines, Line(b""), *pin_lines]
+    )
+    history = identity.history_of(original.uuid)
+    if history and history.order == digest:
+        matches = Matches.of(image, original.names.since_a_move(), [line for line in lines if line.address is None])
+        result = _describe(image, matches, None)
+        result["lines"] = len(lines)
+        return result, matches
+
+    refuse_undividable(image)
+    with Background(lambda: (image.fixups, image.exports)):  # The image keeps them for the analysis.
+        matches = Matches.checked(image, original, order, lines)
+    if not matches.count or matches.count < min_match / 100 * len(lines):
+        raise RewriteError(_mismatch(image, order, lines, matches, min_match))
+    pinned = Matches.checked(image, original, pins, pin_lines) if pins else Matches.of(image, original.names, [])
+    if pins and (unknown := pinned.unknown()):
+        raise RewriteError(f"{pins.source} pins {some([note['line'] for note in unknown])}, which this binary does "
+                           "not have as a function. Correct the list: a missed pin could break the app.")  # fmt: skip
+    arrangement = arrange(image, lambda: image.moved(matches.address), lambda: image.moved(pinned.address))
+    result = _describe(image, matches, arrangement)
+    arrangement.apply(image)
+    if arrangement.move:
+        identity.remember(image, order=digest)
+    return result, matches
+
+
+@dataclass(frozen=True)
+class Matches:
+    """One row per function that a line means."""
+
+    lines: list[Line]
+    line: Ints
+    address: Ints
+    """As the image was read."""
+    elsewhere: frozenset[int]
+    """The lines that name something other than code."""
+
+    @classmethod
+    def of(cls, image: Image, names: Names, lines: list[Line]) -> "Matches":
+        resolved = names.resolve(lines)
+        line, _ = expand(ints([len(addresses) for addresses in resolved]))
+        address = ints([address for addresses in resolved for address in addresses])
+        functions = Functions.of(image)
+        is_code = functions.index(image.moved(address)) >= 0
+        by_address = np.array([entry.address is not None for entry in lines], bool)[line]
+        is_code &= ~by_address | among(image.moved(address), functions.start)
+        return cls(lines, line[is_code], address[is_code], frozenset(line[~is_code].tolist()))
+
+    @classmethod
+    def checked(cls, image: Image, original: Original, file: OrderFile, lines: list[Line]) -> "Matches":
+        """Refuses stale addresses."""
+        matches = cls.of(image, original.names, lines)
+        if numbers := {number for number, line in enumerate(lines) if line.address is not None}:
+            identity.check_addresses(original.uuid, file.uuids, file.source, "add the line: # uuid:")
+            missed = numbers & matches.elsewhere
+            if len(missed) > max(len(numbers) // 2, 1):
+                raise RewriteError(f"{len(missed):,} of the {len(numbers):,} addresses in {file.source} start no "
+                                   "function, so they are from another build. Take them from this one.")  # fmt: skip
+        return matches
+
+    @property
+    def count(self) -> int:
+        return len(distinct(self.line))
+
+    def unknown(self) -> list[LineNote]:
+        def note(number: int) -> LineNote:
+            line = self.lines[number]
+            if line.address is not None:
+                return {"line": str(line), "code": "not-a-start", "reason": "no function starts there"}
+            if number in self.elsewhere:
+                return {"line": str(line), "code": "not-code", "reason": "it is not code"}
+            return {"line": str(line), "code": "no-symbol", "reason": "there is no such symbol"}
+
+        return [
+            note(number) for number in np.flatnonzero(np.bincount(self.line, minlength=len(self.lines)) == 0).tolist()
+        ]
+
+
+def count_pages(start: Ints, size: Ints) -> int:
+    first = start // PAGE_SIZE
+    owner, index = expand((start + size - 1) // PAGE_SIZE - first + 1)
+    return len(distinct(first[owner] + index))
+
+
+def fewest_pages(size: Ints) -> int:
+    return -(-int(size.sum()) // PAGE_SIZE)
+
+
+def _mismatch(image: Image, order: OrderFile, lines: list[Line], matches: Matches, min_match: float) -> str:
+    if not lines:
+        return f"{order.source} lists nothing for {image.arch}. Give it one function name a line."
+    if matches.count:
+        return (f"only {matches.count:,} of {counted(len(lines), 'line')} in {order.source} match, which is under "
+                f"{min_match:g}%. Record the order again.")  # fmt: skip
+    is_stripped = len(image.symbols.defined) < len(image.function_starts) // 2
+    remedy = (
+        "The binary is stripped: give --map or --dsym." if is_stripped else "Names must be mangled, as nm shows them."
+    )
+    return f"nothing in {order.source} matches a function (it starts with {lines[0]}). {remedy}"
+
+
+def _describe(image: Image, matches: Matches, arrangement: Arrangement | None) -> ReorderResult:
+    functions = arrangement.analysis.functions if arrangement else Functions.of(image)
+    function = functions.index(image.moved(matches.address))
+    listed = distinct(function)
+    start, size = functions.start[listed], (functions.end - functions.start)[listed]
+    pages = count_pages(start, size)
+    is_counted = functions.movable & ~arrangement.analysis.is_prefix if arrangement else functions.movable
+    result: ReorderResult = {
+        "already_applied": not arrangement, "lines": len(matches.lines), "matched": matches.count,
+        "unknown": matches.unknown(), "pinned": [], "not_honoured": [],
+        "functions": int(is_counted.sum()), "functions_moved": 0, "functions_pinned": 0,
+        "pages_before": pages, "pages_after": pages, "pages_fewest": fewest_pages(size),
+        "branches_left": 0, "branch_pages": 0,
+    }  # fmt: skip
+    if arrangement:
+        move, atoms = arrangement.move, arrangement.atoms
+        result["pinned"], result["not_honoured"] = _line_notes(matches, function, arrangement)
+        result["functions_moved"] = int(np.count_nonzero((move(functions.start) != functions.start) & is_counted))
+        result["functions_pinned"] = int(np.count_nonzero((atoms.pinned[atoms.of_function] != FREE) & is_counted))
+        result["pages_after"] = count_pages(move(start), size)
+        result["branches_left"] = len(move.entry_thunks)
+        result["branch_pages"] = len(distinct(move.entry_thunks // PAGE_SIZE))
+    return result
+
+
+def _line_notes(matches: Matches, function: Ints, arrangement: Arrangement) -> tuple[list[LineNote], list[LineNote]]:
+    atoms = arrangement.atoms
+    atom = atoms.of_function[function]
+    is_pinned = atoms.pinned[atom] != FREE
+    pinned: dict[int, LineNote] = {}
+    for line, code in zip(matches.line[is_pinned].tolist(), atoms.pinned[atom[is_pinned]].tolist()):
+        reason = REASONS[code]
+        pinned[line] = {
+            "line": str(matches.lines[line]),
+            "code": reason.name.lower().replace("_", "-"),
+            "reason": reason.value,
+        }
+
+    no_room = among(atom, np.sort(arrangement.left_out)) & ~is_pinned
+    # A second name for a function that is already placed asks for nothing new.
+    rows = first_rows(function)
+    rows = rows[~is_pinned[rows] & ~no_room[rows]]
+    strays = rows[_out_of_sequence(arrangement.move(arrangement.analysis.functions.start[function[rows]]))]
+    shares_atom = np.bincount(atom[rows], minlength=len(atoms)) > 1
+    notes: dict[int, LineNote] = {}
+    for row in sorted([*np.flatnonzero(no_room).tolist(), *strays.tolist()]):
+        if no_room[row]:
+            code, reason_text = "no-room", "there was no room to move it"
+        elif shares_atom[atom[row]]:
+            code, reason_text = "glued", "it must stay attached to another listed function"
+        else:
+            code, reason_text = "out-of-order", "alignment, branch reach or a pinned function put it out of order"
+        line = int(matches.line[row])
+        notes[line] = {"line": str(matches.lines[line]), "code": code, "reason": reason_text}
+    return list(pinned.values()), list(notes.values())
+
+
+def _out_of_sequence(addresses: Ints) -> Mask:
+    """The fewest rows to leave out so that the rest ascend."""
+    strays = np.zeros(len(addresses), bool)
+    if (np.diff(addresses) > 0).all():
+        return strays
+    tails: list[int] = []
+    lengths = []
+    for address in addresses.tolist():
+        length = bisect_left(tails, address)
+        tails[length : length + 1] = [address]
+        lengths.append(length)
+    wanted = len(tails) - 1
+    for row in range(len(lengths) - 1, -1, -1):
+        strays[row] = lengths[row] != wanted
+        wanted -= lengths[row] == wanted
+    return strays

@@ -1,0 +1,4 @@
+"""From traces and estimates to an order.
+
+It may import `results`, `passes` and every layer below those.
+"""

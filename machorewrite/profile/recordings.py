@@ -1,0 +1,114 @@
+"""Runs of a program, each as its functions in the order of their first calls, and how several become one order."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from uuid import UUID
+
+import numpy as np
+
+from ..code import Functions
+from ..image.identity import check_addresses
+from ..image.model import Image
+from ..inputs.files import LARGEST_TEXT_FILE, as_text, read_bytes
+from ..inputs.order_file import Line, OrderFile, parse_line, select_lines
+from ..inputs.trace import MAGIC, Trace
+from ..support import RewriteError, counted, shown
+from ..support.columns import Ints, among, distinct, find, first_rows, ints, joined
+from ..symbols.names import Original
+from ..symbols.targets import no_such_symbol
+
+# With or without 0x, and with or without a name after it. Short words such as `add` are more likely names.
+_LOOSE_ADDRESS = re.compile(rb"(0[xX][0-9a-fA-F]{1,15}|(?=\d|\w{8})[0-9a-fA-F]{4,16})(?:[\s,].*)?")
+_NEVER, _HIGHEST_ADDRESS = np.iinfo(np.int32).max, np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True)
+class Recordings:
+    paths: list[Path]
+    traces: list[Trace]
+    lists: list[OrderFile]
+
+    @classmethod
+    def read(cls, given: Sequence[Path], builds: list[UUID | None]) -> Self:
+        paths = [path for entry in given for path in (sorted(entry.glob("*.trace")) if entry.is_dir() else [entry])]
+        if given and not paths:
+            raise RewriteError(f"{shown(str(given[0]))} holds no .trace file. Run the instrumented binary first.")
+        traces, lists = [], []
+        for path in paths:
+            data, source = read_bytes(path, LARGEST_TEXT_FILE), shown(path.name)
+            if data.startswith(MAGIC):
+                traces.append(Trace.parse(data, source))
+            else:
+                lists.append(OrderFile.parse(as_text(data, path), source))
+        if empty := next((file for file in lists if not file.lines), None):
+            raise RewriteError(f"{empty.source} is empty. Leave it out.")
+        for trace in (trace for trace in traces if trace.uuid not in builds):
+            raise RewriteError(f"{trace.source} is from another build or image, {str(trace.uuid).upper()}. Give the "
+                               "binary that was instrumented, and only the traces named after it.")  # fmt: skip
+        return cls([path.resolve() for path in paths], traces, lists)
+
+    def runs(self, image: Image, original: Original) -> list[Ints]:
+        functions = Functions.of(image)
+        runs = [image.base + trace.offsets for trace in self.traces if trace.uuid == original.uuid]
+        if not all(among(run, functions.start).all() for run in runs):
+            raise RewriteError("a trace has an address where no function starts. Record it again.")
+        if idle := sum(not len(run) for run in runs):
+            image.warnings.append(f"left out {counted(idle, 'trace')} in which none of its functions ran.")
+        for file in self.lists:
+            lines = [_as_address(line, original) for line in file.lines]
+            if lines := select_lines(lines, image.arch, original.chosen, file.source):
+                runs.append(_listed(image, original, functions, file, lines))
+        return [run[first_rows(run)] for run in runs if len(run)]
+
+
+def _as_address(line: Line, original: Original) -> Line:
+    """Scripts print addresses in more ways than an order file allows."""
+    match = _LOOSE_ADDRESS.fullmatch(line.name) if line.address is None else None
+    if not match or (match[1][:1].isalpha() and original.names.resolve([line])[0]):
+        return line
+    address = min(int(match[1], 16), _HIGHEST_ADDRESS)
+    return Line(b"%#x" % address, arch=line.arch, address=address)
+
+
+def _listed(image: Image, original: Original, functions: Functions, file: OrderFile, lines: list[Line]) -> Ints:
+    """Coverage tools give an address inside the function, and some give it as an offset from the Mach header."""
+    if any(line.address is not None for line in lines):
+        check_addresses(original.uuid, file.uuids, file.source, "add the line: # uuid:")
+    resolved = original.names.resolve(lines)
+    addresses = ints([address for found in resolved for address in found])
+    rows = functions.index(np.where(addresses < image.base, addresses + image.base, addresses))
+    if not (rows >= 0).any():
+        raise RewriteError(f"nothing in {file.source} is one of its functions (it starts with {lines[0]}). Give "
+                           "mangled names, or addresses with the slide taken off.")  # fmt: skip
+    if unknown := sum(not found for found in resolved) + int((rows < 0).sum()):
+        image.warnings.append(f"left out {counted(unknown, 'line')} of {file.source}, which it has no function for.")
+    return functions.start[rows[rows >= 0]]
+
+
+def until(image: Image, original: Original, runs: list[Ints], symbol: str) -> list[Ints]:
+    if not (lines := select_lines([parse_line(symbol.strip())], image.arch, original.chosen, "--until")):
+        image.warnings.append("--until is for another architecture, so its runs count whole.")
+        return runs
+    [line], [found] = lines, original.names.resolve(lines)
+    if not found:
+        raise no_such_symbol(original, line)
+    if not among(ints(found), Functions.of(image).start).any():
+        raise RewriteError(f"no function starts at {line}. Give --until a function that runs as launch ends.")
+    ends = [np.flatnonzero(np.isin(run, found))[:1] for run in runs]
+    if missing := sum(not len(end) for end in ends):
+        image.warnings.append(f"{line} is missing from {missing} of {counted(len(runs), 'run')}, so those count whole.")
+    return [run[: end[0] + 1] if len(end) else run for run, end in zip(runs, ends)]
+
+
+def merged(runs: list[Ints]) -> Ints:
+    """By the position that a function has reached in most runs. The rest follow, the most often seen first."""
+    functions = distinct(joined(runs))
+    position = np.full((len(runs), len(functions)), _NEVER, np.int32)
+    for row, run in enumerate(runs):
+        position[row, find(functions, run)] = np.arange(len(run))
+    is_seen = position != _NEVER
+    mean = (position * is_seen).sum(axis=0) / is_seen.sum(axis=0)
+    return functions[np.lexsort((mean, -is_seen.sum(axis=0), np.sort(position, axis=0)[len(runs) // 2]))]

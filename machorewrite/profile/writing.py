@@ -1,0 +1,66 @@
+"""Writes functions as order file lines: by name wherever one picks out the function, so that it outlives the build."""
+
+from dataclasses import dataclass
+from typing import Self
+from uuid import UUID
+
+from ..code import Functions
+from ..image.identity import uuid_of
+from ..image.model import Image
+from ..inputs.order_file import FAMILY, Line, OrderFile
+from ..passes.reorder.reordering import count_pages, fewest_pages
+from ..results import OrderedSlice
+from ..support import counted, shown
+from ..support.columns import Ints
+from ..symbols.names import Names
+
+# In the next build a shared name means all its functions. OUTLINED_FUNCTION_0 can be in thousands,
+# so such a line is written to lapse instead.
+_MOST_NAMESAKES = 16
+
+
+@dataclass(frozen=True)
+class SliceOrder:
+    uuid: UUID | None
+    lines: list[Line]
+    result: OrderedSlice
+
+    @classmethod
+    def of(cls, image: Image, names: Names, addresses: Ints, runs: int) -> Self:
+        named = [Line(name) for name in names.at(addresses.tolist())]
+        lines = []
+        for address, line, found in zip(addresses.tolist(), named, names.resolve(named)):
+            if (is_shared := len(found) > 1) and (owner := names.object_of(address)):
+                line, found = line._replace(object=owner), [address]
+            is_usable = address in found and _reads_back(line)
+            line = line._replace(hint=address, needs_hint=len(found) > _MOST_NAMESAKES) if is_shared else line
+            lines.append(line if is_usable else Line(b"%#x" % address, address=address))
+        functions = Functions.of(image)
+        size = functions.end[functions.index(addresses)] - addresses
+        return cls(uuid_of(image), list(dict.fromkeys(lines)), {
+            "arch": image.arch, "traces": runs, "functions": len(lines),
+            "unnamed": sum(line.address is not None for line in lines),
+            "pages_now": count_pages(addresses, size), "pages_fewest": fewest_pages(size),
+        })  # fmt: skip
+
+
+def order_text(name: str, orders: list[SliceOrder], is_fat: bool) -> bytes:
+    text = [f"# Startup functions of {shown(name)}, by first call.".encode()]
+    for order in orders:
+        arch, traces = order.result["arch"], order.result["traces"]
+        text.append(f"# {arch}: {counted(traces, 'trace') if traces else 'a static estimate'}".encode())
+        if order.result["unnamed"] and order.uuid:
+            text.append(f"# uuid: {str(order.uuid).upper()}".encode())
+        for line in order.lines:
+            prefix = FAMILY.get(arch, arch) if len(orders) > 1 else ""
+            prefix = arch if is_fat and line.address is not None else prefix
+            entry = b":".join(filter(None, (prefix.encode(), line.object, line.name)))
+            if line.hint is not None:
+                entry = (b"# only: %s at %#x" if line.needs_hint else b"%s  # at %#x") % (entry, line.hint)
+            text.append(entry)
+    return b"\n".join([*text, b""])
+
+
+def _reads_back(line: Line) -> bool:
+    text = b":".join(filter(None, (line.object, line.name))).decode(errors="surrogateescape")
+    return OrderFile.parse(text, "").lines == [line]

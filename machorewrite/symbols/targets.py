@@ -1,0 +1,47 @@
+"""Insists that a user's line means exactly one function."""
+
+from ..arch import cpu_of
+from ..code import Functions
+from ..image.identity import history_of
+from ..image.model import Image
+from ..inputs.order_file import Line
+from ..support import RewriteError, some
+from ..support.columns import among, distinct, ints
+from .names import Original
+
+
+def one_function(image: Image, original: Original, line: Line, found: list[int]) -> int:
+    """`found` is what the line resolved to. Returns the function's present address."""
+    if not found:
+        raise no_such_symbol(original, line)
+    if len(found) > 1:
+        raise RewriteError(f"{len(found)} functions are named {line}. Give the address of one: "
+                           f"{some([hex(address) for address in found])}.")  # fmt: skip
+    address = image.moved(ints(found))
+    if not any(section.addr <= address[0] < section.end for section in image.code_sections):
+        raise RewriteError(f"{line} is not a function: it is at {image.describe(int(address[0]))}. Name a function.")
+    is_listed = line.address is None or not len(image.function_starts) or among(address, Functions.of(image).start)[0]
+    if not is_listed or address[0] % cpu_of(image).INSTRUCTION_ALIGNMENT:
+        raise RewriteError(f"no function starts at {line}. Take the address from this binary, with nm.")
+    return int(address[0])
+
+
+def bodies_behind(image: Image, original: Original, entries: list[int]) -> dict[int, int]:
+    """Where each leads, of the entries that are thunks from an earlier reorder.
+
+    Pointers keep such an entry, while the function's name goes with its body. A tail call has a name of its own.
+    """
+    if not history_of(original.uuid) or not entries:
+        return {}
+    at = ints(entries)
+    target = cpu_of(image).read_branches(image, at)
+    is_branch = target >= 0
+    if is_branch.any():
+        is_branch &= ~among(at, distinct(image.moved(original.names.symbol_addresses)))
+    return dict(zip(at[is_branch].tolist(), target[is_branch].tolist()))
+
+
+def no_such_symbol(original: Original, line: Line) -> RewriteError:
+    near = original.names.suggest(line.name)
+    advice = f"Did you mean {some(near)}?" if near else "Check with nm, or give --map or --dsym if it is stripped."
+    return RewriteError(f"it has no symbol {line}. {advice}")

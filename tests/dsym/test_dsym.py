@@ -1,0 +1,252 @@
+"""A dSYM follows the code: LLVM gives the same answers from the new one as it gave from the old."""
+
+import json
+import plistlib
+import random
+import re
+import shutil
+import subprocess
+
+import pytest
+from click.testing import CliRunner
+
+import machorewrite
+from corpus import build
+from harness import command_offset, image_of, link, make_fat, need, patched, run_tool, uuid_of, write_order
+from harness.files import LC_UUID
+from machorewrite.cli.group import commands
+from reordering import FORCES_A_SHIFT
+from symbolication import complaints_about, dwarf_file, frames, lost_locations, translated
+
+DSYMUTIL = "dsymutil-19"
+LC_DYLD_INFO, LC_BUILD_VERSION = 0x22, 0x32
+FILE_TYPE, MH_DSYM = 12, 0xA
+INLINING = """
+int counter;
+_Thread_local int per_thread;
+__attribute__((noreturn, noinline)) void give_up(int code) { for (;;) counter += code; }
+static inline int inner(int value) { int twice = value * counter; counter += twice; return twice ^ per_thread; }
+static inline int outer(int value) { for (int i = 0; i < value; i++) { int got = inner(i); counter ^= got; } return 1; }
+#define F(n) __attribute__((noinline)) int work##n(int x) { if (x == n) give_up(x); return outer(x + n) + inner(n); }
+F(1) F(2)
+F(3) F(4)
+F(5) F(6)
+"""
+MAIN = """
+int work1(int), work2(int), work6(int);
+__attribute__((noinline)) int helper(int value) { return work2(value) * work6(value + 1); }
+int main(int count, char **words) { static int calls; calls += count; return work1(count) + helper(calls); }
+"""
+BY_HAND = ".text\n.globl _one, _two\n_one:\n nop\n ret\n_two:\n nop\n nop\n ret\n.subsections_via_symbols\n"
+
+
+def debug_build(folder, arch="arm64", dwarf=5, linker="lld", sources=None):
+    need(DSYMUTIL)
+    folder.mkdir(exist_ok=True)
+    sources = sources or {"main.c": MAIN, "inlining.c": INLINING, "by_hand.s": BY_HAND}
+    flags = {"compile_flags": [f"-gdwarf-{dwarf}"], "link_flags": ["-undefined", "dynamic_lookup"]}
+    binary = link(folder / "App", sources, arch=arch, linker=linker, **flags)
+    run_tool(DSYMUTIL, binary, "-o", folder / "App.dSYM")
+    return binary, folder / "App.dSYM"
+
+
+def shuffled(binary, arch=None, seed=0):
+    starts = list(image_of(binary, arch).function_starts)
+    random.Random(seed).shuffle(starts)
+    return [f"{arch}:{start:#x}" if arch else hex(start) for start in starts]
+
+
+def assert_same_answers(binary, arch, old, new, address_map):
+    text = image_of(binary, arch).section("__text")
+    addresses = list(range(text.address, text.address + text.size, 4 if arch == "arm64" else 1))
+    pairs = [pair for pair in zip(addresses, translated(address_map, arch, addresses)) if pair[1] is not None]
+    before, after = (frames(dsym, arch, side) for dsym, side in zip((old, new), zip(*pairs)))
+    assert len(pairs) > 0.95 * len(addresses) and any(a != b for a, b in pairs)
+    assert max(map(len, before)) > 1, "the program has inlined frames"
+    assert before == after
+    assert not complaints_about(new) - complaints_about(old)
+    assert not lost_locations(old, new, arch, address_map)
+
+
+def outputs(folder):
+    return {"output": folder / "New", "dsym_output": folder / "New.dSYM", "address_map": folder / "map.json"}
+
+
+@pytest.mark.parametrize("arch", ["arm64", "x86_64"])
+@pytest.mark.parametrize(("dwarf", "linker"), [(2, "lld"), (4, "ld64"), (5, "lld")])
+@pytest.mark.parametrize("move", ["reorder", "shift", "both"])
+def test_every_address_gets_the_same_answer(arch, dwarf, linker, move, tmp_path):
+    binary, dsym = debug_build(tmp_path, arch, dwarf, linker)
+    job = {} if move == "shift" else {"order": write_order(tmp_path, shuffled(binary))}
+    job |= {} if move == "reorder" else FORCES_A_SHIFT
+    result = machorewrite.apply(binary, dsym=dsym, strict=True, **job, **outputs(tmp_path))
+    assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+    listing = subprocess.check_output(["llvm-dwarfdump-19", "--uuid", tmp_path / "New.dSYM"], text=True)
+    assert result["images"][0]["slices"][0]["uuid"] in listing
+
+
+@pytest.mark.parametrize(("program", "dwarf"), [("launch", 4), ("launch", 5), ("assembly", 5)])
+@pytest.mark.parametrize("arch", ["arm64", "x86_64"])
+def test_corpus_programs(program, dwarf, arch, tmp_path):
+    names = [name.format(arch=arch) for name in build.PROGRAMS[program].sources]
+    binary, dsym = debug_build(tmp_path, arch, dwarf, sources={n: (build.SOURCES / n).read_text() for n in names})
+    machorewrite.reorder(binary, write_order(tmp_path, shuffled(binary)[::3]), dsym=dsym, **outputs(tmp_path))
+    assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+
+
+def build_with_the_compilers_own_dwarf(folder, arch):
+    """dsymutil replaces indexed lists with offsets, so here the linker carries two units through as plain data."""
+    need(build.COMPILER, "llvm-link-19")
+    compiler = [build.COMPILER, "-target", f"{arch}-apple-macos{build.MINIMUM_OS}", "-O2", "-gdwarf-5"]
+    compiler.append("-D_Thread_local=")  # Plain data cannot point to one.
+    for name, text in ("main", MAIN), ("inlining", INLINING):
+        (folder / f"{name}.c").write_text(text)
+        run_tool(*compiler, "-emit-llvm", "-c", folder / f"{name}.c", "-o", folder / f"{name}.bc")
+    run_tool("llvm-link-19", folder / "main.bc", folder / "inlining.bc", "-o", folder / "both.bc")
+    run_tool(*compiler, "-c", folder / "both.bc", "-o", folder / "both.o")
+    # The alignment gives the code the same address in both links.
+    flags = ["-undefined", "dynamic_lookup", "-sectalign", "__TEXT", "__text", "1000"]
+    binary = link(folder / "App", {}, arch=arch, linker="lld", link_flags=[folder / "both.o", *flags])
+    debug_section = re.compile(rb"__DWARF(.{41})\0\0\0\x02", re.DOTALL)  # Its segment, up to S_ATTR_DEBUG.
+    (folder / "plain.o").write_bytes(debug_section.sub(rb"__CARRY\1\0\0\0\0", (folder / "both.o").read_bytes()))
+    carrier = link(folder / "App.dwarf", {}, arch=arch, linker="lld", link_flags=[folder / "plain.o", *flags])
+    data = carrier.read_bytes().replace(b"__CARRY", b"__DWARF")
+    data = patched(data, command_offset(data, LC_UUID) + 8, uuid_of(binary).bytes)
+    (folder / "App.dwarf").write_bytes(patched(data, FILE_TYPE, bytes([MH_DSYM])))
+    run_tool(DSYMUTIL, "--update", folder / "App.dwarf", "-o", folder / "App.dSYM")
+    return binary, folder / "App.dSYM"
+
+
+@pytest.mark.parametrize("arch", ["arm64", "x86_64"])
+def test_lists_that_are_named_by_index(arch, tmp_path):
+    binary, dsym = build_with_the_compilers_own_dwarf(tmp_path, arch)
+    forms = run_tool("llvm-dwarfdump-19", "--debug-abbrev", dwarf_file(dsym))
+    assert "DW_FORM_rnglistx" in forms and "DW_FORM_loclistx" in forms
+    machorewrite.reorder(binary, write_order(tmp_path, shuffled(binary)), dsym=dsym, **outputs(tmp_path))
+    assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+
+
+def test_a_rewritten_dsym_can_be_rewritten_again(tmp_path):
+    binary, dsym = debug_build(tmp_path, dwarf=4)
+    machorewrite.reorder(binary, write_order(tmp_path, ["_work6", "_main"]), dsym=dsym)
+    machorewrite.reorder(binary, write_order(tmp_path, ["_work3", "_helper", "_work1"]), dsym=dsym, **outputs(tmp_path))
+    assert_same_answers(binary, "arm64", dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+
+
+def test_fat_dsym(tmp_path):
+    built = {arch: debug_build(tmp_path / arch, arch) for arch in ("arm64", "x86_64")}
+    binary = make_fat(tmp_path / "App", *(pair[0] for pair in built.values()))
+    dsym = make_fat(tmp_path / "App.dwarf", *(pair[1] / "Contents/Resources/DWARF/App" for pair in built.values()))
+    order = write_order(tmp_path, [line for arch in built for line in shuffled(binary, arch)])
+    machorewrite.reorder(binary, order, dsym=dsym, **outputs(tmp_path))
+    for arch in built:
+        assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+
+
+@pytest.mark.parametrize("linker", ["ld64", "lld"])
+def test_dsymutil_works_on_the_rewritten_binary(linker, tmp_path):
+    binary, dsym = debug_build(tmp_path, dwarf=4, linker=linker, sources={"main.c": MAIN, "inlining.c": INLINING})
+    order = write_order(tmp_path, shuffled(binary))
+    result = machorewrite.reorder(binary, order, output=tmp_path / "New", address_map=tmp_path / "map.json")
+    assert "any dSYM no longer matches" in result["warnings"][0]
+    run_tool(DSYMUTIL, tmp_path / "New", "-o", tmp_path / "New.dSYM")
+    text = image_of(binary).section("__text")
+    addresses = list(range(text.address, text.address + text.size, 4))
+    moved = translated(tmp_path / "map.json", "arm64", addresses)
+    assert frames(tmp_path / "New.dSYM", "arm64", moved) == frames(dsym, "arm64", addresses)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_another_builds_dsym_is_refused(tmp_path):
+    binary, _ = debug_build(tmp_path / "one")
+    _, other = debug_build(tmp_path / "other", dwarf=4, linker="ld64")
+    order = write_order(tmp_path, shuffled(binary))
+    before = contents(tmp_path)
+    with pytest.raises(machorewrite.RewriteError, match=r"is for build .* Give the dSYM that was made with it"):
+        machorewrite.reorder(binary, order, dsym=other)
+    assert contents(tmp_path) == before
+
+
+def test_a_load_command_that_is_too_short_is_refused(tmp_path):
+    binary, dsym = debug_build(tmp_path)
+    data = dwarf_file(dsym).read_bytes()
+    dwarf_file(dsym).write_bytes(patched(data, command_offset(data, LC_BUILD_VERSION), bytes([LC_DYLD_INFO])))
+    with pytest.raises(machorewrite.RewriteError, match="load command 0x22: truncated"):
+        machorewrite.reorder(binary, write_order(tmp_path, shuffled(binary)), dsym=dsym)
+
+
+@pytest.mark.parametrize("failing", ["output", "dsym_output", "address_map"])
+def test_binary_and_dsym_change_together_or_not_at_all(failing, tmp_path):
+    binary, dsym = debug_build(tmp_path)
+    order = write_order(tmp_path, shuffled(binary))
+    before = contents(tmp_path)
+    with pytest.raises(machorewrite.RewriteError, match="cannot write"):
+        machorewrite.reorder(binary, order, dsym=dsym, **{failing: tmp_path / "missing" / "file"})
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_repeated_run_changes_nothing(elsewhere, tmp_path):
+    binary, dsym = debug_build(tmp_path)
+    options = {"dsym": dsym, "address_map": tmp_path / "map.json"}
+    options |= {"dsym_output": tmp_path / "New.dSYM"} if elsewhere else {}
+    order = write_order(tmp_path, ["_work6", "_main"])
+    machorewrite.reorder(binary, order, **options)
+    before = contents(tmp_path)
+    assert not machorewrite.reorder(binary, order, **options)["changed"]
+    assert contents(tmp_path) == before
+
+
+def test_an_archive_finds_its_own_dsym(tmp_path):
+    binary, dsym = debug_build(tmp_path)
+    app = tmp_path / "App.xcarchive/Products/Applications/App.app"
+    app.mkdir(parents=True)
+    run_tool("llvm-strip-19", binary, "-o", app / "App")
+    (app / "Info.plist").write_bytes(plistlib.dumps({"CFBundleExecutable": "App"}))
+    own = shutil.copytree(dsym, tmp_path / "App.xcarchive/dSYMs/App.app.dSYM")
+    remapping = own / "Contents/Resources" / f"{str(uuid_of(binary)).upper()}.plist"
+    remapping.write_text("remapping")
+    order = write_order(tmp_path, ["_work6", "_main", "_work2"])
+    result = machorewrite.reorder(tmp_path / "App.xcarchive", order, address_map=tmp_path / "map.json", strict=True)
+    assert_same_answers(binary, "arm64", dsym, own, tmp_path / "map.json")
+    assert remapping.with_stem(result["images"][0]["slices"][0]["uuid"]).read_text() == "remapping"
+
+
+def test_translate_goes_both_ways(tmp_path):
+    binary = build.Variant("launch", "arm64", "ld64", "chained").path
+    machorewrite.reorder(binary, build.CORPUS / "launch.order", output=tmp_path / "New", address_map=tmp_path / "map")
+    old, new = (image_of(path).symbols["_window_draw"] + 8 for path in (binary, tmp_path / "New"))
+
+    def translate(*arguments, **options):
+        return CliRunner().invoke(commands, ["translate", str(tmp_path / "map"), *arguments], **options).stdout
+
+    assert old != new
+    assert translate(hex(new)) == f"{old:#x}\n"
+    assert translate("--to", "rewritten", input=f"\ufeff{old:X},\r\n".encode()) == f"{new:#x}\n"
+    assert translate("--load-address", "0x104000000", hex(new + 0x4000000)) == f"{old + 0x4000000:#x}\n"
+    assert translate("0x900000000") == "?\n"
+
+
+FORMAT_1 = {"format": "machorewrite address map", "version": 1, "images": [{
+    "path": "App", "arch": "arm64", "base": 4096, "original_uuid": None, "rewritten_uuid": None,
+    "ranges": [[0, 8192, 0], [8192, 16, 8256], [8208, 48, 8208]], "branches": [[8192, 8192]],
+}]}  # fmt: skip
+
+
+def test_format_1_keeps_opening(tmp_path):
+    (tmp_path / "map").write_text(json.dumps(FORMAT_1))
+    result = machorewrite.translate(tmp_path / "map", [8260, 8192, 8200, 8210])
+    assert [row["translated"] for row in result["addresses"]] == [8196, 8192, None, 8210]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [(json.dumps(FORMAT_1 | {"version": 2}), "Upgrade"), (json.dumps(FORMAT_1)[:99], "not a whole"), ("[]", "not a")],
+)
+def test_a_bad_map_is_refused(text, message, tmp_path):
+    (tmp_path / "map").write_text(text)
+    with pytest.raises(machorewrite.RewriteError, match=message):
+        machorewrite.translate(tmp_path / "map", [1])

@@ -1,0 +1,1 @@
+"""The slivers of the system libraries that the corpus calls."""
