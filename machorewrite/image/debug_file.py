@@ -8,6 +8,8 @@ from ..macho.commands import LC, Command, Segment
 from ..macho.linkedit import Table
 from ..macho.symbols import Symbols
 from ..support import MalformedError, RewriteError
+from .identity import history_of
+from .model import Image
 from .validation import check_addresses
 
 
@@ -55,3 +57,11 @@ class DebugFiles:
         raise RewriteError(
             f"{self.source} {found}, and this is {str(uuid).upper()}. Give the dSYM that was made with it."
         )
+
+
+def check_debug_file(image: Image, old_uuid: UUID | None, debug_files: DebugFiles | None) -> None:
+    # A repeated run has nothing to do, even though its dSYM went to --dsym-output.
+    is_repeat = not image.moves and history_of(old_uuid)
+    has_debug_file = debug_files and not is_repeat and debug_files.of(old_uuid, image.arch)
+    if image.moves and not has_debug_file:
+        image.warnings.append("its code moved, so any dSYM no longer matches. Give --dsym, or run dsymutil again.")

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..analysis.runtimes import refuse_private_offsets
 from ..image.composed_map import ComposedMap
-from ..image.identity import history_of, remember, uuid_of, uuid_text
+from ..image.debug_file import check_debug_file
+from ..image.identity import remember, uuid_of, uuid_text
 from ..image.model import Image
 from ..image.writer import find_payload, write_image
 from ..inputs.link_map import LinkMap
@@ -93,7 +94,7 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
                 content = _run_passes(
                     Work(job, image, before.old_uuid, [each.arch for each in images.values()]), result
                 )
-                _check_debug_file(before, job)
+                check_debug_file(image, before.old_uuid, job.debug_files)
             moved += [before] if image.moves else []
             warnings += [f"{place}: {warning}" for warning in image.warnings]
         elif any(piece is other for other in chosen):
@@ -143,15 +144,6 @@ def _is_converted_already(images: list[Image], job: Job) -> bool:
     if not convert or job.edits_code or asks_to_sign or convert.min_os not in (None, "keep"):
         return False
     return all(image.form in (convert.to, None) for image in images)
-
-
-def _check_debug_file(before: Moved, job: Job) -> None:
-    image = before.image
-    # A repeated run has nothing to do, even though its dSYM went to --dsym-output.
-    is_repeat = not image.moves and history_of(before.old_uuid)
-    has_debug_file = job.debug_files and not is_repeat and job.debug_files.of(before.old_uuid, image.arch)
-    if image.moves and not has_debug_file:
-        image.warnings.append("its code moved, so any dSYM no longer matches. Give --dsym, or run dsymutil again.")
 
 
 def _refuse_debug_stub(image: Image) -> None:
