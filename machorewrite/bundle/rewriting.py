@@ -1,18 +1,18 @@
 """Rewrites the images of a bundle side by side, and then seals and signs it from the inside out."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from ..image import policy
 from ..image.model import Image
 from ..image.policy import Target, Version
-from ..image.signing import directory_hashes, has_constraints
+from ..image.signing import directory_hashes, has_constraints, is_signed
 from ..macho import fat
 from ..macho.signature import Slot
 from ..passes import Convert, Job, Sign, SliceResult
-from ..passes.pipeline import Moved, is_supported, rewrite_file
+from ..passes.pipeline import Moved, is_rewrite, is_supported, rewrite_file
 from ..passes.sign.contents import needs_sha1
 from ..results import ImageResult
 from ..support import RewriteError, located, progress, shown
@@ -31,8 +31,18 @@ class Outcome:
     """What must be signed again before a device or Gatekeeper accepts it, inside out."""
 
 
-def rewrite_tree(tree: Tree, contents: Contents, jobs: Mapping[Code, Job], sign: bool) -> Outcome:
-    return _Rewriter(tree, contents).run(jobs, sign)
+def rewrite_tree(
+    tree: Tree,
+    contents: Contents,
+    jobs: Mapping[Code, Job],
+    sign: bool,
+    before_sealing: Callable[[list[Moved]], None] | None = None,
+) -> Outcome:
+    """`before_sealing` is called once every image is rewritten. The seals cover what it edits in the tree."""
+    if any(map(is_rewrite, jobs.values())):
+        # A config may give passes to one image only. That does not ask for the others to be signed.
+        jobs = {code: job.changing(Sign, follows_rewrite=True) for code, job in jobs.items()}
+    return _Rewriter(tree, contents).run(jobs, sign, before_sealing)
 
 
 class _Rewriter:
@@ -44,7 +54,9 @@ class _Rewriter:
         self.old_minimum: dict[Code, Target] = {}
         self.main_target = self._target(contents.mains[0])
 
-    def run(self, jobs: Mapping[Code, Job], sign: bool) -> Outcome:
+    def run(
+        self, jobs: Mapping[Code, Job], sign: bool, before_sealing: Callable[[list[Moved]], None] | None
+    ) -> Outcome:
         tree, everything = self.tree, self.contents.inside_out
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
             # Results are taken in order, so the same failure is reported on every run.
@@ -52,9 +64,12 @@ class _Rewriter:
                 progress.report("Rewriting images", done, len(jobs))
         if not self.slices:
             raise RewriteError("no image in it has the slices that --arch names. Leave --arch out.")
+        moved = [each for code in everything for each in self.moved.get(code, ())]
+        if before_sealing:
+            before_sealing(moved)
         for done, code in enumerate(everything):
             progress.report(f"Sealing {shown(code.path.name)}", done, len(everything))
-            if code.bundle and any(map(self._is_touched, code.inside_out())):
+            if code.bundle and (self._has_edits(code.bundle) or any(map(self._is_touched, code.inside_out()))):
                 note = update_info_plist(tree, code, code.bundle, self.old_minimum, self._target)
                 if sign:
                     self._seal(code, code.bundle)
@@ -62,8 +77,7 @@ class _Rewriter:
                     self.slices[code][0]["notes"].append(note)
 
         warnings = [warning for code in everything for warning in dict.fromkeys(self.warnings[code])]
-        outcome = Outcome(warnings=warnings + self._stale_seals())
-        outcome.moved = [moved for code in everything for moved in self.moved.get(code, ())]
+        outcome = Outcome(warnings=warnings + self._stale_seals(), moved=moved)
         outcome.images = [
             {"path": str(code.binary), "changed": code.binary in tree.edits, "slices": self.slices[code]}
             for code in everything
@@ -81,6 +95,9 @@ class _Rewriter:
 
     def _is_touched(self, code: Code) -> bool:
         return code.binary in self.tree.edits or any("sign" in piece for piece in self.slices.get(code, ()))
+
+    def _has_edits(self, bundle: Bundle) -> bool:
+        return any(name.is_relative_to(bundle.root) for name in self.tree.edits)
 
     def _stale_seals(self) -> list[str]:
         """Some sealed folders have no Mach-O executable to sign: an .xcframework, or an app that a script starts."""
@@ -131,13 +148,13 @@ class _Rewriter:
     def _seal(self, code: Code, bundle: Bundle) -> None:
         tree = self.tree
         if not (images := self._images(code)):
-            if any(name.is_relative_to(bundle.root) for name in tree.edits):
+            if self._has_edits(bundle):
                 self.warnings[code].append(f"{shown(str(code.binary))}: it has no 64-bit slice, so its seal is stale.")
             return
         # A macOS seal names nested code by its signature, so that code needs one.
         for inner in [] if bundle.is_flat else code.nested:
             is_unsealed = inner.bundle and not tree.is_file(inner.bundle.seal)
-            if is_unsealed or not directory_hashes(memoryview(tree.read(inner.binary))):
+            if is_unsealed or not is_signed(memoryview(tree.read(inner.binary))):
                 if inner.bundle:
                     self._seal(inner, inner.bundle)
                 else:

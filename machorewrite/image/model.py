@@ -78,13 +78,15 @@ class Image:
         return 0x1000 if self.is_x86_64 else PAGE_SIZE
 
     @property
-    def is_edited(self) -> bool:
-        return (
-            self.data.flags.writeable
-            or self._fixups_replaced
-            or self.command_bytes() != self._read_commands
-            or any(table is not self._read_tables.get(kind) for kind, table in self.tables.items())
-        )
+    def is_changed(self) -> bool:
+        """Whether it differs from what was read. Writing the same values again is no change."""
+        if self._fixups_replaced or self.command_bytes() != self._read_commands:
+            return True
+        start = len(self._read_commands)
+        pairs = [(table, self._read_tables.get(kind, b"")) for kind, table in self.tables.items()]
+        if self.data.flags.writeable:
+            pairs.append((self.data[start:].data, self.source[start : self.linkedit.fileoff]))
+        return any(new is not old and not np.array_equal(octets(new), octets(old)) for new, old in pairs)
 
     # Load commands
 

@@ -60,9 +60,9 @@ class Signing:
     def _superblob(self, directories: list[CodeDirectory]) -> bytes:
         slots = (Slot.CODE_DIRECTORY, Slot.ALTERNATE_DIRECTORY)
         written = {int(slot): signature.write_directory(entry) for slot, entry in zip(slots, directories)}
-        return signature.write_superblob(
-            {**written, **self.blobs, Slot.CMS: signature.blob(signature.CMS_WRAPPER, b"")}
-        )
+        if not self.flags & signature.CS_LINKER_SIGNED:
+            written[Slot.CMS] = signature.blob(signature.CMS_WRAPPER, b"")
+        return signature.write_superblob({**written, **self.blobs})
 
 
 def embedded_info_plist(image: Image) -> dict[int, bytes]:
@@ -116,6 +116,11 @@ def directory_hashes(file: memoryview) -> list[bytes]:
     """The cdhash of each CodeDirectory in each slice. Empty for a file that is not signed code."""
     blobs = [blob for found in _signatures(file) for blob in signature.directory_blobs(found)]
     return [signature.read_directory(blob).digest(blob)[: signature.CDHASH_SIZE] for blob in blobs]
+
+
+def is_signed(file: memoryview) -> bool:
+    """Whether every slice is. Linkers sign arm64 and not x86_64, so a universal file may be signed in part."""
+    return len(_signatures(file)) == len(fat.read_slices(file))
 
 
 def has_constraints(file: memoryview) -> bool:

@@ -43,6 +43,10 @@ class Pass:
     def of(cls, binary: Path, options: Any) -> Self:
         return cls()
 
+    def applies_to(self, work: Work) -> bool:
+        """Asked once the earlier passes have run. A pass that does not apply has no result."""
+        return True
+
     def run(self, work: Work) -> object:
         """Edits one slice, and returns the result. One that needs the written slice is returned as a function."""
         raise NotImplementedError

@@ -1,6 +1,6 @@
 """Makes a job of a caller's options, and runs its passes over every slice of one file: bytes in, bytes out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -22,7 +22,6 @@ from ..macho.fat import Slice
 from ..support import RewriteError, counted, located, progress, shown
 from ..support.columns import Buffer, octets
 from . import PASSES, ApplyOptions, SliceResult
-from .convert import Convert
 from .declaration import Job, Pass, Work
 from .reorder import Reorder
 from .sign import Sign
@@ -68,8 +67,6 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
     if unused := [m for m in job.maps if m.arch and m.arch not in [piece.arch for piece in slices]]:
         raise RewriteError(f"{job.name}: it has no {shown(unused[0].arch)} slice, which {unused[0].source} describes. "
                            "Give the map that was made with it.")  # fmt: skip
-    if _is_converted_already(list(images.values()), job):
-        job = replace(job, passes=tuple(each for each in job.passes if not isinstance(each, Sign)))
     if job.get(Sign):
         job = job.changing(Sign, with_sha1=needs_sha1(list(images.values())))
     for classic in images.values() if job.get(Reorder) else ():
@@ -137,15 +134,6 @@ def is_supported(piece: Slice) -> bool:
     return piece.data[:4] == MH_MAGIC_64 and piece.cputype in (CPU_TYPE_ARM64, CPU_TYPE_X86_64)
 
 
-def _is_converted_already(images: list[Image], job: Job) -> bool:
-    """A conversion with nothing to do keeps the signature too, which may be a certificate's."""
-    convert, sign = job.get(Convert), job.get(Sign)
-    asks_to_sign = sign and (sign.identifier or sign.entitlements is not None)
-    if not convert or job.edits_code or asks_to_sign or convert.min_os not in (None, "keep"):
-        return False
-    return all(image.form in (convert.to, None) for image in images)
-
-
 def _refuse_debug_stub(image: Image) -> None:
     for library in image.libraries if image.is_executable else ():
         if library.endswith(b".debug.dylib"):
@@ -163,6 +151,8 @@ def _run_passes(work: Work, piece: SliceResult) -> memoryview:
     elif job.edits_code:
         _refuse_debug_stub(image)
     for each in passes:
+        if not each.applies_to(work):
+            continue
         if each.activity:
             progress.report(f"{each.activity} {job.name}")
         result[each.name] = each.run(work)
@@ -181,4 +171,10 @@ def job_for(binary: Path, options: ApplyOptions, also: type[Pass] | None = None)
     check_values(options, ApplyOptions)
     passes = tuple(kind.of(binary, options) for kind in PASSES if kind is also or kind.is_asked(options))
     maps = tuple(LinkMap.read(Path(path)) for path in options.get("maps", ()))
-    return Job(shown(binary.name), passes, tuple(options.get("archs", ())), maps)
+    job = Job(shown(binary.name), passes, tuple(options.get("archs", ())), maps)
+    return job.changing(Sign, follows_rewrite=is_rewrite(job))
+
+
+def is_rewrite(job: Job) -> bool:
+    """Whether it does more than sign."""
+    return not all(isinstance(each, Sign) for each in job.passes)

@@ -1,4 +1,4 @@
-"""`sign`: signs ad hoc. Every rewrite ends with it, unless told not to."""
+"""`sign`: signs ad hoc. Every rewrite that changes a slice ends with it, unless told not to."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +41,9 @@ class Sign(SignRequest, Pass):
 
         path = options.get("entitlements")
         return cls(binary.name, options.get("identifier"), None if path is None else read_plist(Path(path)))
+
+    def applies_to(self, work: Work) -> bool:
+        return self.is_wanted or work.image.is_changed
 
     def run(self, work: Work) -> SignResult:
         from .contents import prepare_signature

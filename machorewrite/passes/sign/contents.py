@@ -32,6 +32,32 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
         image.tables[Table.SIGNATURE] = b""
     old_blobs, old_directories = read_signature(image)
     old = old_directories[0] if old_directories else None
+    is_placeholder = not old or (old.flags & signature.CS_LINKER_SIGNED and not old_blobs.keys() & _KEPT_SLOTS)
+    if is_placeholder and not options.is_wanted:
+        signing = _as_a_linker(image, options, old)
+    else:
+        signing = _as_codesign(image, options, old_blobs, old_directories)
+    return signing, {
+        "identifier": shown(signing.identifier),
+        "hashes": ["sha1" if kind == signature.SHA1 else "sha256" for kind in signing.hash_types],
+        "entitlements": Slot.DER_ENTITLEMENTS in signing.blobs,
+        "hardened_runtime": bool(signing.flags & signature.CS_RUNTIME),
+        "linker_signed": bool(signing.flags & signature.CS_LINKER_SIGNED),
+    }
+
+
+def _as_a_linker(image: Image, options: SignRequest, old: CodeDirectory | None) -> Signing:
+    """strip and install_name_tool renew only this kind, and codesign inherits nothing from it."""
+    library = image.command(LC.ID_DYLIB)
+    name = (library and library.path.rpartition(b"/")[2]) or name_bytes(options.file_name)
+    flags, hash_types = signature.CS_ADHOC | signature.CS_LINKER_SIGNED, _hash_types(needs_sha1([image]))
+    return Signing(old.identifier if old else name, flags, _exec_flags(image, {}), 0, hash_types, {}, {})
+
+
+def _as_codesign(
+    image: Image, options: SignRequest, old_blobs: dict[int, bytes], old_directories: list[CodeDirectory]
+) -> Signing:
+    old = old_directories[0] if old_directories else None
     if has_certificate(old_blobs):
         image.warnings.append(
             "replaced a certificate's signature with an ad-hoc one. Sign it again before you ship it."
@@ -61,21 +87,19 @@ def prepare_signature(image: Image, options: SignRequest) -> tuple[Signing, Sign
     if not options.bundle_files and any(Slot.RESOURCES in hashes for hashes in inherited.values()):
         # The bundle's own Info.plist is the one that was sealed, whatever is embedded.
         files = {}
-    hash_types: tuple[int, ...] = (signature.SHA1, signature.SHA256) if options.with_sha1 else (signature.SHA256,)
+    hash_types = _hash_types(options.with_sha1)
     if old_directories and not files and any(inherited.values()):
         hash_types = tuple(kind for kind in hash_types if kind in inherited) or hash_types
     flags = signature.CS_ADHOC | (old.flags & ~signature.CS_LINKER_SIGNED if old else 0)
     exec_flags = _exec_flags(image, entitlements or {})
     if old and entitlements is None and Slot.DER_ENTITLEMENTS in blobs:
         exec_flags |= old.exec_flags
-    signing = Signing(_identifier(image, options, old), flags, exec_flags,
-                      old.runtime if old else 0, hash_types, blobs, files, inherited)  # fmt: skip
-    return signing, {
-        "identifier": shown(signing.identifier),
-        "hashes": ["sha1" if kind == signature.SHA1 else "sha256" for kind in hash_types],
-        "entitlements": Slot.DER_ENTITLEMENTS in blobs,
-        "hardened_runtime": bool(flags & signature.CS_RUNTIME),
-    }
+    return Signing(_identifier(image, options, old), flags, exec_flags,
+                   old.runtime if old else 0, hash_types, blobs, files, inherited)  # fmt: skip
+
+
+def _hash_types(with_sha1: bool) -> tuple[int, ...]:
+    return (signature.SHA1, signature.SHA256) if with_sha1 else (signature.SHA256,)
 
 
 def needs_sha1(images: list[Image]) -> bool:
@@ -86,7 +110,7 @@ def _identifier(image: Image, options: SignRequest, old: CodeDirectory | None) -
     if options.identifier:
         return name_bytes(options.identifier)
     # A linker signs with the file's name, which is only a placeholder for a bundle's identifier.
-    if old and not (options.bundle_identifier and old.flags & signature.CS_LINKER_SIGNED):
+    if old and not old.flags & signature.CS_LINKER_SIGNED:
         return old.identifier
     if options.bundle_identifier:
         return name_bytes(options.bundle_identifier)
@@ -94,6 +118,8 @@ def _identifier(image: Image, options: SignRequest, old: CodeDirectory | None) -
         declared = parse_plist(embedded.rstrip(b"\0"), "__TEXT,__info_plist").get("CFBundleIdentifier")
         if isinstance(declared, str):
             return name_bytes(declared)
+    if old:
+        return old.identifier
     name, uuid = PurePath(options.file_name), uuid_of(image)
     unique = f"-{b'UUID'.hex()}{uuid.hex}" if uuid and "." not in name.name else ""
     return name_bytes(name.stem + unique)

@@ -17,6 +17,13 @@ class SignRequest:
     """The Info.plist and resource seal of the bundle that this is the executable of."""
     with_sha1: bool = False
     """Whether any slice of the file targets a system that lacks SHA-256."""
+    follows_rewrite: bool = False
+    """Whether the run is for other passes, and signs only because they would leave a stale signature."""
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether the signature is itself what the user asked for."""
+        return not self.follows_rewrite or bool(self.identifier) or self.entitlements is not None
 
 
 class SignResult(TypedDict):
@@ -24,6 +31,7 @@ class SignResult(TypedDict):
     hashes: list[str]
     entitlements: bool
     hardened_runtime: bool
+    linker_signed: bool
 
 
 def summary(result: SignResult, verbose: bool) -> Lines:
