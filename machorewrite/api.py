@@ -3,12 +3,24 @@
 NumPy is imported on first use, so that `--help` stays quick.
 """
 
-from collections.abc import Mapping, Sequence
-from os import PathLike
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
-from .inputs.options import RewriteOptions, StrPath, declared
+from .inputs.arguments import (
+    ADDRESS,
+    ADDRESSES,
+    PATH,
+    PATHS,
+    SWITCH,
+    TEXT,
+    TEXTS,
+    checked,
+    checked_options,
+    refusing,
+    required,
+)
+from .inputs.options import RewriteOptions, StrPath
 from .operations.options import InspectOptions, OrderOptions
 from .passes import ApplyOptions, Instrument
 from .passes.convert import ConvertOptions
@@ -24,6 +36,7 @@ __all__ = ["CheckResult", "InspectResult", "OrderResult", "RewriteError", "Rewri
            "rebind", "reorder", "sign", "translate", "verify"]  # fmt: skip
 
 
+@refusing
 def apply(binary: StrPath | None = None, **options: Unpack[ApplyOptions]) -> RewriteResult:
     """Runs any of the passes in one read and one write: convert, rebind, inject, reorder, then sign.
 
@@ -31,55 +44,66 @@ def apply(binary: StrPath | None = None, **options: Unpack[ApplyOptions]) -> Rew
     """
     from .operations.rewrite import rewrite
 
-    return rewrite(binary, _checked(options, ApplyOptions))
+    return rewrite(checked("binary", binary, PATH), checked_options(options, ApplyOptions))
 
 
+@refusing
 def convert(binary: StrPath, to: Literal["chained", "opcodes"], **options: Unpack[ConvertOptions]) -> RewriteResult:
     """Converts between opcode dyld info and chained fixups."""
-    return apply(binary, to=to, **_checked(options, ConvertOptions))
+    return apply(binary, to=required("to", to, TEXT), **checked_options(options, ConvertOptions))
 
 
+@refusing
 def reorder(binary: StrPath, order: StrPath, **options: Unpack[ReorderOptions]) -> RewriteResult:
     """Moves the functions that an order file lists, so that they share as few pages as possible."""
-    return apply(binary, order=order, **_checked(options, ReorderOptions))
+    return apply(binary, order=required("order", order, PATH), **checked_options(options, ReorderOptions))
 
 
-def inject(binary: StrPath, tasks: Sequence[str] = (), **options: Unpack[InjectOptions]) -> RewriteResult:
+@refusing
+def inject(binary: StrPath, tasks: str | Sequence[str] = (), **options: Unpack[InjectOptions]) -> RewriteResult:
     """Registers functions as startup tasks in a data section."""
-    return apply(binary, tasks=tasks, **_checked(options, InjectOptions))
+    return apply(binary, tasks=tasks, **checked_options(options, InjectOptions))
 
 
-def rebind(binary: StrPath, pairs: Sequence[str], **options: Unpack[RebindOptions]) -> RewriteResult:
+@refusing
+def rebind(binary: StrPath, pairs: str | Sequence[str], **options: Unpack[RebindOptions]) -> RewriteResult:
     """Points imports at other functions. Each pair is `OLD=NEW`."""
-    return apply(binary, rebind=pairs, **_checked(options, RebindOptions))
+    return apply(binary, rebind=checked("pairs", pairs, TEXTS), **checked_options(options, RebindOptions))
 
 
+@refusing
 def instrument(binary: StrPath, **options: Unpack[RewriteOptions]) -> RewriteResult:
     """Makes a binary record the first call of each function in a trace file."""
     from .operations.rewrite import rewrite
 
-    return rewrite(binary, _checked(options, RewriteOptions), Instrument)
+    return rewrite(checked("binary", binary, PATH), checked_options(options, RewriteOptions), Instrument)
 
 
+@refusing
 def order(
-    binary: StrPath, traces: Sequence[StrPath] = (), *, output: StrPath, **options: Unpack[OrderOptions]
+    binary: StrPath, traces: StrPath | Sequence[StrPath] = (), *, output: StrPath, **options: Unpack[OrderOptions]
 ) -> OrderResult:
     """Writes an order file from traces or lists of functions, or with none from a static estimate."""
     from .operations.order import make_order
 
-    return make_order(binary, traces, output, _checked(options, OrderOptions))
+    given = checked_options(options, OrderOptions)
+    return make_order(
+        required("binary", binary, PATH), checked("traces", traces, PATHS), required("--output", output, PATH), given
+    )
 
 
+@refusing
 def inspect(binary: StrPath, **options: Unpack[InspectOptions]) -> InspectResult:
     """Tells the launch in dyld's order. Going over `max_pages` is a result, not an exception."""
     from .operations.inspect import inspect_binary
 
-    return inspect_binary(binary, _checked(options, InspectOptions))
+    return inspect_binary(required("binary", binary, PATH), checked_options(options, InspectOptions))
 
 
+@refusing
 def translate(
     address_map: StrPath,
-    addresses: Sequence[int | str],
+    addresses: int | str | Sequence[int | str],
     *,
     to: Literal["original", "rewritten"] = "original",
     arch: str | None = None,
@@ -89,7 +113,13 @@ def translate(
     """Turns addresses on one side of a saved address map into those on the other."""
     from .operations.address_map import Choice, translate_addresses
 
-    return translate_addresses(Path(address_map), addresses, to, Choice(arch, image), load_address)
+    return translate_addresses(
+        Path(required("address_map", address_map, PATH)),
+        checked("addresses", addresses, ADDRESSES),
+        required("to", to, TEXT),
+        Choice(checked("arch", arch, TEXT), checked("image", image, TEXT)),
+        checked("load_address", load_address, ADDRESS),
+    )
 
 
 def header() -> str:
@@ -99,18 +129,23 @@ def header() -> str:
     return resource("machorewrite.h")
 
 
+@refusing
 def sign(binary: StrPath, **options: Unpack[SignOptions]) -> RewriteResult:
     """Signs ad hoc."""
-    return apply(binary, **_checked(options, SignOptions))
+    return apply(binary, **checked_options(options, SignOptions))
 
 
+@refusing
 def check_signature(binary: StrPath, *, archs: Sequence[str] = (), images: Sequence[str] = ()) -> CheckResult:
     """Validates the hashes of any signature, and the seals of a bundle. A wrong hash is a result, not an exception."""
     from .operations.check_signature import check_signatures
 
-    return check_signatures(binary, archs, images)
+    return check_signatures(
+        required("binary", binary, PATH), checked("archs", archs, TEXTS), checked("images", images, TEXTS)
+    )
 
 
+@refusing
 def verify(
     binary: StrPath,
     rewritten: StrPath | None = None,
@@ -124,16 +159,13 @@ def verify(
     """Checks a file against the loader's rules, or a rewritten one against `binary` too. A fault is a result."""
     from .operations.verify import verify_files
 
-    if any(isinstance(value, str) for value in (archs, images, expect)):
-        raise TypeError("archs, images and expect each take a list, not a single value")
-    original, checked = (None, binary) if rewritten is None else (binary, rewritten)
-    return verify_files(original, checked, archs, images, expect, strict)
-
-
-def _checked(options: Mapping[str, object], accepted: type) -> Any:
-    for name, value in options.items():
-        if name not in accepted.__annotations__:
-            raise TypeError(f"unexpected keyword argument {name!r}")
-        if isinstance(value, str | PathLike) and declared(accepted)[name].is_list:
-            raise TypeError(f"{name} takes a list, not a single value")
-    return options
+    paths = required("binary", binary, PATH), checked("rewritten", rewritten, PATH)
+    original, result = (None, paths[0]) if rewritten is None else paths
+    return verify_files(
+        original,
+        result,
+        checked("archs", archs, TEXTS),
+        checked("images", images, TEXTS),
+        checked("expect", expect, TEXTS),
+        checked("strict", strict, SWITCH),
+    )
