@@ -1,5 +1,7 @@
 """Finds room for new code, below the first section."""
 
+from itertools import accumulate
+
 from ..arch import cpu_of
 from ..image.model import Image
 from ..image.sections import renumbering, unwind_section
@@ -16,7 +18,12 @@ _CODE_FLAGS = commands.S_ATTR_PURE_INSTRUCTIONS | commands.S_ATTR_SOME_INSTRUCTI
 
 def add_function(image: Image, size: int) -> int:
     """Returns its address. As part of the first code section, it is a function like any other to a later reorder."""
-    size, unwind_info = round_up(size, 1 << _ALIGN), unwind_section(image)
+    return add_functions(image, [size])[0]
+
+
+def add_functions(image: Image, sizes: list[int]) -> list[int]:
+    *offsets, size = accumulate((round_up(size, 1 << _ALIGN) for size in sizes), initial=0)
+    unwind_info = unwind_section(image)
     first = min((s for s in image.first_segment.sections if s is not unwind_info), key=lambda s: s.addr, default=None)
     if first and first in image.code_sections and first.sectname in ("__text", "__startup_code"):
         make_header_room(image, 2 * HEADER_RESERVE, "new code", size + (2 << _ALIGN))
@@ -32,10 +39,11 @@ def add_function(image: Image, size: int) -> int:
         address, known = first.addr, [old_start]
     else:
         address, known = add_code_section(image, "__startup_code", size).addr, []
+    addresses = [address + offset for offset in offsets]
     if len(starts := image.function_starts):
-        starts = distinct(joined([starts, ints([address, *known])]))
+        starts = distinct(joined([starts, ints([*addresses, *known])]))
         image.tables[Table.FUNCTION_STARTS] = functions.write_function_starts(starts - image.base)
-    return address
+    return addresses
 
 
 def add_code_section(image: Image, name: str, size: int) -> Section:

@@ -18,6 +18,7 @@ from .functions import function_of, local_functions
 from .records import STRINGS, Local, Record, Value, append_records, read_records
 from .request import Injection
 from .result import InjectResult, TaskResult
+from .snippets import Snippets
 from .stages import STAGE_LIST, add_run_stage
 
 
@@ -32,10 +33,10 @@ def inject(image: Image, original: Original, injection: Injection) -> InjectResu
     if by_address:
         identity.check_addresses(original.uuid, injection.uuids, "the tasks", "give --uuid")
 
-    results = []
+    results, snippets = [], Snippets(image, original, tasks)
     tasks.sort(key=lambda task: (task.section, task.priority))
     for section, group in groupby(tasks, lambda task: task.section):
-        results += _register(image, original, section, list(group))
+        results += _register(image, original, section, list(group), snippets)
     stages = [run.name for run in injection.run_stages if add_run_stage(image, run)]
     return {"tasks": results, "run_stages": stages}
 
@@ -52,7 +53,9 @@ def _has_like(image: Image, task: Task) -> bool:
     return any(wanted <= record.values.items() for record in read_records(image, task.section, task.layout))
 
 
-def _register(image: Image, original: Original, section: SectionName, tasks: list[Task]) -> list[TaskResult]:
+def _register(
+    image: Image, original: Original, section: SectionName, tasks: list[Task], snippets: Snippets
+) -> list[TaskResult]:
     layout = tasks[0].layout
     if other := next((task.layout for task in tasks if task.layout.fields != layout.fields), None):
         raise RewriteError(f"{','.join(section)} cannot hold both {layout.name} and {other.name} records. Choose one.")
@@ -60,8 +63,9 @@ def _register(image: Image, original: Original, section: SectionName, tasks: lis
         raise RewriteError(f"{','.join(section)} is machorewrite's own section. Choose another.")
     present, wanted = read_records(image, section, layout), list[Record]()
     found = original.names.resolve([task.line for task in tasks if task.line])[::-1]
+    made = snippets.functions(tasks, local_functions(image, present))[::-1]
     for task in tasks:
-        function = function_of(image, original, task, found.pop() if task.line else [], [*present, *wanted])
+        function = made.pop() if task.assembly else function_of(image, original, task, found.pop() if task.line else [])
         wanted.append(Record({**task.values, **({layout.function.name: function} if layout.function else {})}))
         if isinstance(function, Import) and function.weak:
             image.warnings.append(f"{task} is a weak import, so its record is null wherever it is missing. "
