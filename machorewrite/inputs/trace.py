@@ -46,6 +46,14 @@ class Trace:
         )
 
 
+def is_of_another_build(data: bytes, builds: list[UUID | None]) -> bool:
+    """Going by the header alone, so that the rest need not be whole."""
+    if len(data) < HEADER.size:
+        return False
+    magic, version, _, uuid = HEADER.unpack_from(data)
+    return (magic, version) == (MAGIC, FORMAT) and (UUID(bytes=uuid) if any(uuid) else None) not in builds
+
+
 def blank_trace(uuid: UUID | None, offsets: Ints) -> bytes:
     entries = np.column_stack([offsets, np.zeros_like(offsets)]).astype("<u4")
     return HEADER.pack(MAGIC, FORMAT, len(offsets), uuid.bytes if uuid else b"") + entries.tobytes()

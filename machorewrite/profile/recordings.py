@@ -14,7 +14,7 @@ from ..image.identity import check_addresses
 from ..image.model import Image
 from ..inputs.files import LARGEST_TEXT_FILE, as_text, read_bytes
 from ..inputs.order_file import Line, OrderFile, parse_line, select_lines
-from ..inputs.trace import MAGIC, Trace
+from ..inputs.trace import MAGIC, Trace, is_of_another_build
 from ..support import RewriteError, counted, shown
 from ..support.columns import Ints, among, distinct, find, first_rows, ints, joined
 from ..symbols.names import Original
@@ -33,16 +33,22 @@ class Recordings:
 
     @classmethod
     def read(cls, given: Sequence[Path], builds: list[UUID | None]) -> Self:
-        paths = [path for entry in given for path in (sorted(entry.glob("*.trace")) if entry.is_dir() else [entry])]
+        paths = [path for entry in given for path in (_traces_in(entry) if entry.is_dir() else [entry])]
         if given and not paths:
             raise RewriteError(f"{shown(str(given[0]))} holds no .trace file. Run the instrumented binary first.")
-        traces, lists = [], []
+        traces, lists, named = [], [], set(given)
         for path in paths:
             data, source = read_bytes(path, LARGEST_TEXT_FILE), shown(path.name)
+            # Every instrumented image of a process writes to the one folder.
+            if path not in named and is_of_another_build(data, builds):
+                continue
             if data.startswith(MAGIC):
                 traces.append(Trace.parse(data, source))
             else:
                 lists.append(OrderFile.parse(as_text(data, path), source))
+        if given and not traces and not lists:
+            raise RewriteError(f"every trace in {shown(str(given[0]))} is from another build or image. Give the binary "
+                               "that was instrumented, or record it again.")  # fmt: skip
         if empty := next((file for file in lists if not file.lines), None):
             raise RewriteError(f"{empty.source} is empty. Leave it out.")
         for trace in (trace for trace in traces if trace.uuid not in builds):
@@ -62,6 +68,11 @@ class Recordings:
             if lines := select_lines(lines, image.arch, original.chosen, file.source):
                 runs.append(_listed(image, original, functions, file, lines))
         return [run[first_rows(run)] for run in runs if len(run)]
+
+
+def _traces_in(folder: Path) -> list[Path]:
+    """A copy from a Mac can leave an AppleDouble file beside each."""
+    return sorted(path for path in folder.glob("*.trace") if not path.name.startswith("._"))
 
 
 def _as_address(line: Line, original: Original) -> Line:

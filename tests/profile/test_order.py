@@ -100,6 +100,19 @@ def test_a_bad_trace_is_refused(damage: object, message: str, tmp_path: Path, ou
     assert not out.exists()
 
 
+def test_a_folder_may_hold_the_traces_of_other_images(tmp_path: Path, out: Path) -> None:
+    [own] = traces(tmp_path, [B, A])
+    other = write_trace(tmp_path / "Kit.trace", OTHER_CPU, [C])
+    (tmp_path / "Cut.trace").write_bytes(other.read_bytes()[:-3])
+    (tmp_path / "._0.trace").write_bytes(b"\0\5\26\7")
+    assert order(APP, tmp_path, output=out, strict=True) == [B, A]
+    with pytest.raises(RewriteError, match=r"Kit\.trace is from another build"):
+        order(APP, tmp_path, other, output=out)
+    own.unlink()
+    with pytest.raises(RewriteError, match=r"every trace in .* another build"):
+        order(APP, tmp_path, output=out)
+
+
 def test_mistaken_arguments_are_refused(tmp_path: Path, out: Path) -> None:
     [trace], empty = traces(tmp_path, [A]), tmp_path / "empty"
     empty.mkdir()
