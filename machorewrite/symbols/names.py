@@ -11,15 +11,17 @@ from uuid import UUID
 import numpy as np
 
 from ..image.debug_file import DebugFiles
-from ..image.identity import history_of, uuid_of
+from ..image.identity import uuid_of
 from ..image.model import Image
 from ..inputs.link_map import LinkMap
+from ..inputs.object_names import likeness, object_name
 from ..inputs.order_file import Line
 from ..macho.linkedit import Table
 from ..macho.symbols import N_FUN, N_OSO, Symbols
 from ..macho.trie import export_names, find_export
-from ..support import RewriteError, shown
+from ..support import shown
 from ..support.columns import Ints, among, ints, latest
+from .maps import describes, stale_map
 
 # Link-time optimization appends these, and they differ from one build to the next.
 _SUFFIX_MARKS = (b".llvm.", b".__uniq.", b".Tgm")
@@ -72,7 +74,7 @@ class Names:
         return [best.get(address, b"") for address in addresses]
 
     def object_of(self, address: int) -> bytes:
-        return self._objects.get(address, [b""])[0]
+        return object_name(self._objects.get(address, [b""])[0]).short
 
     def _everything(self) -> list[tuple[bytes, int]]:
         exports = self._image.table(Table.EXPORTS)
@@ -97,9 +99,10 @@ class Names:
     @cached_property
     def _map(self) -> LinkMap | None:
         maps = [link_map for link_map in self._maps if link_map.arch in ("", self._image.arch)]
-        if maps:
-            _refuse_stale(self._image, maps[0])
-        return maps[0] if maps else None
+        found = next((link_map for link_map in maps if describes(link_map, self._image)), None)
+        if maps and not found:
+            raise stale_map(maps[0])
+        return found
 
     def _find(self, names: list[bytes]) -> dict[bytes, list[int]]:
         wanted, found = set(names), dict[bytes, list[int]]()
@@ -139,7 +142,9 @@ class Names:
         if line.address is not None:
             return [line.address]
         if line.object:
-            addresses = [address for address in addresses if line.object in self._objects.get(address, [line.object])]
+            fits = {at: likeness(line.object, self._objects[at]) for at in addresses if at in self._objects}
+            best = max([1, *fits.values()])
+            addresses = [address for address in addresses if fits.get(address, best) == best]
         if line.hint is not None and line.hint in addresses:
             return [line.hint]
         return [] if line.needs_hint else addresses
@@ -164,30 +169,10 @@ class Original:
     """The slices of the file that this run works on."""
 
 
-def _refuse_stale(image: Image, link_map: LinkMap) -> None:
-    """A map has no UUID, so it must agree with the binary's sections, function starts and remaining symbols."""
-    addresses, starts = ints(link_map.addresses), image.function_starts
-    # Injected code goes below the first function, and moves nothing.
-    may_have_grown = image.section("__startup_run") or image.section("__startup_data")
-    listed = [(s, *link_map.sections.get(s.label, (s.addr, s.size))) for s in image.code_sections]
-    agrees = all(at + size == s.end and (at >= s.addr if may_have_grown else at == s.addr) for s, at, size in listed)
-    if text := image.section("__text"):
-        starts = starts[(starts >= text.addr) & (starts < text.end)]
-        # Maps leave out some assembler-local labels, which can be function starts too.
-        in_text = addresses[(addresses >= text.addr) & (addresses < text.end)]
-        agrees &= not len(starts) or among(in_text, starts).sum() >= 0.98 * len(in_text)
-    symbols, pairs, names = image.symbols, set(zip(link_map.names, link_map.addresses)), set(link_map.names)
-    own = dict.fromkeys(zip(symbols.names(symbols.defined), symbols.address[symbols.defined].tolist()))
-    agreeing = {name for name, address in own if (name, address) in pairs}
-    if not agrees or any(name in names and name not in agreeing for name, _ in own) or history_of(uuid_of(image)):
-        raise RewriteError(f"{link_map.source} does not describe this binary: it is from another build, or the code "
-                           "has moved since. Start from the linker's output and the map made with it.")  # fmt: skip
-
-
 def _debug_map_objects(symbols: Symbols) -> list[tuple[int, bytes]]:
     kind = symbols.records["n_type"]
     functions = np.flatnonzero((kind == N_FUN) & (symbols.records["n_sect"] != 0))
     owners = latest(kind == N_OSO)[functions].tolist()
     objects = sorted(set(owners) - {-1})
-    names = {row: path.rpartition(b"/")[2] for row, path in zip(objects, symbols.names(ints(objects)))}
+    names = dict(zip(objects, symbols.names(ints(objects))))
     return [(address, names[row]) for address, row in zip(symbols.address[functions].tolist(), owners) if row >= 0]

@@ -85,12 +85,35 @@ def test_map_as_people_save_it(form: str, built: Path, out: Path) -> None:
     assert_ordered(out)
 
 
-@pytest.mark.parametrize("member", ["lib x.a(two.o)", "lib x.a[3](two.o)"], ids=["ld64", "ld-prime"])
-def test_archive_members(member: str, built: Path, out: Path) -> None:
+MEMBERS = ["lib x.a(two.o)", "lib x.a[3](two.o)", "lib x.a[arm64][3](two.o)", "My (old)/lib x.a(objects/two.o)"]
+
+
+@pytest.mark.parametrize("spelling", [*MEMBERS, "/elsewhere/lib x.a[7](two.o)", "two.o"])
+@pytest.mark.parametrize("member", MEMBERS)
+def test_archive_members(member: str, spelling: str, built: Path, out: Path) -> None:
     saved = out.with_name("saved.map")
     saved.write_text((built / "app.map").read_text().replace("/two.o", f"/{member}"))
-    lines = [line.replace("two.o", "lib x.a(two.o)") for line in ORDER]
-    assert reorder(built / "stripped", lines, out, maps=[saved])["matched"] == len(ORDER)
+    lines = [line.replace("two.o", spelling) for line in ORDER]
+    result = reorder(built / "stripped", [*lines, "liby.a(two.o):_helper"], out, maps=[saved])
+    assert list(codes(result["unknown"])) == ["liby.a(two.o):_helper"]
+    assert_ordered(out)
+
+
+@pytest.mark.parametrize(
+    ("one", "two"), [("a/x/same.o", "b/x/same.o"), ("x.a[2](same.o)", "x.a[3](same.o)"), ("x.a(same.o)", "same.o")]
+)
+def test_objects_of_one_name_are_told_apart(one: str, two: str, built: Path, out: Path) -> None:
+    def respelled(text: str) -> str:
+        return text.replace("one.o", one).replace("two.o", two)
+
+    saved = out.with_name("saved.map")
+    saved.write_text(respelled((built / "app.map").read_text()))
+    reorder(built / "stripped", list(map(respelled, ORDER)), out, maps=[saved])
+    assert_ordered(out)
+
+
+def test_paths_match_the_debug_map(built: Path, out: Path) -> None:
+    reorder(built / "full", [f"{built}/{line}" if ":" in line else line for line in ORDER], out)
     assert_ordered(out)
 
 
