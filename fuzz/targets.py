@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import machorewrite
 from machorewrite import RewriteError
-from machorewrite.dsym.collection import open_collection
+from machorewrite.dsym.collection import open_dsyms
 from machorewrite.image.debug_file import DebugFile
 from machorewrite.image.model import Image
 from machorewrite.inputs import trace as traces
@@ -174,7 +174,7 @@ def debug_files(folder: Path, only_dwarf: bool) -> Target:
         victims.append(Victim(path, [offset for offset in offsets if (offset >= start) == only_dwarf]))
 
     def run(path: Path, original: Path) -> None:
-        with open_collection(path) as collection:
+        with open_dsyms([path]) as collection:
             collection.follow_moves(moves[original])
 
     return patching(folder, victims, run)

@@ -24,7 +24,12 @@ class RewriteResult(TypedDict):
     images: list[ImageResult]
     warnings: list[str]
     codesign: list[str]
+    """Commands that are left to run."""
+    codesigned: list[str]
+    """What `codesign` was run on."""
     dsym: str | None
+    dsyms: list[str]
+    """Where dSYMs were written. `dsym` is the first."""
     verified: "list[Verified] | None"
     """With `verify`, the checker's result for each slice that changed."""
 

@@ -7,18 +7,20 @@ import unicodedata
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path, PurePosixPath
 from threading import Lock
-from typing import IO
+from typing import IO, NoReturn
 
 from ..inputs.files import LARGEST_BINARY
+from ..macho.fat import is_macho
 from ..support import RewriteError, shown
-from ..support.storage import Staging, link_or_copy, write_new_file
+from ..support.attributes import inherit
+from ..support.storage import STAGING_PREFIX, Staging, write_new_file
 
 Name = PurePosixPath
 TOP = Name()
@@ -38,7 +40,7 @@ class Tree(ABC):
     def link_target(self, name: Name) -> str: ...
 
     @abstractmethod
-    def save(self, stage: Staging, output: Path) -> None: ...
+    def save(self, stage: Staging, output: Path, is_earlier_output: Callable[[Path], bool]) -> None: ...
 
     @abstractmethod
     def _open(self, name: Name) -> IO[bytes]: ...
@@ -105,7 +107,7 @@ class Folder(Tree):
         while pending:
             folder = pending.pop()
             with _reading(str(path / folder)), os.scandir(path / folder) as entries:
-                for entry in entries:
+                for entry in (entry for entry in entries if not entry.name.startswith(STAGING_PREFIX)):
                     self._record(folder / entry.name, entry.stat(follow_symlinks=False).st_mode)
                     pending += [folder / entry.name] if entry.is_dir(follow_symlinks=False) else []
 
@@ -115,28 +117,22 @@ class Folder(Tree):
     def _open(self, name: Name) -> IO[bytes]:
         return (self.path / name).open("rb")
 
-    def save(self, stage: Staging, output: Path) -> None:
-        source, target = self.path.resolve(), output.resolve()
-        in_place = source == target
-        if not in_place and (source in target.parents or target in source.parents):
-            raise RewriteError("the output and the bundle lie one inside the other. Choose another -o.")
-        # Replacing a folder deletes what it held, so it must be an earlier output: one named like a bundle.
-        if not in_place and target.is_dir() and any(target.iterdir()) and not target.suffix == source.suffix != "":
-            raise RewriteError(f"{shown(str(output))} is a folder with other contents. Give -o the new bundle's name.")
-        if in_place and Path.cwd().is_relative_to(source):
-            # Swapping the folder would leave the user's shell in a deleted one.
-            for name, content in self.edits.items():
-                if self.is_folder(name.parent):
-                    stage.write(source / name, [content], self.modes.get(name, _NEW_FILE_MODE))
-                    continue
-                with stage.path_for(source / name.parent, is_folder=True) as new:
-                    new.mkdir()
-                    write_new_file(new / name.name, [content], _NEW_FILE_MODE)
-            return
+    def save(self, stage: Staging, output: Path, is_earlier_output: Callable[[Path], bool]) -> None:
+        if output.exists() and output.samefile(self.path):
+            return self._replace_edits(stage, self.path.resolve())
+        # A copy must hold nothing else, so what was there is deleted.
+        if output.is_dir() and any(output.iterdir()) and not is_earlier_output(output):
+            refuse_folder(output)
         with stage.path_for(output, is_folder=True) as new:
-            self._copy_to(new, in_place)
+            self._copy_to(new)
 
-    def _copy_to(self, new: Path, may_link: bool) -> None:
+    def _replace_edits(self, stage: Staging, root: Path) -> None:
+        """Binaries go last, and the innermost last of all, so that a run which follows a kill has work to finish."""
+        for name in sorted(self.edits, key=lambda name: (is_macho(self.edits[name][:8]), len(name.parts), name)):
+            stage.make_folders(root / name.parent, top=root)
+            stage.write(root / name, [self.edits[name]], outside=root)
+
+    def _copy_to(self, new: Path) -> None:
         new.mkdir()
         for name in self.modes:
             if self.is_folder(name):
@@ -144,12 +140,15 @@ class Folder(Tree):
             elif self.is_link(name):
                 (new / name).symlink_to(self.link_target(name))
             elif name not in self.edits:
-                (link_or_copy if may_link else shutil.copy2)(self.path / name, new / name)
+                shutil.copyfile(self.path / name, new / name)
         for name, content in self.edits.items():
             (new / name).parent.mkdir(exist_ok=True)
-            write_new_file(new / name, [content], self.modes.get(name, _NEW_FILE_MODE))
-        for name in [*filter(self.is_folder, reversed(self.modes)), TOP]:
-            shutil.copystat(self.path / name, new / name)
+            write_new_file(new / name, [content], None)
+        for name in [*reversed(self.modes), TOP]:
+            inherit(new / name, self.path / name)
+            if name not in self.edits and not self.is_link(name):
+                status = (self.path / name).stat()
+                os.utime(new / name, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 class Archive(Tree):
@@ -184,18 +183,18 @@ class Archive(Tree):
     def _open(self, name: Name) -> IO[bytes]:
         return self._zip.open(self._entries[name])
 
-    def save(self, stage: Staging, output: Path) -> None:
+    def save(self, stage: Staging, output: Path, is_earlier_output: Callable[[Path], bool]) -> None:
         with stage.path_for(output) as new:
-            if not self.edits:
-                shutil.copy(self.path, new)
-                return
-            with zipfile.ZipFile(new, "x") as archive:
-                archive.comment = self._zip.comment
-                for name in [*self._entries, *sorted(self.edits.keys() - self._entries.keys())]:
-                    entry = copy(self._entries.get(name)) or self._new_entry(name)
-                    with self.open(name) as source, archive.open(entry, "w") as destination:
-                        shutil.copyfileobj(source, destination)
-            shutil.copymode(self.path, new)
+            self._write(new) if self.edits else shutil.copyfile(self.path, new)
+            inherit(new, self.path)
+
+    def _write(self, new: Path) -> None:
+        with zipfile.ZipFile(new, "x") as archive:
+            archive.comment = self._zip.comment
+            for name in [*self._entries, *sorted(self.edits.keys() - self._entries.keys())]:
+                entry = copy(self._entries.get(name)) or self._new_entry(name)
+                with self.open(name) as source, archive.open(entry, "w") as destination:
+                    shutil.copyfileobj(source, destination)
 
     def _new_entry(self, name: Name) -> zipfile.ZipInfo:
         entry = zipfile.ZipInfo(str(name), self._zip.infolist()[0].date_time)
@@ -213,6 +212,10 @@ def open_tree(path: Path) -> Iterator[Tree | None]:
         file = path.open("rb")
     with file:
         yield Archive(path, file) if path.is_file() and file.read(4) == b"PK\3\4" else None
+
+
+def refuse_folder(output: Path) -> NoReturn:
+    raise RewriteError(f"{shown(str(output))} is a folder with other contents. Choose another name, or remove it.")
 
 
 def composed(name: str) -> str:

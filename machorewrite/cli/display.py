@@ -1,11 +1,12 @@
 """Prints results, warnings and refusals, and sets the exit status."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
@@ -26,10 +27,10 @@ class Display:
 
     def show(self, result: Mapping[str, Any], lines: Iterable[str]) -> None:
         if self.as_json:
-            click.echo(json.dumps(result, indent=2))
+            _echo(json.dumps(result, indent=2))
         elif not self.quiet:
             for line in lines:
-                click.echo(line)
+                _echo(line)
         for warning in result.get("warnings", ()):
             complain("warning", warning)
 
@@ -53,7 +54,7 @@ def running(options: dict[str, Any]) -> Iterator[Display]:
         if not isinstance(error, RewriteError):
             message = f"{shown(message) or 'out of memory'}. Check the paths, and the free memory and disk space."
         if display.as_json:
-            click.echo(json.dumps({"version": JSON_VERSION, "error": message}, indent=2))
+            _echo(json.dumps({"version": JSON_VERSION, "error": message}, indent=2))
         complain("error", message)
         sys.exit(1)
 
@@ -66,10 +67,27 @@ def complain(kind: str, message: str) -> None:
     """Xcode lists lines that start this way, and shows no more of a message than that line."""
     message = " ".join(map(str.strip, message.splitlines())) if in_xcode() else message
     label = click.style(f"{kind}:", fg="red" if kind == "error" else "yellow", bold=True)
-    click.echo(f"{label} {message}", err=True)
+    _echo(f"{label} {message}", err=True)
 
 
 def run_rewrite(operation: Callable[..., RewriteResult], options: dict[str, Any]) -> None:
     with running(options) as display:
         result = operation(**completed(options))
-    display.show(result, summary(result, display.verbose))
+    try:
+        display.show(result, summary(result, display.verbose))
+    except OSError:  # Status 1 would say that the input is untouched.
+        _silence(sys.stdout, sys.stderr)
+
+
+def _echo(text: str, err: bool = False) -> None:
+    """A reader that has left, as `head` does, changes no status."""
+    try:
+        click.echo(text, err=err)
+    except BrokenPipeError:
+        _silence(sys.stderr if err else sys.stdout)
+
+
+def _silence(*streams: TextIO) -> None:
+    """Python flushes them again at exit."""
+    for stream in streams:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

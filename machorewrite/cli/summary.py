@@ -21,9 +21,10 @@ def summary(result: RewriteResult, verbose: bool) -> Iterator[str]:
     if result["dry_run"]:
         yield f"Dry run: {output} would {'be written' if result['changed'] else 'not change'}."
     elif result["changed"]:
-        yield f"Wrote {output}" + (f" and {shown(result['dsym'])}." if result["dsym"] else ".")
+        yield f"Wrote {' and '.join([output, *map(shown, result['dsyms'])])}."
     else:
         yield "Nothing to change." if result["output"] == result["input"] else f"Nothing to change: copied to {output}."
+    yield from (f"Signed {shown(path)} with codesign." for path in result["codesigned"])
     if result["codesign"]:
         yield "To install or ship it, set IDENTITY to your signing identity and run on a Mac:"
         yield from (f"  {command}" for command in result["codesign"])

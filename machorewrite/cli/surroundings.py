@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from ..inputs.config import DEFAULT_NAME, Config
+from ..inputs.options import Guessed
 from ..passes import PASSES, ApplyOptions
 
 
@@ -26,32 +27,39 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
     is_self_contained = typed["binary"] and any(name in typed for kind in PASSES for name in kind.asked_by)
     if "config" in options and "config" not in typed and nearby and not is_self_contained:
         typed["config"] = nearby[0]
-    if typed["binary"]:
-        return typed
-    config = (
-        Config.read(Path(found), ApplyOptions) if (found := typed.get("config") or next(iter(nearby), None)) else None
-    )
-    has_images = typed.get("images") or (config and config.by_image and "config" in options)
-    settings: dict[str, Any] = {**config.options, **typed} if config and "config" in options else typed
-    dsym = config and config.options.get("dsym")
-    if config and config.options.get("verify") and "verify" in options:
+    config = Config()
+    # Only `apply` takes its options from a config. Other commands may take the binary from one.
+    if found := typed.get("config") or (not typed["binary"] and next(iter(nearby), None)):
+        config = Config.read(Path(found), ApplyOptions)
+    own = config if "config" in options else Config()
+    settings: dict[str, Any] = {**own.options, **typed}
+    dsyms = list(typed.get("dsym") or config.options.get("dsym", ()))
+    # When the binary stays as it is, so must a dSYM that the user did not name.
+    if settings.get("output") and not settings.get("dsym_output") and not settings.get("dsym"):
+        dsyms = []
+    if config.options.get("verify") and "verify" in options:
         typed["verify"] = True
-    if config and config.binary:
-        typed["binary"] = config.binary
-    elif in_xcode():
+    typed["binary"] = typed["binary"] or config.binary
+    if not typed["binary"] and in_xcode():
+        has_images = typed.get("images") or own.by_image
         typed["binary"] = _setting("TARGET_BUILD_DIR", "WRAPPER_NAME" if has_images else "EXECUTABLE_PATH")
-        dsym = dsym or (None if has_images and typed.get("images") else _xcode_dsym())
+        if not (dsyms or typed.get("images")) and (settings.get("dsym_output") or not settings.get("output")):
+            dsyms = _xcode_dsym()
     if not typed["binary"]:
         raise click.UsageError(f"Give BINARY, or name it in {DEFAULT_NAME}.")
-    # When the binary stays as it is, so must a dSYM that the user did not name.
-    is_for_a_copy = settings.get("output") and not settings.get("dsym_output")
-    return {"dsym": dsym} | typed if dsym and not is_for_a_copy else typed
+    if in_xcode() and not settings.get("output"):
+        if (folder := os.environ.get("DWARF_DSYM_FOLDER_PATH")) and not settings.get("dsym_output"):
+            dsyms.append(Guessed(folder))
+        identity = os.environ.get("EXPANDED_CODE_SIGN_IDENTITY")
+        if identity and "codesign" in options and "codesign" not in settings and settings.get("sign", True):
+            typed["codesign"] = Guessed(identity)
+    return typed | {"dsym": dsyms} if dsyms and "dsym" in options else typed
 
 
-def _xcode_dsym() -> Path | None:
+def _xcode_dsym() -> list[Path]:
     """The settings name one even in builds that make none."""
     path = _setting("DWARF_DSYM_FOLDER_PATH", "DWARF_DSYM_FILE_NAME")
-    return path if path and path.exists() and os.environ.get("DEBUG_INFORMATION_FORMAT") != "dwarf" else None
+    return [path] if path and path.exists() and os.environ.get("DEBUG_INFORMATION_FORMAT") != "dwarf" else []
 
 
 def _setting(folder: str, name: str) -> Path | None:

@@ -19,6 +19,8 @@ _CHANGES_SHOWN = 12
 @click.argument("files", type=flags.PATH, nargs=-1, required=True, metavar="[ORIGINAL] REWRITTEN")
 @click.option("--expect", multiple=True, metavar="CHANGE",
               help="A rebind (OLD=NEW) or a deferred initializer (SYMBOL or 0x address). Repeatable.")  # fmt: skip
+@click.option("--dsym", multiple=True, type=flags.PATH, metavar="DSYM",
+              help="Check that this dSYM is REWRITTEN's. Repeatable.")  # fmt: skip
 @flags.of(ChoosingOptions)
 def command(files: tuple[str, ...], **options: Any) -> None:
     """Check a binary against the loader's rules and its original.

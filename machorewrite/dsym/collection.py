@@ -1,90 +1,138 @@
-"""The DWARF files that `--dsym` names: one file, one .dSYM, or a folder or zip archive of them."""
+"""The dSYMs of one run. Each slice finds its own by UUID, and only the files that change are replaced."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from uuid import UUID
 
-from ..bundle.tree import TOP, Name, Tree, open_tree
-from ..image.debug_file import DebugFile, DebugFiles
-from ..inputs.files import read_bytes
+from ..bundle.tree import Tree, refuse_folder
+from ..image.debug_file import DebugFiles, Found
+from ..image.identity import uuid_of
+from ..image.model import Image
+from ..inputs.options import StrPath
 from ..macho import fat
-from ..macho.commands import MH_DSYM, MH_MAGIC_64
-from ..macho.fat import Slice
-from ..passes.pipeline import Moved
+from ..passes.pipeline import Moved, is_supported
 from ..support import RewriteError, located, shown
 from ..support.columns import Buffer
 from ..support.storage import Staging
+from .search import Dsym, DwarfFile, debug_slices, find_dsyms
 from .writer import write_debug_file
 
-_SEAL = "_CodeSignature/CodeResources"
 
+class Dsyms:
+    def __init__(self, found: list[Dsym], own: Tree | None, output: Path | None, written: Collection[UUID]) -> None:
+        self.found, self._output = found, output
+        self._beside = [dsym for dsym in found if not (own and dsym.tree is own)]
+        self._sources = list(dict.fromkeys(Path(dsym.source or "") for dsym in found if dsym.is_named))
+        self._changed: dict[DwarfFile, bytes] = {}
+        by_uuid = {
+            uuid: Found(arch, partial(file.slice_for, uuid))
+            for file in self._files()
+            for uuid, arch in file.builds.items()
+        }
+        title = " or ".join(shown(path.resolve().name) for path in self._sources)
+        self.slices = DebugFiles(title, by_uuid, bool(self._sources), written)
+        if output and not self._beside:
+            raise RewriteError("that dSYM is inside the bundle, so it is written with it. Leave out --dsym-output.")
 
-@dataclass(frozen=True)
-class Collection:
-    path: Path
-    tree: Tree | None
-    files: dict[Name, memoryview]
-    slices: DebugFiles
+    @property
+    def paths(self) -> list[Path]:
+        return [dsym.path for dsym in self._beside]
 
-    def follow_moves(self, moves: Sequence[Moved]) -> dict[Name, bytes]:
-        """The files that change. A tree also gets them as edits."""
-        by_uuid, changed = {moved.old_uuid: moved for moved in moves}, {}
-        for name, file in self.files.items():
-            pieces = _slices(file)
-            found = [(debug, by_uuid.get(debug.uuid)) if debug else (None, None) for _, debug in pieces]
-            if not any(moved for _, moved in found):
+    def strays(self, binaries: Iterable[bytes]) -> Iterator[str]:
+        """An image need not have a dSYM, but a --dsym must have an image, or a wrong one would pass unseen."""
+        builds = {uuid for binary in binaries for uuid in builds_of(binary).values()}
+        for source in self._sources:
+            theirs = [dsym for dsym in self.found if dsym.is_named and Path(dsym.source or "") == source]
+            uuids = {uuid for dsym in theirs for file in dsym.files for uuid in file.builds}
+            if uuids.isdisjoint(builds) and not builds & {*_builds_at(self._output and self._place_of(theirs[0]))}:
+                yield f"{shown(str(source))} is for build {str(min(uuids)).upper()}, which no image here is"
+
+    def refuse_strays(self, binaries: Iterable[bytes]) -> None:
+        """A lone --dsym is checked by the image that needs it."""
+        if len(self._sources) > 1 and (stray := next(self.strays(binaries), None)):
+            raise RewriteError(f"{stray}. Give the dSYM that was made with it.")
+
+    def follow_moves(self, moves: Sequence[Moved]) -> None:
+        by_uuid = {moved.old_uuid: moved for moved in moves}
+        for file in self._files():
+            if by_uuid.keys().isdisjoint(file.builds):
                 continue
-            with located(shown(str(self.path / name))):
+            with located(shown(str(file.path))):
                 contents: list[Buffer] = [
-                    write_debug_file(debug, moved.image, moved.composed_map) if debug and moved else piece.data
-                    for (piece, _), (debug, moved) in zip(pieces, found)
+                    write_debug_file(debug, moved.image, moved.composed_map)
+                    if debug and (moved := by_uuid.get(debug.uuid))
+                    else piece.data
+                    for piece, debug in debug_slices(file.content)
                 ]
-                changed[name] = b"".join(fat.write_slices(file, contents, keep_offsets=False))
-            if tree := self.tree:
-                tree.edit(name, changed[name])
+                self._changed[file] = b"".join(fat.write_slices(file.content, contents, keep_offsets=False))
+            if tree := file.tree:
+                tree.edit(file.name, self._changed[file])
                 # Debuggers look for source path remappings in a file named after the UUID.
-                for moved in (moved for _, moved in found if moved):
-                    if tree.is_file(remapping := name.parent.parent / f"{str(moved.old_uuid).upper()}.plist"):
-                        tree.edit(remapping.with_stem(str(moved.new_uuid)), tree.read(remapping))
-        return changed
+                for uuid in by_uuid.keys() & file.builds.keys():
+                    if tree.is_file(remapping := file.name.parent.parent / f"{str(uuid).upper()}.plist"):
+                        tree.edit(remapping.with_stem(str(by_uuid[uuid].new_uuid)), tree.read(remapping))
 
-    def save(self, changed: dict[Name, bytes], output: Path, stage: Staging) -> None:
-        if self.tree:
-            self.tree.save(stage, output)
+    def save(self, stage: Staging, builds: Collection[str | None]) -> list[Path]:
+        """`builds` are the UUIDs that the run ends with. Returns where it wrote."""
+        written = []
+        places = {dsym: self._place_of(dsym) for dsym in self._beside}
+        if (output := self._output) and output not in places.values() and output.is_dir():
+            is_earlier_output = any(place.exists() for dsym, place in places.items() if dsym.is_named)
+            if not is_earlier_output and any(e.suffix != ".dSYM" and e.name[0] != "." for e in output.iterdir()):
+                refuse_folder(output)
+        for dsym, place in places.items():
+            is_changed = any(file in self._changed for file in dsym.files)
+            if place.resolve() == dsym.path.resolve():
+                if is_changed and (bundle := dsym.seal_around):
+                    raise RewriteError(f"{shown(str(dsym.path))} is sealed inside {shown(bundle.name)}. "
+                                       "Give that bundle as BINARY, or move the dSYM out.")  # fmt: skip
+                is_wanted = is_changed
+            else:
+                # One that is for no image as it now is may have been rewritten there by an earlier or a parallel run.
+                is_current = any(str(uuid).upper() in builds for file in dsym.files for uuid in file.builds)
+                is_wanted = is_changed or is_current or not place.exists()
+            if is_wanted:
+                self._write(stage, dsym, place)
+                written.append(place)
+        return [self._output or self._sources[0]] if written and len(self._sources) == 1 else written
+
+    def _write(self, stage: Staging, dsym: Dsym, place: Path) -> None:
+        if self._output and place.is_relative_to(self._output) and place != self._output:
+            stage.make_folders(place.parent, top=self._output)
+        if dsym.tree:
+            dsym.tree.save(stage, place, lambda there: any((there / file.name).is_file() for file in dsym.files))
         else:
-            stage.write(output, [changed.get(TOP, self.files[TOP])], self.path.stat().st_mode)
+            stage.write(place, [self._changed.get(dsym.files[0], dsym.files[0].content)], like=dsym.path)
+
+    def _place_of(self, dsym: Dsym) -> Path:
+        """--dsym-output mirrors one --dsym, and is a folder for several."""
+        if not (self._output and dsym.is_named):
+            return dsym.path
+        source = Path(dsym.source or "")
+        inner = self._output if len(self._sources) == 1 else self._output / source.resolve().name
+        return inner / dsym.path.relative_to(source)
+
+    def _files(self) -> Iterator[DwarfFile]:
+        return (file for dsym in self.found for file in dsym.files)
 
 
 @contextmanager
-def open_collection(path: Path) -> Iterator[Collection]:
-    with open_tree(path) as tree:
-        collection = collection_in(path, tree, is_required=True)
-        if not collection.slices.by_uuid:
-            raise RewriteError(f"{shown(str(path))} is not a dSYM. Give the .dSYM folder that dsymutil made.")
-        yield collection
+def open_dsyms(sources: Sequence[StrPath], own: Tree | None = None, output: StrPath | None = None) -> Iterator[Dsyms]:
+    with ExitStack() as stack:
+        yield Dsyms(find_dsyms(stack, sources, own), own, Path(output) if output else None, _builds_at(output))
 
 
-def collection_in(path: Path, tree: Tree | None, is_required: bool) -> Collection:
-    names = [name for name in tree.modes if _is_dwarf_file(tree, name)] if tree else [TOP]
-    files = {name: memoryview(tree.read(name) if tree else read_bytes(path)) for name in names}
-    by_uuid: dict[UUID | None, DebugFile] = {}
-    for name, file in files.items():
-        with located(shown(str(path / name))):
-            by_uuid |= {debug.uuid: debug for _, debug in _slices(file) if debug}
-    return Collection(path, tree, files, DebugFiles(shown(path.resolve().name), by_uuid, is_required))
+def builds_of(binary: bytes) -> dict[str, UUID | None]:
+    slices = fat.read_slices(memoryview(binary))
+    return {piece.arch: uuid_of(Image(piece.data)) for piece in slices if is_supported(piece)}
 
 
-def _is_dwarf_file(tree: Tree, name: Name) -> bool:
-    """One inside an app or framework is a sealed resource, which must not change after sealing."""
-    is_dwarf = name.parts[-2:-1] in ((), ("DWARF",)) and (tree.path.resolve() / name).parent.name == "DWARF"
-    return is_dwarf and tree.is_file(name) and not any(tree.is_file(parent / _SEAL) for parent in name.parents[3:])
-
-
-def _slices(file: memoryview) -> list[tuple[Slice, DebugFile | None]]:
-    slices = fat.read_slices(file) if fat.is_macho(bytes(file[:8])) else []
-    parsed = [DebugFile(piece.data) if piece.data[:4] == MH_MAGIC_64 else None for piece in slices]
-    return [
-        (piece, debug if debug and debug.header.filetype == MH_DSYM else None) for piece, debug in zip(slices, parsed)
-    ]
+def _builds_at(output: StrPath | None) -> set[UUID]:
+    try:
+        with ExitStack() as stack:
+            found = find_dsyms(stack, [output] if output else [], None)
+            return {uuid for dsym in found for file in dsym.files for uuid in file.builds}
+    except RewriteError:
+        return set()

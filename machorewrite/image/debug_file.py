@@ -1,5 +1,6 @@
 """One slice of a dSYM: a Mach-O file with the binary's segments but not their contents, its symbols, and DWARF."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -8,7 +9,7 @@ from ..macho.commands import LC, Command, Segment
 from ..macho.linkedit import Table
 from ..macho.symbols import Symbols
 from ..support import MalformedError, RewriteError
-from .identity import history_of
+from .identity import history_of, uuid_of
 from .model import Image
 from .validation import check_addresses
 
@@ -41,27 +42,37 @@ class DebugFile:
 
 
 @dataclass(frozen=True)
+class Found:
+    arch: str
+    read: Callable[[], DebugFile]
+
+
+@dataclass(frozen=True)
 class DebugFiles:
     source: str
-    by_uuid: dict[UUID | None, DebugFile]
+    by_uuid: dict[UUID, Found]
     is_required: bool
-    """False for those that were found in an archive, which need not cover every binary in it."""
+    """False where the user named none, as what a search finds need not cover every binary."""
+    written: Collection[UUID] = ()
+    """The builds that --dsym-output holds already."""
 
     def of(self, uuid: UUID | None, arch: str) -> DebugFile | None:
-        if uuid and uuid in self.by_uuid:
-            return self.by_uuid[uuid]
-        if not self.is_required:
-            return None
-        others = [str(other).upper() for other, file in self.by_uuid.items() if file.arch == arch]
-        found = f"is for build {others[0]}" if len(others) == 1 else f"has no {arch} slice for this build"
-        raise RewriteError(
-            f"{self.source} {found}, and this is {str(uuid).upper()}. Give the dSYM that was made with it."
-        )
+        self.require(uuid, arch)
+        return self.by_uuid[uuid].read() if uuid in self.by_uuid else None
+
+    def require(self, uuid: UUID | None, arch: str) -> None:
+        if self.is_required and uuid not in self.by_uuid:
+            others = [str(other).upper() for other, file in self.by_uuid.items() if file.arch == arch]
+            found = f"is for build {others[0]}" if len(others) == 1 else f"has no {arch} slice for this build"
+            raise RewriteError(
+                f"{self.source} {found}, and this is {str(uuid).upper()}. Give the dSYM that was made with it."
+            )
 
 
 def check_debug_file(image: Image, old_uuid: UUID | None, debug_files: DebugFiles | None) -> None:
-    # A repeated run has nothing to do, even though its dSYM went to --dsym-output.
-    is_repeat = not image.moves and history_of(old_uuid)
-    has_debug_file = debug_files and not is_repeat and debug_files.of(old_uuid, image.arch)
-    if image.moves and not has_debug_file:
+    # A repeated run has nothing to do if the dSYM for this build went to --dsym-output.
+    if debug_files and (image.moves or not history_of(old_uuid) or old_uuid not in debug_files.written):
+        debug_files.require(old_uuid, image.arch)
+    # Xcode may embed a fresh copy of a framework whose dSYM followed the same move in an earlier build.
+    if image.moves and not (debug_files and debug_files.by_uuid.keys() & {old_uuid, uuid_of(image)}):
         image.warnings.append("its code moved, so any dSYM no longer matches. Give --dsym, or run dsymutil again.")

@@ -12,6 +12,10 @@ from ..support import RewriteError
 StrPath: TypeAlias = str | PathLike[str]
 
 
+class Guessed(str):
+    """A value that the surroundings suggest and the user did not give. It is used only where it fits."""
+
+
 @dataclass(frozen=True)
 class Option:
     help: str
@@ -34,8 +38,8 @@ def declared(options: type) -> dict[str, Option]:
     found = {}
     for name, annotated in options.__annotations__.items():
         hint, option = get_args(annotated)
-        is_list = get_origin(hint) is Sequence
-        hint = get_args(hint)[0] if is_list else hint
+        lists = [member for member in (hint, *get_args(hint)) if get_origin(member) is Sequence]
+        hint = get_args(lists[0])[0] if (is_list := bool(lists)) else hint
         members = get_args(hint) or (hint,)
         found[name] = replace(
             option,
@@ -59,17 +63,10 @@ def check_values(given: Mapping[str, Any], options: type) -> None:
             raise RewriteError(f"{option.flag} does nothing without {needed}. Give both, or neither.")
 
 
-def named_files(given: Mapping[str, Any], options: type) -> list[StrPath | None]:
-    """The files that a report must not replace."""
-    paths = {name: each for name, each in declared(options).items() if each.kind is Path and name not in _REPORTS}
-    return [
-        path for name, each in paths.items() for path in (given.get(name, ()) if each.is_list else [given.get(name)])
-    ]
-
-
-_REPORTS = ("html", "address_map")
 DryRun = Annotated[bool, Option("Do everything but write.", config=None)]
-Dsym = Annotated[StrPath | None, Option("The binary's dSYM, or a folder of them.", "DSYM", config="run")]
+Dsym = Annotated[
+    Sequence[StrPath] | StrPath | None, Option("The binary's dSYM, or a folder of them.", "DSYM", config="run")
+]
 
 
 class ChoosingOptions(TypedDict, total=False):
@@ -89,6 +86,9 @@ class OutputOptions(ChoosingOptions, total=False):
         StrPath | None, Option("Write the dSYM here, and leave --dsym as it is.", "DSYM", "", "run", ("dsym",))
     ]
     address_map: Annotated[StrPath | None, Option("Save where the code went, for `translate`.", "FILE", config="run")]
+    codesign: Annotated[
+        str | None, Option("Sign what was rewritten with the system's codesign.", "IDENTITY", config="run")
+    ]
     verify: Annotated[bool, Option("Compare the result with the original, and write only if it passes.", config="run")]
     dry_run: DryRun
 

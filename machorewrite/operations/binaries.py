@@ -1,13 +1,16 @@
 """The binaries that a command which only reads is about."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from ..bundle.contents import Code, Contents
 from ..bundle.tree import Tree, open_tree
+from ..dsym.collection import Dsyms, open_dsyms
 from ..inputs.files import read_bytes
 from ..support import RewriteError, located, shown
+from .paths import dsym_sources
 
 
 @contextmanager
@@ -24,9 +27,15 @@ def open_binaries(path: Path, images: Sequence[str], or_all: bool) -> Iterator[t
         yield tree, chosen
 
 
-def read_binaries(path: Path, images: Sequence[str]) -> dict[str, memoryview]:
-    with open_binaries(path, images, or_all=False) as (tree, chosen):
-        if not tree:
-            return {path.name: memoryview(read_bytes(path))}
-        with located(shown(path.resolve().name)):
-            return {str(code.binary): memoryview(tree.read(code.binary)) for code in chosen}
+@contextmanager
+def read_binaries(path: Path, options: Mapping[str, Any]) -> Iterator[tuple[dict[str, memoryview], Dsyms]]:
+    """The main executable or the named images, with every dSYM that the options or an archive lead to."""
+    with (
+        open_binaries(path, options.get("images", ()), or_all=False) as (tree, chosen),
+        open_dsyms(dsym_sources(options, path), tree) as dsyms,
+    ):
+        with located(shown(path.resolve().name)) if tree else nullcontext():
+            files = (
+                {str(code.binary): tree.read(code.binary) for code in chosen} if tree else {path.name: read_bytes(path)}
+            )
+        yield {name: memoryview(file) for name, file in files.items()}, dsyms

@@ -1,14 +1,12 @@
 """Reports on a binary without changing it. With an order file, it tries the reorder in memory."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from ..dsym.collection import open_collection
 from ..image.identity import is_instrumented, uuid_of
 from ..image.model import Image
 from ..inputs.link_map import LinkMap
-from ..inputs.options import StrPath, check_values, named_files
+from ..inputs.options import StrPath, check_values
 from ..inputs.order_file import OrderFile
 from ..macho import fat
 from ..passes.pipeline import choose_slices, is_supported, refuse_warnings
@@ -20,10 +18,11 @@ from ..report.page import page, slice_data
 from ..report.suggestions import Arguments, suggestions
 from ..results import JSON_VERSION, InspectResult
 from ..support import RewriteError, counted, located, progress, shown
-from ..support.storage import other_than, staging
+from ..support.storage import staging
 from ..symbols.names import Names, Original
 from .binaries import read_binaries
 from .options import InspectOptions
+from .paths import check_paths
 
 
 def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
@@ -34,8 +33,9 @@ def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
     result: InspectResult = {"version": JSON_VERSION, "input": str(source), "passed": True, "fault_cost_ms": cost,
                              "slices": [], "faults": [], "warnings": []}  # fmt: skip
     pictures: list[dict[str, Any]] = []
-    with open_collection(Path(dsym)) if (dsym := options.get("dsym")) else nullcontext() as dsyms:
-        for name, file in read_binaries(source, options.get("images", ())).items():
+    with read_binaries(source, options) as (binaries, dsyms):
+        check_paths(options, InspectOptions, [source, *dsyms.paths])
+        for name, file in binaries.items():
             with located(shown(name)):
                 every_slice = fat.read_slices(file)
                 slices = choose_slices(every_slice, tuple(options.get("archs", ())))
@@ -47,7 +47,7 @@ def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
                 progress.report(f"Inspecting {place}")
                 with located(place):
                     image, matches = Image(piece.data), None
-                    names = Names(image, maps, dsyms.slices if dsyms else None)
+                    names = Names(image, maps, dsyms.slices)
                     facts = facts_of(name, image, names)
                     if order:
                         if is_instrumented(image):
@@ -68,7 +68,7 @@ def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
         refuse_warnings(result["warnings"])
     if html:
         with staging() as stage:
-            stage.write(other_than(Path(html), source, *named_files(options, InspectOptions)), [page(pictures, cost)])
+            stage.write(Path(html), [page(pictures, cost)])
     result["passed"] = not result["faults"]
     return result
 

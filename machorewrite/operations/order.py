@@ -1,10 +1,9 @@
 """Makes an order file: from traces, from lists of functions, or by a static estimate."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
-from ..dsym.collection import open_collection
+from ..dsym.collection import Dsyms
 from ..image.identity import is_instrumented, uuid_of
 from ..image.model import Image
 from ..inputs.link_map import LinkMap
@@ -20,12 +19,24 @@ from ..support.storage import staging
 from ..symbols.names import Names, Original
 from .binaries import read_binaries
 from .options import OrderOptions
+from .paths import check_paths
 
 
 def make_order(binary: StrPath, traces: Sequence[StrPath], output: StrPath, options: OrderOptions) -> OrderResult:
     if traces and options.get("roots"):
         raise RewriteError("--root is for the static estimate, which traces replace. Leave out one or the other.")
-    binaries = read_binaries(Path(binary), options.get("images", ()))
+    with read_binaries(Path(binary), options) as (binaries, dsyms):
+        return _make_order(binary, binaries, dsyms, traces, output, options)
+
+
+def _make_order(
+    binary: StrPath,
+    binaries: dict[str, memoryview],
+    dsyms: Dsyms,
+    traces: Sequence[StrPath],
+    output: StrPath,
+    options: OrderOptions,
+) -> OrderResult:
     if len(binaries) > 1:
         raise RewriteError(f"an order file is for one binary, and this has {len(binaries)}. Choose one with --image.")
     [(name, file)] = binaries.items()
@@ -41,26 +52,18 @@ def make_order(binary: StrPath, traces: Sequence[StrPath], output: StrPath, opti
         # A trace of a slice that was not chosen is passed over, not refused.
         builds = [uuid_of(Image(piece.data)) for piece in slices if is_supported(piece)]
         recordings = Recordings.read([Path(path) for path in traces], builds)
-    if Path(output).resolve() in [Path(binary).resolve(), *recordings.paths]:
-        raise RewriteError(f"{shown(str(output))} is one of the inputs. Give -o another name.")
+    check_paths({**options, "output": output}, OrderOptions, [binary, *recordings.paths, *dsyms.paths])
     maps = [LinkMap.read(Path(path)) for path in options.get("maps", ())]
     orders, warnings = [], list[str]()
-    with open_collection(Path(path)) if (path := options.get("dsym")) else nullcontext() as dsym:
-        for image in images:
-            original = Original(
-                Names(image, maps, dsym.slices if dsym else None), uuid_of(image), [i.arch for i in images]
-            )
-            with located(f"{shown(name)} ({image.arch})"):
-                runs = (
-                    recordings.runs(image, original)
-                    if traces
-                    else [estimate(image, original, options.get("roots", ()))]
-                )
-                if runs and (last := options.get("until")):
-                    runs = until(image, original, runs, last)
-                if runs:
-                    orders.append(SliceOrder.of(image, original.names, merged(runs), len(runs) if traces else 0))
-            warnings += [f"{shown(name)} ({image.arch}): {warning}" for warning in image.warnings]
+    for image in images:
+        original = Original(Names(image, maps, dsyms.slices), uuid_of(image), [i.arch for i in images])
+        with located(f"{shown(name)} ({image.arch})"):
+            runs = recordings.runs(image, original) if traces else [estimate(image, original, options.get("roots", ()))]
+            if runs and (last := options.get("until")):
+                runs = until(image, original, runs, last)
+            if runs:
+                orders.append(SliceOrder.of(image, original.names, merged(runs), len(runs) if traces else 0))
+        warnings += [f"{shown(name)} ({image.arch}): {warning}" for warning in image.warnings]
     if not orders:
         raise RewriteError(f"{shown(name)}: none of the traces has a function of its "
                            f"{' or '.join(image.arch for image in images)} code. Record it running.")  # fmt: skip

@@ -12,85 +12,93 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from ..bundle.tree import Tree, open_tree
 from ..inputs.config import Config
 from ..inputs.files import read_bytes
-from ..inputs.options import StrPath, named_files
+from ..inputs.options import StrPath
 from ..passes import ApplyOptions, Job, Pass
 from ..passes.reorder import DEFAULT_FAULT_COST
 from ..results import JSON_VERSION, RewriteResult
 from ..support import RewriteError
 from ..support.background import Background
-from ..support.storage import Saver, other_than, staging
+from ..support.locks import exclusive
+from ..support.storage import Saver, staging
+from .paths import check_paths, dsym_sources
 
 if TYPE_CHECKING:
-    from ..dsym.collection import Collection
+    from ..bundle.finishing import Codesign
+    from ..bundle.tree import Tree
+    from ..dsym.collection import Dsyms
     from ..passes.pipeline import Moved
 
 
 def rewrite(binary: StrPath | None, options: ApplyOptions, also: type[Pass] | None = None) -> RewriteResult:
     config = Config.read(Path(path), ApplyOptions) if (path := options.get("config")) else Config()
-    given, options = options, cast(ApplyOptions, config.options | options)
     if not (binary := binary or config.binary):
         raise RewriteError("there is no binary to work on. Give one, or name it in the config.")
-    source = Path(binary)
-    read = _reader(source)
+    source, merged = Path(binary), cast(ApplyOptions, config.options | options)
+    sources = dsym_sources(merged, None if merged.get("output") else source)
+    # A folder of dSYMs needs no lock, as runs on different images replace different files in it.
+    with exclusive([] if merged.get("dry_run") else [source, *map(Path, filter(os.path.isfile, sources))]):
+        return _rewrite(source, sources, config, options, also)
+
+
+def _rewrite(
+    source: Path, sources: list[StrPath], config: Config, given: ApplyOptions, also: type[Pass] | None
+) -> RewriteResult:
+    options, read = cast(ApplyOptions, config.options | given), _reader(source)
+    from ..bundle.finishing import Codesign
+    from ..bundle.tree import open_tree
     from ..passes.pipeline import job_for, refuse_warnings
 
     result: RewriteResult = {
         "version": JSON_VERSION, "input": str(source), "output": str(Path(options.get("output") or source)),
         "changed": False, "dry_run": options.get("dry_run", False), "images": [], "warnings": [], "codesign": [],
-        "dsym": None, "verified": None,
+        "codesigned": [], "dsym": None, "dsyms": [], "verified": [] if options.get("verify") else None,
     }  # fmt: skip
     job = job_for(source, options, also)
-    if options.get("verify"):
-        result["verified"] = []
     if options.get("html") and not any(each.get("order") for each in (options, *config.by_image.values())):
         raise RewriteError("--html does nothing without --order. Give both, or neither.")
     reordered: list[tuple[Any, ...]] = []
-    job = replace(job, on_reorder=lambda *facts: reordered.append(facts))
-    with open_tree(source) as tree, _dsyms(tree, options) as dsyms, staging() as stage:
-        job = replace(job, debug_files=dsyms.slices if dsyms else None)
+    signer = None if (identity := options.get("codesign")) is None else Codesign(identity)
+    with open_tree(source) as tree, _dsyms(sources, tree, options) as dsyms, staging() as stage:
+        in_place = {"output": source, "dsym_output": next(iter(sources), None)}
+        check_paths(
+            options, ApplyOptions, [source, *(dsyms.paths if dsyms else ())], in_place, config.by_image.values()
+        )
+        job = replace(job, on_reorder=lambda *facts: reordered.append(facts), debug_files=dsyms and dsyms.slices)
         if not tree and (options.get("images") or config.by_image):
             cause = "--image" if options.get("images") else "an [image.…] table"
             raise RewriteError(f"{job.name} is one binary, and {cause} chooses among those of a bundle. Leave it out.")
         if tree:
             from .rewrite_bundle import rewrite_bundle
 
-            moved, save = rewrite_bundle(tree, job, config, given, result)
+            moved, save = rewrite_bundle(tree, job, config, given, result, dsyms, signer)
         else:
-            moved, save = _rewrite_binary(source, read(), job, result)
+            moved, save = _rewrite_binary(source, read(), job, result, dsyms, signer)
         if options.get("strict"):
             refuse_warnings(result["warnings"])
         if result["verified"]:
             from .rewrite_check import refuse_faults
 
             refuse_faults(result["verified"], moves_code=bool(reordered))
-        changed = dsyms.follow_moves(moved) if dsyms else {}
-        if html := options.get("html"):
-            from ..report.page import page, slice_data
-
-            if not reordered:
-                raise RewriteError("--html has nothing to show, as no chosen image has an order file. Leave it out.")
-            pictures = [slice_data(*facts) for facts in sorted(reordered, key=lambda facts: facts[0])]
-            report = page(pictures, options.get("fault_cost", DEFAULT_FAULT_COST))
+        report = _page(reordered, options) if options.get("html") else b""
         if result["dry_run"]:
             return result
-        if dsyms and not (tree and dsyms.tree is tree):
-            output = Path(options.get("dsym_output") or dsyms.path)
-            if changed or not output.exists():
-                dsyms.save(changed, output, stage)
-                result["dsym"] = str(output)
-        inputs = [source, *named_files(options, ApplyOptions)]
-        if html:
-            stage.write(other_than(Path(html), *inputs, options.get("address_map")), [report])
+        if dsyms:
+            builds = {piece.get("uuid") for image in result["images"] for piece in image["slices"]}
+            result["dsyms"] = list(map(str, dsyms.save(stage, builds)))
+            result["dsym"] = next(iter(result["dsyms"]), None)
+        if html := options.get("html"):
+            stage.write(Path(html), [report])
         # A repeated run must not replace the map of the run that moved the code.
         if (address_map := options.get("address_map")) and (moved or not Path(address_map).exists()):
             from .address_map import address_map_text
 
-            stage.write(other_than(Path(address_map), *inputs), [address_map_text(moved)])
+            stage.write(Path(address_map), [address_map_text(moved)])
         if result["changed"] or Path(result["output"]).resolve() != source.resolve():
             save(stage)
+        if signer and signer.paths:
+            stage.last_step, result["codesigned"] = signer.run, list(map(str, signer.paths))
     return result
 
 
@@ -99,21 +107,28 @@ def _reader(source: Path) -> Callable[[], bytes]:
     return Background(read).result if os.path.isfile(source) and not zipfile.is_zipfile(source) else read
 
 
-def _dsyms(tree: Tree | None, options: ApplyOptions) -> AbstractContextManager["Collection | None"]:
-    """An archive has its own, and they are saved with it."""
-    given = Path(path) if (path := options.get("dsym")) else None
-    if not given and not tree:
+def _dsyms(
+    sources: list[StrPath], tree: "Tree | None", options: ApplyOptions
+) -> AbstractContextManager["Dsyms | None"]:
+    if not sources and not tree:
         return nullcontext()
-    from ..dsym.collection import collection_in, open_collection
+    from ..dsym.collection import open_dsyms
 
-    if given and not (tree and given.resolve().is_relative_to(tree.path.resolve())):
-        return open_collection(given)
-    if given and options.get("dsym_output"):
-        raise RewriteError("that dSYM is inside the bundle, so it is written with it. Leave out --dsym-output.")
-    return nullcontext(collection_in(tree.path, tree, is_required=False) if tree else None)
+    return open_dsyms(sources, tree, options.get("dsym_output"))
 
 
-def _rewrite_binary(source: Path, file: bytes, job: Job, result: RewriteResult) -> tuple[list["Moved"], Saver]:
+def _page(reordered: list[tuple[Any, ...]], options: ApplyOptions) -> bytes:
+    from ..report.page import page, slice_data
+
+    if not reordered:
+        raise RewriteError("--html has nothing to show, as no chosen image has an order file. Leave it out.")
+    pictures = [slice_data(*facts) for facts in sorted(reordered, key=lambda facts: facts[0])]
+    return page(pictures, options.get("fault_cost", DEFAULT_FAULT_COST))
+
+
+def _rewrite_binary(
+    source: Path, file: bytes, job: Job, result: RewriteResult, dsyms: "Dsyms | None", signer: "Codesign | None"
+) -> tuple[list["Moved"], Saver]:
     from ..passes.pipeline import rewrite_file
 
     rewritten = rewrite_file(memoryview(file), job)
@@ -123,4 +138,11 @@ def _rewrite_binary(source: Path, file: bytes, job: Job, result: RewriteResult) 
         from .rewrite_check import check_rewrite
 
         result["verified"] += check_rewrite(source.name, file, b"".join(rewritten.pieces), job)
-    return rewritten.moved, lambda stage: stage.write(Path(result["output"]), rewritten.pieces, source.stat().st_mode)
+    if dsyms:
+        dsyms.refuse_strays([file])
+        dsyms.follow_moves(rewritten.moved)
+    if signer:
+        from .codesign import choose_binary
+
+        choose_binary(signer, source.name, rewritten.pieces, result)
+    return rewritten.moved, lambda stage: stage.write(Path(result["output"]), rewritten.pieces, like=source)

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 from ..bundle.contents import Code, Contents
-from ..bundle.finishing import finishing_commands
+from ..bundle.finishing import Codesign, finishing_commands
 from ..bundle.rewriting import rewrite_tree
-from ..bundle.tree import Archive, Tree
+from ..bundle.tree import Archive, Folder, Name, Tree
+from ..dsym.collection import Dsyms
 from ..image.debug_file import DebugFiles
 from ..inputs.config import Config
 from ..passes import ApplyOptions, Convert, Job, Sign
@@ -16,22 +18,47 @@ from ..passes.pipeline import Moved, job_for
 from ..results import RewriteResult, Verified
 from ..support import RewriteError, located, shown
 from ..support.storage import Saver
+from .codesign import choose_in_bundle
 
 
 def rewrite_bundle(
-    tree: Tree, job: Job, config: Config, given: ApplyOptions, result: RewriteResult
+    tree: Tree,
+    job: Job,
+    config: Config,
+    given: ApplyOptions,
+    result: RewriteResult,
+    dsyms: Dsyms | None,
+    signer: Codesign | None,
 ) -> tuple[list[Moved], Saver]:
     output = Path(result["output"])
     with located(shown(tree.path.resolve().name)):
         contents = Contents.of(tree)
         jobs = _jobs_by_image(contents, job, given) | _configured_jobs(contents, job, config, given)
-        outcome = rewrite_tree(tree, contents, jobs, sign=bool(job.get(Sign)))
+        if dsyms:
+            dsyms.refuse_strays(tree.read(code.binary) for code in contents.inside_out)
+        # A dSYM inside the bundle is part of its seal.
+        outcome = rewrite_tree(tree, contents, jobs, bool(job.get(Sign)), dsyms.follow_moves if dsyms else None)
         if result["verified"] is not None:
             result["verified"] += _check_images(tree, contents, jobs)
     result["changed"], result["images"], result["warnings"] = bool(tree.edits), outcome.images, outcome.warnings
     if outcome.needs_identity:
         result["codesign"] = finishing_commands(output, isinstance(tree, Archive), outcome.needs_identity)
-    return outcome.moved, lambda stage: tree.save(stage, output)
+    if signer:
+        choose_in_bundle(signer, tree, contents, result)
+    return outcome.moved, lambda stage: tree.save(stage, output, partial(_is_earlier_output, tree, contents))
+
+
+def _is_earlier_output(tree: Tree, contents: Contents, folder: Path) -> bool:
+    """Replacing a folder deletes what it held, so it must be the same app, and be named like a bundle."""
+
+    def identity(of: Contents) -> set[tuple[Name, str]]:
+        return {(code.binary, str(code.bundle and code.bundle.info.get("CFBundleIdentifier"))) for code in of.mains}
+
+    try:
+        is_named_alike = folder.resolve().suffix == tree.path.resolve().suffix != ""
+        return is_named_alike and identity(Contents.of(Folder(folder))) == identity(contents)
+    except RewriteError:
+        return False
 
 
 def _check_images(tree: Tree, contents: Contents, jobs: dict[Code, Job]) -> Iterator[Verified]:

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
+from ..bundle.contents import Contents
 from ..checker.check import check_slice
 from ..checker.findings import Expectations, Findings
 from ..checker.readers.container import Slice, read_slices
+from ..dsym.collection import builds_of, open_dsyms
 from ..inputs.files import read_bytes
 from ..inputs.options import StrPath
 from ..results import JSON_VERSION, Verified, VerifyResult
@@ -25,6 +27,7 @@ def verify_files(
     images: Sequence[str],
     expect: Sequence[str],
     strict: bool,
+    dsyms: Sequence[StrPath] = (),
 ) -> VerifyResult:
     if expect and original is None:
         raise RewriteError("--expect describes a difference between two files. Give the original too.")
@@ -43,6 +46,8 @@ def verify_files(
             checked += _check_image(name, old, _slices(name, read, archs), expected)
         gone = [name for name in before if is_bundle and name not in after]
         checked += [Findings(["the image is gone"]).result(name, _WHOLE_FILE) for name in gone]
+    if dsyms:
+        _check_dsyms(Path(rewritten), images, dsyms, checked)
     if missing := [arch for arch in archs if all(item["part"] != arch for item in checked)]:
         raise RewriteError(f"{shown(str(rewritten))} has no {shown(missing[0])} slice. Leave that --arch out.")
     warnings = [f"{shown(item['path'])} ({item['part']}): {text}" for item in checked for text in item["warnings"]]
@@ -55,6 +60,22 @@ def verify_files(
         "checked": checked,
         "warnings": warnings,
     }
+
+
+def _check_dsyms(path: Path, names: Sequence[str], sources: Sequence[StrPath], checked: list[Verified]) -> None:
+    """The main executable, or each named image, needs a dSYM, and each --dsym needs an image."""
+    with open_binaries(path, names, or_all=False) as (tree, chosen), open_dsyms(sources) as dsyms:
+        everything = {str(c.binary): tree.read(c.binary) for c in Contents.of(tree).inside_out} if tree else {}
+        everything = everything or {path.name: read_bytes(path)}
+        wanted = {name: builds_of(everything[name]) for name in [str(code.binary) for code in chosen] or everything}
+        for item in checked:
+            if item["part"] in (builds := wanted.get(item["path"], {})):
+                try:
+                    dsyms.slices.require(builds[item["part"]], item["part"])
+                except RewriteError as error:
+                    item["faults"].append(str(error))
+        if not any(item["faults"] for item in checked):
+            checked += [Findings([text]).result(path.name, "dSYM") for text in dsyms.strays(everything.values())]
 
 
 def _images(stack: ExitStack, path: Path, names: Sequence[str]) -> tuple[_Images, bool]:

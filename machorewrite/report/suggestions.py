@@ -9,7 +9,7 @@ from ..analysis.survey import refuse_undividable
 from ..image import policy
 from ..image.identity import is_instrumented
 from ..image.model import PAGE_SIZE, Image
-from ..inputs.options import StrPath
+from ..inputs.options import Guessed, StrPath
 from ..results import InspectedSlice, Suggestion
 from ..support import RewriteError, counted, shell_word
 
@@ -32,7 +32,7 @@ class Arguments:
         return cls(
             target=shell_word(str(source)) + _flag("image", image if is_bundle else None) + _flag("arch", arch),
             copy=shell_word("traced" + source.suffix * is_bundle),
-            dsym=_flag("dsym", options.get("dsym")),
+            dsym="".join(_flag("dsym", path) for path in options.get("dsym", ()) if not isinstance(path, Guessed)),
             maps="".join(_flag("map", path) for path in options.get("maps", ())),
             order=_flag("order", options.get("order")) + _flag("pin", options.get("pin")),
         )
