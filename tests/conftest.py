@@ -1,6 +1,9 @@
+import shutil
 from pathlib import Path
 
 import pytest
+
+from harness.products import build_products
 
 pytest.register_assert_rewrite("harness")
 
@@ -13,3 +16,14 @@ def pytest_configure(config: pytest.Config) -> None:
 def out(tmp_path: Path) -> Path:
     """Where a test's rewritten file goes."""
     return tmp_path / "out"
+
+
+@pytest.fixture(scope="session")
+def built_products(tmp_path_factory):
+    return build_products(tmp_path_factory.mktemp("products") / "Release")
+
+
+@pytest.fixture
+def products(built_products, tmp_path, monkeypatch):
+    """Works in a folder with a fresh copy of an app, its framework and their dSYMs."""
+    monkeypatch.chdir(shutil.copytree(built_products, tmp_path / "Release"))
