@@ -3,8 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from harness.products import build_products
-
 pytest.register_assert_rewrite("harness")
 
 
@@ -20,6 +18,8 @@ def out(tmp_path: Path) -> Path:
 
 @pytest.fixture(scope="session")
 def built_products(tmp_path_factory):
+    from harness.products import build_products  # Not before its asserts are registered.
+
     return build_products(tmp_path_factory.mktemp("products") / "Release")
 
 

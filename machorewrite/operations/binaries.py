@@ -1,7 +1,7 @@
 """The binaries that a command which only reads is about."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +34,6 @@ def read_binaries(path: Path, options: Mapping[str, Any]) -> Iterator[tuple[dict
         open_binaries(path, options.get("images", ()), or_all=False) as (tree, chosen),
         open_dsyms(dsym_sources(options, path), tree) as dsyms,
     ):
-        with located(shown(path.resolve().name)) if tree else nullcontext():
-            files = (
-                {str(code.binary): tree.read(code.binary) for code in chosen} if tree else {path.name: read_bytes(path)}
-            )
-        yield {name: memoryview(file) for name, file in files.items()}, dsyms
+        with located(shown(path.resolve().name)):
+            files = {str(code.binary): memoryview(tree.read(code.binary)) for code in chosen if tree}
+        yield files or {path.name: memoryview(read_bytes(path))}, dsyms

@@ -62,10 +62,9 @@ def _rewrite(
     signer = None if (identity := options.get("codesign")) is None else Codesign(identity)
     with open_tree(source) as tree, _dsyms(sources, tree, options) as dsyms, staging() as stage:
         in_place = {"output": source, "dsym_output": next(iter(sources), None)}
-        check_paths(
-            options, ApplyOptions, [source, *(dsyms.paths if dsyms else ())], in_place, config.by_image.values()
-        )
-        job = replace(job, on_reorder=lambda *facts: reordered.append(facts), debug_files=dsyms and dsyms.slices)
+        inputs, debug_files = ([source, *dsyms.paths], dsyms.slices) if dsyms else ([source], None)
+        check_paths(options, ApplyOptions, inputs, in_place, config.by_image.values())
+        job = replace(job, on_reorder=lambda *facts: reordered.append(facts), debug_files=debug_files)
         if not tree and (options.get("images") or config.by_image):
             cause = "--image" if options.get("images") else "an [image.…] table"
             raise RewriteError(f"{job.name} is one binary, and {cause} chooses among those of a bundle. Leave it out.")

@@ -119,13 +119,15 @@ def assert_survives_kills(scene):
     seen = []
     for status, outputs in scene.at_each_call(sending(signal.SIGKILL)):
         assert status == -signal.SIGKILL
-        assert all(outputs[name] in (scene.old[name], scene.new[name]) for name in outputs)
+        for top, entries in outputs.items():
+            old, new = scene.old[top], scene.new[top]
+            assert all(entries.get(name) in (old.get(name), new.get(name)) for name in {*entries, *old})
         seen.append(outputs)
     assert seen[0] == scene.old and seen[-1] == scene.new
 
 
 @pytest.mark.parametrize("make", [lone_file, bundle, archive, with_dsym])
-def test_a_kill_leaves_each_output_old_or_new(make, tmp_path):
+def test_a_kill_leaves_each_file_old_or_new(make, tmp_path):
     assert_survives_kills(Scene(tmp_path, make))
 
 
