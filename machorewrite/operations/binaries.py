@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,9 @@ from ..bundle.contents import Code, Contents
 from ..bundle.tree import Tree, open_tree
 from ..dsym.collection import Dsyms, open_dsyms
 from ..inputs.files import read_bytes
+from ..inputs.link_map import LinkMap
 from ..support import RewriteError, located, shown
+from ..symbols.maps import maps_by_image
 from .paths import dsym_sources
 
 
@@ -27,13 +31,29 @@ def open_binaries(path: Path, images: Sequence[str], or_all: bool) -> Iterator[t
         yield tree, chosen
 
 
+@dataclass(frozen=True)
+class Binaries:
+    files: dict[str, memoryview]
+    maps: Mapping[str, Sequence[LinkMap]]
+    dsyms: Dsyms
+
+
 @contextmanager
-def read_binaries(path: Path, options: Mapping[str, Any]) -> Iterator[tuple[dict[str, memoryview], Dsyms]]:
+def read_binaries(path: Path, options: Mapping[str, Any]) -> Iterator[Binaries]:
     """The main executable or the named images, with every dSYM that the options or an archive lead to."""
+    maps = [LinkMap.read(Path(each)) for each in options.get("maps", ())]
     with (
         open_binaries(path, options.get("images", ()), or_all=False) as (tree, chosen),
         open_dsyms(dsym_sources(options, path), tree) as dsyms,
     ):
+        if not tree:
+            yield Binaries({path.name: memoryview(read_bytes(path))}, {path.name: maps}, dsyms)
+            return
         with located(shown(path.resolve().name)):
-            files = {str(code.binary): memoryview(tree.read(code.binary)) for code in chosen if tree}
-        yield files or {path.name: memoryview(read_bytes(path))}, dsyms
+            files = {str(code.binary): memoryview(tree.read(code.binary)) for code in chosen}
+            by_image = maps_in(tree, Contents.of(tree), maps)
+        yield Binaries(files, by_image, dsyms)
+
+
+def maps_in(tree: Tree, contents: Contents, maps: Sequence[LinkMap]) -> Mapping[str, tuple[LinkMap, ...]]:
+    return maps_by_image(maps, {str(code.binary): partial(tree.read, code.binary) for code in contents.inside_out})

@@ -5,7 +5,6 @@ from typing import Any
 
 from ..image.identity import is_instrumented, uuid_of
 from ..image.model import Image
-from ..inputs.link_map import LinkMap
 from ..inputs.options import StrPath, check_values
 from ..inputs.order_file import OrderFile
 from ..macho import fat
@@ -29,13 +28,12 @@ def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
     check_values(options, InspectOptions)
     source, html, cost = Path(binary), options.get("html"), options.get("fault_cost", DEFAULT_FAULT_COST)
     order, pins = (OrderFile.read(Path(path)) if path else None for path in (options.get("order"), options.get("pin")))
-    maps = [LinkMap.read(Path(path)) for path in options.get("maps", ())]
     result: InspectResult = {"version": JSON_VERSION, "input": str(source), "passed": True, "fault_cost_ms": cost,
                              "slices": [], "faults": [], "warnings": []}  # fmt: skip
     pictures: list[dict[str, Any]] = []
-    with read_binaries(source, options) as (binaries, dsyms):
-        check_paths(options, InspectOptions, [source, *dsyms.paths])
-        for name, file in binaries.items():
+    with read_binaries(source, options) as binaries:
+        check_paths(options, InspectOptions, [source, *binaries.dsyms.paths])
+        for name, file in binaries.files.items():
             with located(shown(name)):
                 every_slice = fat.read_slices(file)
                 slices = choose_slices(every_slice, tuple(options.get("archs", ())))
@@ -47,7 +45,7 @@ def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
                 progress.report(f"Inspecting {place}")
                 with located(place):
                     image, matches = Image(piece.data), None
-                    names = Names(image, maps, dsyms.slices)
+                    names = Names(image, binaries.maps[name], binaries.dsyms.slices)
                     facts = facts_of(name, image, names)
                     if order:
                         if is_instrumented(image):

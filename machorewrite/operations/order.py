@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..dsym.collection import Dsyms
 from ..image.identity import is_instrumented, uuid_of
 from ..image.model import Image
-from ..inputs.link_map import LinkMap
 from ..inputs.options import StrPath
 from ..macho import fat
 from ..passes.pipeline import choose_slices, is_supported, refuse_warnings
@@ -17,7 +15,7 @@ from ..results import JSON_VERSION, OrderResult
 from ..support import RewriteError, located, shown
 from ..support.storage import staging
 from ..symbols.names import Names, Original
-from .binaries import read_binaries
+from .binaries import Binaries, read_binaries
 from .options import OrderOptions
 from .paths import check_paths
 
@@ -25,21 +23,16 @@ from .paths import check_paths
 def make_order(binary: StrPath, traces: Sequence[StrPath], output: StrPath, options: OrderOptions) -> OrderResult:
     if traces and options.get("roots"):
         raise RewriteError("--root is for the static estimate, which traces replace. Leave out one or the other.")
-    with read_binaries(Path(binary), options) as (binaries, dsyms):
-        return _make_order(binary, binaries, dsyms, traces, output, options)
+    with read_binaries(Path(binary), options) as binaries:
+        return _make_order(binary, binaries, traces, output, options)
 
 
 def _make_order(
-    binary: StrPath,
-    binaries: dict[str, memoryview],
-    dsyms: Dsyms,
-    traces: Sequence[StrPath],
-    output: StrPath,
-    options: OrderOptions,
+    binary: StrPath, binaries: Binaries, traces: Sequence[StrPath], output: StrPath, options: OrderOptions
 ) -> OrderResult:
-    if len(binaries) > 1:
-        raise RewriteError(f"an order file is for one binary, and this has {len(binaries)}. Choose one with --image.")
-    [(name, file)] = binaries.items()
+    if (count := len(binaries.files)) > 1:
+        raise RewriteError(f"an order file is for one binary, and this has {count}. Choose one with --image.")
+    [(name, file)] = binaries.files.items()
     with located(shown(name)):
         slices = fat.read_slices(file)
         chosen = choose_slices(slices, tuple(options.get("archs", ())))
@@ -52,11 +45,12 @@ def _make_order(
         # A trace of a slice that was not chosen is passed over, not refused.
         builds = [uuid_of(Image(piece.data)) for piece in slices if is_supported(piece)]
         recordings = Recordings.read([Path(path) for path in traces], builds)
-    check_paths({**options, "output": output}, OrderOptions, [binary, *recordings.paths, *dsyms.paths])
-    maps = [LinkMap.read(Path(path)) for path in options.get("maps", ())]
+    check_paths({**options, "output": output}, OrderOptions, [binary, *recordings.paths, *binaries.dsyms.paths])
     orders, warnings = [], list[str]()
     for image in images:
-        original = Original(Names(image, maps, dsyms.slices), uuid_of(image), [i.arch for i in images])
+        original = Original(
+            Names(image, binaries.maps[name], binaries.dsyms.slices), uuid_of(image), [i.arch for i in images]
+        )
         with located(f"{shown(name)} ({image.arch})"):
             runs = recordings.runs(image, original) if traces else [estimate(image, original, options.get("roots", ()))]
             if runs and (last := options.get("until")):

@@ -18,6 +18,7 @@ from ..passes.pipeline import Moved, job_for
 from ..results import RewriteResult, Verified
 from ..support import RewriteError, located, shown
 from ..support.storage import Saver
+from .binaries import maps_in
 from .codesign import choose_in_bundle
 
 
@@ -34,6 +35,10 @@ def rewrite_bundle(
     with located(shown(tree.path.resolve().name)):
         contents = Contents.of(tree)
         jobs = _jobs_by_image(contents, job, given) | _configured_jobs(contents, job, config, given)
+        # An image's own table may name other maps than the run's.
+        for code, maps in zip(contents.inside_out, maps_in(tree, contents, job.maps).values()):
+            if code in jobs and jobs[code].maps in ((), job.maps):
+                jobs[code] = replace(jobs[code], maps=maps)
         if dsyms:
             dsyms.refuse_strays(tree.read(code.binary) for code in contents.inside_out)
         # A dSYM inside the bundle is part of its seal.
