@@ -48,9 +48,8 @@ def _make_order(
     check_paths({**options, "output": output}, OrderOptions, [binary, *recordings.paths, *binaries.dsyms.paths])
     orders, warnings = [], list[str]()
     for image in images:
-        original = Original(
-            Names(image, binaries.maps[name], binaries.dsyms.slices), uuid_of(image), [i.arch for i in images]
-        )
+        names = Names(image, binaries.maps[name], binaries.dsyms.slices)
+        original = Original(names, uuid_of(image), [each.arch for each in images])
         with located(f"{shown(name)} ({image.arch})"):
             runs = recordings.runs(image, original) if traces else [estimate(image, original, options.get("roots", ()))]
             if runs and (last := options.get("until")):

@@ -128,3 +128,13 @@ def test_verify_checks_that_a_dsym_belongs():
     assert "is for build" in cli(f"verify {APP} New --dsym App.app.dSYM", status=1).stderr
     cli(f"reorder {APP} --order app.order -o New --dsym App.app.dSYM")
     cli(f"verify {APP} New --dsym App.app.dSYM")
+
+
+def test_each_image_takes_its_own_link_map():
+    Path("machorewrite.toml").write_text(BOTH.replace('order"\n', 'order"\nmin_match = 100\n'))
+    run_tool("llvm-strip-19", APP, KIT)
+    maps = ["App.map", "Kit.map"]
+    inspected = machorewrite.inspect("App.app", images=["App", "Kit"], order="app.order", maps=maps)
+    assert [piece["order"]["matched"] for piece in inspected["slices"]] == [3, 3]
+    cli("apply --map App.map", status=1)
+    cli("apply --map App.map --map Kit.map")

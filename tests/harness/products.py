@@ -18,6 +18,7 @@ def build_image(binary: Path, dsym: Path, seed: int = 0) -> None:
     objects = dsym.parent.parent / f"{dsym.parent.name}-objects"
     objects.mkdir(exist_ok=True)
     flags = ["-dylib", "-install_name", f"@rpath/{binary.name}"] * (binary.parent.suffix == ".framework")
+    flags += ["-map", dsym.with_name(f"{binary.name}.map"), "-no_exported_symbols"]
     linked = link(objects / binary.name, {"main.c": _SOURCE + _MAIN}, linker="lld",
                   compile_flags=["-g", f"-DSEED={seed}"], link_flags=flags)  # fmt: skip
     run_tool("dsymutil-19", linked, "-o", dsym)
@@ -27,7 +28,7 @@ def build_image(binary: Path, dsym: Path, seed: int = 0) -> None:
 
 
 def build_products(folder: Path) -> Path:
-    """App.app, its two dSYMs, app.order, and Old.dSYM from another build of the framework."""
+    """App.app, its two dSYMs and link maps, app.order, and Old.dSYM from another build of the framework."""
     folder.mkdir()
     build_image(folder / KIT, folder / "Old.dSYM", seed=1)
     build_image(folder / KIT, folder / "Kit.framework.dSYM")

@@ -131,6 +131,20 @@ def test_a_kill_leaves_each_file_old_or_new(make, tmp_path):
     assert_survives_kills(Scene(tmp_path, make))
 
 
+def test_the_next_run_mends_a_bundle_that_a_kill_left_mixed(tmp_path):
+    def nested(folder):
+        flat(flat(folder / "App.app", SMALL) / "Frameworks/Kit.framework", SMALL)
+        machorewrite.sign(folder / "App.app")
+        return lambda at: machorewrite.convert(at / "App.app", "chained", images=["Kit"])
+
+    scene, mixed = Scene(tmp_path, nested), 0
+    for _, outputs in scene.at_each_call(sending(signal.SIGKILL), since="ctypes.dlopen"):
+        mixed += outputs not in (scene.old, scene.new)
+        scene.command(scene.work)
+        assert scene.outputs() == scene.new
+    assert mixed
+
+
 def test_no_file_goes_missing_where_the_file_system_cannot_swap(tmp_path, monkeypatch):
     failing = SimpleNamespace(renameat2=lambda *_: -1, renamex_np=lambda *_: -1)
     scene = Scene(tmp_path, with_dsym, "--flat")
