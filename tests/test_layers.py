@@ -16,9 +16,9 @@ ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = ROOT / "machorewrite"
 # Highest first. A module may import from its own layer and from any later one.
 LAYERS = [
-    *("__main__", "cli", "__init__", "api", "operations", "report", "profile", "checker", "dsym", "bundle", "results"),
-    *("passes", "symbols", "layout", "edit", "analysis", "runtime", "metadata", "arch", "code", "image", "macho"),
-    *("inputs", "support"),
+    *("__main__", "cli", "linker", "__init__", "api", "operations", "report", "profile", "checker", "dsym", "bundle"),
+    *("results", "passes", "symbols", "layout", "edit", "analysis", "runtime", "metadata", "arch", "code", "image"),
+    *("macho", "inputs", "support"),
 ]
 # These may import less than all that lies below them.
 ONLY = {"checker": {"results", "support"}, "macho": {"support"}}
