@@ -11,7 +11,7 @@ from ..image.model import Image
 from ..image.signing import find_signature
 from ..inputs.config import Config
 from ..inputs.files import name_bytes, read_bytes
-from ..inputs.options import check_values, named_files
+from ..inputs.options import check_values, declared
 from ..macho import fat
 from ..passes import PASSES, ApplyOptions
 from ..passes.pipeline import refuse_warnings
@@ -78,7 +78,10 @@ def _apply_with_names(output: Path, options: dict[str, Any], link_map: Path, war
 
 
 def _inputs(options: Mapping[str, Any]) -> Iterator[Path]:
-    yield from (Path(path) for path in named_files(options, ApplyOptions) if path)
+    """Every key that names an output is gone by now."""
+    for key, option in declared(ApplyOptions).items():
+        if option.kind is Path and key in options:
+            yield from options[key] if option.is_list else [options[key]]
 
 
 def _arch_and_signing(output: Path) -> tuple[str, bool]:
