@@ -101,4 +101,4 @@ def _written(path: str | None) -> Path | None:
 
 def _replace(path: Path, content: bytes) -> None:
     with staging() as stage:
-        stage.write(path, [content], path.stat().st_mode)
+        stage.write(path, [content])

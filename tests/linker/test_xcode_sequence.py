@@ -11,6 +11,8 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pytest
+
 import loader
 import machorewrite
 from harness import apple, command_offset, image_of, run_tool, slices_of, write_order
@@ -131,7 +133,6 @@ class Xcode:
             "EXECUTABLE_PATH": "App.app/App", "DEBUG_INFORMATION_FORMAT": "dwarf-with-dsym",
             "DWARF_DSYM_FOLDER_PATH": self.dsyms, "DWARF_DSYM_FILE_NAME": "App.app.dSYM",
             "EXPANDED_CODE_SIGN_IDENTITY": IDENTITY, "DEPLOYMENT_POSTPROCESSING": "YES" if self.is_archive else "NO",
-            "PATH": os.pathsep.join([str(self.project / "bin"), str(Path(sys.executable).parent), os.environ["PATH"]]),
         }  # fmt: skip
         assert shell(example("builds.md", "bash"), self.project, **settings).stderr == ""
 
@@ -165,6 +166,7 @@ class Xcode:
 def make_project(project: Path) -> None:
     launcher(project / "bin")
     script(project / "bin/codesign", CODESIGN, sys.executable)
+    script(project / "bin/lipo", f'exec {apple("lipo")} "$@"')  # dsymutil calls it.
     (project / "machorewrite.toml").write_text(CONFIG)
     for name in ("app", "kit", "vendor"):
         write_order(project, [f"_{name}_{number}" for number in (20, 3, 11)], f"{name}.order")
@@ -179,8 +181,10 @@ def make_project(project: Path) -> None:
     run_tool(apple("strip"), "-x", vendor)
 
 
-def test_clean_repeated_edited_and_archive_builds(tmp_path: Path) -> None:
-    make_project(project := tmp_path / "My Project")
+def test_clean_repeated_edited_and_archive_builds(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    project = tmp_path / "My Project"
+    monkeypatch.setenv("PATH", str(project / "bin"), prepend=os.pathsep)
+    make_project(project)
     signed, products = project / "bin/codesign.log", tmp_path / "Derived Data/Release"
     everything = ["link Kit", "link App", "embed Kit", "embed Vendor"]
     xcode = Xcode(project, products, products)
