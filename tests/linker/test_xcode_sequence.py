@@ -10,6 +10,7 @@ import shutil
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -24,6 +25,7 @@ from wrapper import ROOT, call, compiled, dependencies, driver, launcher, real, 
 
 IDENTITY = "0123ABCD"
 FUNCTIONS = 24
+REWRITTEN = 8  # The version of the UUID of an image whose code has moved.
 CALLS = 'int kit(int), vendor(int), app(int);\nint main(void) { printf("%d %d %d\\n", app(1), kit(2), vendor(3)); }'
 OUTPUT = " ".join(str(start + sum(range(1, FUNCTIONS + 1))) for start in (1, 2, 3)) + "\n"
 CONFIG = 'order = "app.order"\nstrict = true\n[image."Kit.framework"]\norder = "kit.order"\n'
@@ -158,9 +160,14 @@ class Xcode:
             assert set(self.archs) <= slices_of(binary).keys()
             for arch in slices_of(binary):
                 assert uuids(dwarf)[arch] == uuids(binary)[arch]
-                found = [answer[-1] for answer in frames(dwarf, arch, image_of(binary, arch).function_starts)]
-                names = [name for name, _, line, _ in found if line]
-                assert names[names.index(wanted[0]) :][: len(wanted)] == wanted
+                image = image_of(binary, arch)
+                found = dict(zip(image.function_starts, frames(dwarf, arch, image.function_starts)))
+                names = {start: answer[-1][0] for start, answer in found.items() if answer[-1][2]}
+                assert len(names) > FUNCTIONS
+                assert all(image.symbols.get(f"_{name}", start) == start for start, name in names.items())
+                # On x86_64 some of these tiny functions stay where they are.
+                is_in_order = " ".join(["", *wanted, ""]) in " ".join(["", *names.values(), ""])
+                assert is_in_order if arch == "arm64" else UUID(bytes=uuids(binary)[arch]).version == REWRITTEN
 
 
 def make_project(project: Path) -> None:
