@@ -76,6 +76,8 @@ def test_finding_the_linker(ld: Path, tmp_path: Path) -> None:
     script(tmp_path / "usr/ld", "echo path")
     path = os.pathsep.join(str(tmp_path / name) for name in ("bin", "shim", "usr"))
     assert call(ld, PATH=path).stdout == "path\n"
+    starts = call(ld, PATH=f"{ld.parent}{os.pathsep}{tmp_path / 'usr'}", PYTHONPROFILEIMPORTTIME="1").stderr
+    assert starts.count("machorewrite.linker.process") == 1
     script(tmp_path / "usr/xcrun", "echo no tools >&2; exit 1")
     assert call(ld, PATH=path).stdout == "path\n"
     script(tmp_path / "usr/xcrun", f'[ "$*" = "-f ld" ] && echo "{script(tmp_path / "X code/ld", "echo xcrun")}"')
