@@ -155,6 +155,7 @@ def verify(
     images: Sequence[str] = (),
     expect: Sequence[str] = (),
     strict: bool = False,
+    dsym: StrPath | Sequence[StrPath] = (),
 ) -> VerifyResult:
     """Checks a file against the loader's rules, or a rewritten one against `binary` too. A fault is a result."""
     from .operations.verify import verify_files
@@ -168,4 +169,5 @@ def verify(
         checked("images", images, TEXTS),
         checked("expect", expect, TEXTS),
         checked("strict", strict, SWITCH),
+        dsyms=checked("--dsym", dsym, PATHS),
     )

@@ -49,6 +49,7 @@ PATH_TAKERS: dict[str, Callable[[Any], object]] = {
     "translate": lambda path: api.translate(path, [1]),
     "check": lambda path: api.check_signature(path),
     "verify": lambda path: api.verify(path),
+    "verify-dsym": lambda path: api.verify(APP, dsym=path),
     "rewritten": lambda path: api.verify(APP, path),
 }
 
