@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import apple, link, run_tool
+import machorewrite
+from harness import apple, link, run_tool, write_order
+from harness.bundles import flat, put
 from machorewrite import RewriteError
 from machorewrite.inputs.link_map import LinkMap
 from machorewrite.symbols.maps import maps_by_image
@@ -62,3 +64,22 @@ def test_a_moved_image_keeps_its_map_for_a_repeated_run(built: Path, tmp_path: P
     link_map = LinkMap.read(built / "Kit.map")
     files = {"App": (built / "App").read_bytes, "Kit": (tmp_path / "Kit").read_bytes}
     assert maps_by_image([link_map], files) == {"App": (), "Kit": (link_map,)}
+
+
+def test_a_bundle_takes_a_map_for_each_image(built: Path, tmp_path: Path) -> None:
+    app, images = flat(tmp_path / "App.app"), ["App", "Kit"]
+    put(app / "App", (built / "App").read_bytes(), 0o755)
+    put(flat(app / "Frameworks" / "Kit.framework") / "Kit", (built / "Kit").read_bytes(), 0o755)
+    order = write_order(tmp_path, ["_App_b", "_App_a", "_Kit_b", "_Kit_a"])
+    maps, stray = [built / "Kit.map", built / "App.map"], built / "Other.map"
+    inspected = machorewrite.inspect(app, order=order, images=images, maps=maps)
+    assert [piece["order"]["matched"] for piece in inspected["slices"]] == [2, 2]
+    assert machorewrite.order(app, order, output=tmp_path / "o", images="Kit", maps=maps)["slices"][0]["functions"] == 2
+    for binary in [app]:
+        with pytest.raises(RewriteError, match=r"Other\.map does not describe"):
+            machorewrite.reorder(binary, order, maps=[maps[1], stray])
+        with pytest.raises(RewriteError, match=r"Other\.map does not describe"):
+            machorewrite.inspect(binary, maps=[maps[1], stray])
+    result = machorewrite.reorder(app, order, images=images, maps=maps)
+    assert [image["slices"][0]["reorder"]["matched"] for image in result["images"]] == [2, 2]
+    assert not machorewrite.reorder(app, order, images=images, maps=maps)["changed"]
