@@ -2,14 +2,14 @@
 
 import plistlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from ..image import policy
 from ..image.policy import Target, Version
+from ..inputs.plists.xml_form import write_xml
 from .contents import Bundle, Code
 from .tree import Tree
 
-# Mac Catalyst states its minimum as the macOS release that has it.
-_MACOS_BEHIND_IOS, _FIRST_SHARED_NUMBER = 3, 26
 _LOADED_SEPARATELY = (".app", ".appex", ".xpc", ".systemextension")
 
 
@@ -20,30 +20,36 @@ def update_info_plist(
     images = _loaded_with(code)
     if not any(image in old for image in images) or not (own := target_of(code)):
         return None
-    key = _key(own)
-    needs = {image: _stated(target) for image in images if (target := target_of(image)) and _key(target) == key}
+    key = own.plist_key
+    needs = {image: each.plist_minimum for image in images if (each := target_of(image)) and each.plist_key == key}
     minimum = max(version for image, version in needs.items() if image is code or image in old)
+    if code not in old and minimum == own.plist_minimum:
+        return None  # The executable is as it was, and nothing inside needs more.
     stated = Version.try_parse(str(bundle.info.get(key, "")))
     if stated and stated >= minimum:
         # It comes down only with the executable, and no further than the code that was left alone allows.
         was_lowered = code in old and own.minimum < old[code].minimum
         if not was_lowered or (minimum := max(needs.values())) >= stated:
             return None
-    is_binary = tree.read(bundle.info_plist).startswith(b"bplist")
-    form = plistlib.FMT_BINARY if is_binary else plistlib.FMT_XML
-    tree.edit(bundle.info_plist, plistlib.dumps(bundle.info | {key: str(minimum)}, fmt=form, sort_keys=False))
+    info = bundle.info | {key: str(minimum)}
+    if tree.read(bundle.info_plist).startswith(b"bplist"):
+        tree.edit(bundle.info_plist, plistlib.dumps(info, fmt=plistlib.FMT_BINARY, sort_keys=False))
+    else:
+        tree.edit(bundle.info_plist, write_xml(info, sort_keys=False))
     return f"set {key} in Info.plist to {minimum}"
 
 
-def _key(target: Target) -> str:
-    return "LSMinimumSystemVersion" if target.platform in (policy.MACOS, policy.CATALYST) else "MinimumOSVersion"
+def is_assured_of_chains(target: Target, hosts: list[Target], outermost: Bundle | None) -> bool:
+    """Whether the code around an image, or the Info.plist of it all, already rules out systems without chains."""
+    needed = replace(target, minimum=target.first_with(policy.CHAINS)).plist_minimum
+    stated = [host.plist_minimum for host in hosts if is_same_system(host, target)]
+    if outermost and (version := Version.try_parse(str(outermost.info.get(target.plist_key, "")))):
+        stated.append(version)
+    return any(version >= needed for version in stated)
 
 
-def _stated(target: Target) -> Version:
-    minimum = target.minimum
-    if target.platform == policy.CATALYST and minimum.major < _FIRST_SHARED_NUMBER:
-        return max(Version(minimum.major - _MACOS_BEHIND_IOS, minimum.minor), Version(10, 15))
-    return minimum
+def is_same_system(one: Target, other: Target) -> bool:
+    return one.platform == other.platform or {one.platform, other.platform} == {policy.MACOS, policy.CATALYST}
 
 
 def _loaded_with(code: Code) -> list[Code]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from ..image import policy
 from ..image.model import Image
@@ -12,13 +13,14 @@ from ..image.signing import directory_hashes, has_constraints, is_signed
 from ..macho import fat
 from ..macho.signature import Slot
 from ..passes import Convert, Job, Sign, SliceResult
+from ..passes.convert.info_plists import plists_around
 from ..passes.pipeline import Moved, is_rewrite, is_supported, rewrite_file
 from ..passes.sign.contents import needs_sha1
 from ..results import ImageResult
 from ..support import RewriteError, located, progress, shown
 from .contents import Bundle, Code, Contents
-from .minimum_os import update_info_plist
-from .seal import make_seal
+from .minimum_os import is_assured_of_chains, is_same_system, update_info_plist
+from .seal import make_seal, stray_file_warnings
 from .tree import Name, Tree
 
 
@@ -52,12 +54,14 @@ class _Rewriter:
         self.warnings: dict[Code, list[str]] = {code: [] for code in contents.inside_out}
         self.moved: dict[Code, list[Moved]] = {}
         self.old_minimum: dict[Code, Target] = {}
+        self.sealed: list[Bundle] = []
         self.main_target = self._target(contents.mains[0])
 
     def run(
         self, jobs: Mapping[Code, Job], sign: bool, before_sealing: Callable[[list[Moved]], None] | None
     ) -> Outcome:
         tree, everything = self.tree, self.contents.inside_out
+        jobs = self._with_surroundings(jobs)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
             # Results are taken in order, so the same failure is reported on every run.
             for done, _ in enumerate(pool.map(self._rewrite, jobs, jobs.values()), 1):
@@ -77,7 +81,8 @@ class _Rewriter:
                     self.slices[code][0]["notes"].append(note)
 
         warnings = [warning for code in everything for warning in dict.fromkeys(self.warnings[code])]
-        outcome = Outcome(warnings=warnings + self._stale_seals(), moved=moved)
+        strays = stray_file_warnings(tree, self.sealed)
+        outcome = Outcome(warnings=[*warnings, *strays, *self._stale_seals()], moved=moved)
         outcome.images = [
             {"path": str(code.binary), "changed": code.binary in tree.edits, "slices": self.slices[code]}
             for code in everything
@@ -92,6 +97,25 @@ class _Rewriter:
             for code in everything:
                 code.has_constraints = has_constraints(memoryview(tree.read(code.binary)))
         return outcome
+
+    def _with_surroundings(self, jobs: Mapping[Code, Job]) -> Mapping[Code, Job]:
+        """Tells each conversion what minimum OS holds around its image, before any image changes."""
+        if not any(job.get(Convert) for job in jobs.values()):
+            return jobs
+        told, plists, target_of = dict(jobs), plists_around(self.tree.path), cache(self._target)
+        for outer in self.contents.outermost:
+            inside = list(outer.inside_out())
+            for code in inside:
+                if code not in jobs:
+                    continue
+                is_assured = False
+                if target := target_of(code):
+                    hosts = [host for host in inside if host is not code and code in host.inside_out()]
+                    is_native = (top := target_of(outer)) and is_same_system(top, target)
+                    around = [each for host in hosts if (each := target_of(host))]
+                    is_assured = is_assured_of_chains(target, around, outer.bundle if is_native else None)
+                told[code] = jobs[code].changing(Convert, plists=plists, is_min_os_assured=is_assured)
+        return told
 
     def _is_touched(self, code: Code) -> bool:
         return code.binary in self.tree.edits or any("sign" in piece for piece in self.slices.get(code, ()))
@@ -161,6 +185,7 @@ class _Rewriter:
                     self._rewrite(inner, Job("", (Sign(""),)))
         with located(shown(str(bundle.seal))):
             tree.edit(bundle.seal, make_seal(tree, code, bundle, needs_sha1(images)))
+        self.sealed.append(bundle)
         files: dict[int, bytes] = {
             Slot.INFO_PLIST: tree.read(bundle.info_plist),
             Slot.RESOURCES: tree.read(bundle.seal),

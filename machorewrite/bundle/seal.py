@@ -5,14 +5,15 @@ the hash of its CodeDirectory, while a flat iOS bundle hashes it like any other 
 """
 
 import hashlib
-import plistlib
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypeAlias
 
 from ..image.signing import directory_hashes
 from ..inputs.plists import LARGEST_PLIST, parse_plist
-from ..support import RewriteError, shown
+from ..inputs.plists.xml_form import write_xml
+from ..support import RewriteError, shown, some
 from .contents import Bundle, Code
 from .tree import Name, Tree, composed
 
@@ -55,9 +56,21 @@ def make_seal(tree: Tree, code: Code, bundle: Bundle, with_sha1: bool) -> bytes:
     old = read_seal(tree, bundle)
     seal = seal_contents(tree, code, bundle, with_sha1, _old_entries(old))
     try:
-        return tree.read(bundle.seal) if seal == old else plistlib.dumps(seal)
+        return tree.read(bundle.seal) if seal == old else write_xml(seal)
     except ValueError as error:
         raise RewriteError("a file's name has characters that a seal cannot hold. Rename it.") from error
+
+
+def stray_file_warnings(tree: Tree, bundles: list[Bundle]) -> Iterator[str]:
+    """Files that the Finder or an archiver left in these sealed bundles."""
+    paths, roots = {bundle.path for bundle in bundles if bundle.is_version}, {bundle.root for bundle in bundles}
+    doubles = [name for name in tree.modes if name.name.startswith("._") and roots.intersection(name.parents)]
+    if doubles:
+        yield (f"the seal covers AppleDouble files, and will break if unpacking folds them away: "
+               f"{some([shown(str(name)) for name in sorted(doubles)])}. Delete them, and sign again.")  # fmt: skip
+    for icon in sorted(path / "Icon\r" for path in paths):
+        if tree.is_file(icon):
+            yield f"codesign refuses a custom icon at the top of a framework: {shown(str(icon))}. Delete it."
 
 
 def seal_faults(tree: Tree, code: Code, bundle: Bundle) -> list[str]:
@@ -129,9 +142,15 @@ def _entries(tree: Tree, bundle: Bundle, folder: Name, rules: Rules) -> Iterator
 
 def _rule(rules: Rules, key: str) -> dict[str, Any]:
     matches: list[dict[str, Any]] = [
-        {} if rule is True else rule for pattern, rule in rules.items() if re.search(pattern, key)
+        {} if rule is True else rule for pattern, rule in rules.items() if _compiled(pattern).search(key)
     ]
     return max(matches, key=lambda rule: rule.get("weight", 1), default={"omit": True})
+
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """In the POSIX expressions that codesign uses, a line feed is like any other character."""
+    return re.compile(pattern.replace("$", r"\Z"), re.DOTALL)
 
 
 def _digests(tree: Tree, name: Name) -> tuple[bytes, bytes]:

@@ -24,6 +24,7 @@ from .findings import Expectations, Findings
 from .readers import Side
 from .readers.binary import MH_BUNDLE, MH_DYLIB, MH_EXECUTE, Binary
 from .readers.container import LC, Broken, Slice
+from .readers.fat import WIDE_GAP
 
 _COMPARISONS = (
     ("load commands", compare_commands),
@@ -43,6 +44,17 @@ _COMPARISONS = (
 
 
 def check_slice(original: Slice | None, rewritten: Slice, expected: Expectations) -> Findings:
+    findings = _check_contents(original, rewritten, expected)
+    for text in rewritten.layout_warnings:
+        if original and text in original.layout_warnings:
+            findings.warnings.append(f"{text}, as in the original")
+        else:
+            # A slice with a payload keeps its offset, however much the one before it shrinks.
+            (findings.faults if original and text != WIDE_GAP else findings.warnings).append(text)
+    return findings
+
+
+def _check_contents(original: Slice | None, rewritten: Slice, expected: Expectations) -> Findings:
     findings = Findings()
     if not rewritten.is_supported:
         if original and original.data != rewritten.data:

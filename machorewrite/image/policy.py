@@ -18,6 +18,8 @@ _SIMULATED = {IOS_SIMULATOR: IOS, TVOS_SIMULATOR: TVOS, WATCHOS_SIMULATOR: WATCH
 _VERSION_MIN = {LC.VERSION_MIN_MACOSX: MACOS, LC.VERSION_MIN_IPHONEOS: IOS,
                 LC.VERSION_MIN_TVOS: TVOS, LC.VERSION_MIN_WATCHOS: WATCHOS}  # fmt: skip
 
+_MACOS_BEHIND_IOS, _FIRST_SHARED_NUMBER = 3, 26
+
 
 class Version(NamedTuple):
     major: int
@@ -112,6 +114,17 @@ class Target:
         if self.is_simulator:
             return f"{_NAMES[_SIMULATED[self.platform]]} Simulator"
         return _NAMES.get(self.platform, f"platform {self.platform}")
+
+    @property
+    def plist_key(self) -> str:
+        return "LSMinimumSystemVersion" if self.platform in (MACOS, CATALYST) else "MinimumOSVersion"
+
+    @property
+    def plist_minimum(self) -> Version:
+        """Mac Catalyst states its minimum as the macOS release that has it."""
+        if self.platform == CATALYST and self.minimum.major < _FIRST_SHARED_NUMBER:
+            return max(Version(self.minimum.major - _MACOS_BEHIND_IOS, self.minimum.minor), Version(10, 15))
+        return self.minimum
 
     def first_with(self, feature: Since) -> Version:
         if feature is CHAINS and (self.is_simulator or self.platform == CATALYST):

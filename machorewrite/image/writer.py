@@ -53,17 +53,17 @@ def _is_names(data: bytes) -> bool:
 
 def write_image(image: Image, signing: Signing | None) -> memoryview:
     """An image that is neither changed nor signed comes out as it went in. Any other loses a stale signature."""
-    if not signing and not image.is_changed:
-        return image.source
+    keeps_layout = not signing and not image.is_changed
     if image.has_new_fixups:
         image.store_fixups(policy.pointer_format(image))
-    _lay_out(image, signing)
-    encryption.update_range(image)
+    if not keeps_layout:
+        _lay_out(image, signing)
+        encryption.update_range(image)
     if image.header_room < 0:
         raise SelfCheckError("the load commands would overwrite the first section")
 
-    out = image.hand_over(image.linkedit.fileoff + image.linkedit.filesize)
-    out[len(image.data) :] = 0
+    out = image.hand_over(len(image.source) if keeps_layout else image.linkedit.fileoff + image.linkedit.filesize)
+    out[len(image.data) :] = octets(image.source)[len(image.data) :] if keeps_layout else 0
     for table, locator in linkedit.locators(image.commands).items():
         if not (signing and table == Table.SIGNATURE):
             content = octets(image.table(table))

@@ -10,6 +10,7 @@ import pytest
 import machorewrite
 from harness import LAUNCH, make_fat
 from harness.bundles import LIBRARY, SEAL, checked_seals, flat, mac_app, put, versioned
+from machorewrite.inputs.plists import parse_plist
 
 
 def sealed(root: Path) -> dict[str, dict[str, object]]:
@@ -96,3 +97,39 @@ def test_static_framework_is_refused(tmp_path: Path) -> None:
     put(framework / "Kit", b"!<arch>\n")
     with pytest.raises(machorewrite.RewriteError, match="rewrite what links it"):
         machorewrite.sign(framework)
+
+
+@pytest.mark.parametrize("name", ["Icon\r", "Sounds/Icon\r", "two\nlines/.DS_Store\n", "bell\a", "a&#13;"])
+def test_any_name_is_sealed_exactly(name: str, tmp_path: Path) -> None:
+    file = put(flat(app := tmp_path / "App.app") / name, b"")
+    machorewrite.sign(app)
+    assert name in parse_plist((app / SEAL).read_bytes(), "")["files2"]
+    assert "\a" in name or checked_seals(app) == ["."]  # plistlib cannot read a bell.
+    assert machorewrite.check_signature(app)["passed"] and not machorewrite.sign(app)["changed"]
+    file.write_bytes(b"changed")
+    assert not machorewrite.check_signature(app)["passed"]
+
+
+def test_icon_is_unsealed_beside_contents_and_a_warning_at_the_top_of_a_framework(tmp_path: Path) -> None:
+    put(mac_app(app := tmp_path / "App.app") / "Icon\r", b"")
+    assert machorewrite.sign(app)["warnings"] == [] and checked_seals(app)
+    put(app / "Contents/Frameworks/Kit.framework/Icon\r", b"")
+    (warning,) = machorewrite.sign(app)["warnings"]
+    assert "Kit.framework/Icon\\r" in warning
+
+
+@pytest.mark.parametrize("folder", ["", "MacOS/", "Frameworks/"])
+def test_dsym_where_macos_expects_code_is_sealed_as_files(folder: str, tmp_path: Path) -> None:
+    name = f"{folder}App.dSYM/Contents/Resources/DWARF/App"
+    put(mac_app(app := tmp_path / "App.app") / "Contents" / name, LAUNCH.path.read_bytes())
+    machorewrite.sign(app)
+    assert "hash2" in sealed(app / "Contents")[name] and checked_seals(app)
+
+
+def test_appledouble_files_are_sealed_and_named_in_one_warning(tmp_path: Path) -> None:
+    app = flat(tmp_path / "Payload/App.app")
+    put(flat(app / "Frameworks/Kit.framework", LIBRARY) / "._Logo.png", b"\0\5\26\7")
+    put(app.with_name("._App.app"), b"\0\5\26\7")
+    (warning,) = machorewrite.sign(app.parent)["warnings"]
+    assert ": App.app/Frameworks/Kit.framework/._Logo.png. Delete" in warning
+    assert "Frameworks/Kit.framework/._Logo.png" in sealed(app)

@@ -1,6 +1,7 @@
 """The declared minimum OS stays true to what the image holds, and Info.plist to the images."""
 
 import plistlib
+import re
 import struct
 from pathlib import Path
 
@@ -242,3 +243,63 @@ def test_other_platforms_of_an_xcframework_get_their_own_first_release(tmp_path:
     simulator = flat(outer / "ios-arm64-simulator/Kit.framework", LIBRARY, "14.0", IOS_SIMULATOR)
     machorewrite.convert(outer, "chained", min_os="13.4")
     assert (stated(device), stated(simulator)) == ("13.4", "15.0")
+
+
+@pytest.mark.parametrize("app_states", ["15.0", "12.0", None])
+def test_old_code_in_a_newer_app_is_raised_unasked(app_states: str | None, tmp_path: Path) -> None:
+    app = ios_app(tmp_path / "App.app", "12.0")
+    put(app / "App", declaring(LAUNCH, IOS, "15.0"))
+    values = {"CFBundleExecutable": "App"} | ({"MinimumOSVersion": app_states} if app_states else {})
+    put(app / "Info.plist", info := plistlib.dumps(values))
+    warnings = machorewrite.convert(app, "chained")["warnings"]
+    assert not any("minimum" in warning for warning in warnings)
+    for bundle in (app / "Frameworks/Kit.framework", app / "PlugIns/Widget.appex"):
+        assert minimum_os(bundle / bundle.stem) == stated(bundle) == "13.4"
+    assert (minimum_os(app / "App"), (app / "Info.plist").read_bytes()) == ("15.0", info)
+    assert len(checked_seals(app)) == 3
+
+
+def test_an_info_plist_that_already_needs_chains_lets_the_executable_rise(tmp_path: Path) -> None:
+    put(flat(app := tmp_path / "App.app", version="16.0") / "App", declaring(LAUNCH, IOS, "12.0"))
+    machorewrite.convert(app, "chained")
+    assert (minimum_os(app / "App"), stated(app)) == ("13.4", "16.0")
+
+
+def test_a_newer_app_says_nothing_of_another_platform(tmp_path: Path) -> None:
+    flat(flat(app := tmp_path / "App.app") / "Other/TV.app", version="12.0", platform=TVOS)
+    with pytest.raises(RewriteError, match=r"tvOS 12\.0"):
+        machorewrite.convert(app, "chained")
+
+
+def plists_named(path: Path, top: Path, **options: str) -> list[str]:
+    warnings = machorewrite.convert(path, "chained", **options)["warnings"]
+    return [found[1] for text in warnings if (found := re.search(f"{top}/(.*) gives .*deployment target", text))]
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "named"),
+    [("App", {}, ["App.app/Info.plist"]),
+     ("App", {"min_os": "16"}, ["App.app/Info.plist"]),
+     ("App", {"min_os": "keep"}, []),
+     (".", {"min_os": "16"}, []),
+     ("Frameworks/libloose.dylib", {}, ["App.app/Info.plist"]),
+     ("Frameworks/Kit.framework/Kit", {}, ["App.app/Frameworks/Kit.framework/Info.plist", "App.app/Info.plist"]),
+     ("Frameworks/Kit.framework", {"min_os": "16"}, ["App.app/Info.plist"])],
+)  # fmt: skip
+def test_each_info_plist_left_behind_is_named(path: str, options: dict, named: list[str], tmp_path: Path) -> None:
+    assert plists_named(ios_app(tmp_path / "App.app", "12.0") / path, tmp_path, **options) == named
+
+
+def test_info_plists_of_other_layouts_are_named(tmp_path: Path) -> None:
+    app = mac_app(tmp_path / "App.app", "11.0")
+    assert plists_named(app / "Contents/MacOS/App", tmp_path) == ["App.app/Contents/Info.plist"]
+    assert plists_named(flat(tmp_path / "Tool", version="12.0") / "Tool", tmp_path) == ["Tool/Info.plist"]
+    assert plists_named(put(tmp_path / "Tool/Other", declaring(LAUNCH, IOS, "12.0")), tmp_path) == []
+    put(flat(tmp_path / "New.app") / "New", declaring(LAUNCH, IOS, "12.0"))
+    assert plists_named(tmp_path / "New.app/New", tmp_path) == []
+
+
+def test_an_embedded_info_plist_is_named(out: Path) -> None:
+    info = put(out.with_name("embedded"), plistlib.dumps({"LSMinimumSystemVersion": "12.0"}))
+    link(out, {"main.c": "int main(void) { return 0; }"}, link_flags=["-sectcreate", "__TEXT", "__info_plist", info])
+    assert "__info_plist gives LSMinimum" in machorewrite.convert(out, "chained", min_os="13")["warnings"][-1]

@@ -78,7 +78,7 @@ def test_untouched_nested_code_keeps_its_signature(tmp_path: Path) -> None:
     machorewrite.convert(kit := app / "Frameworks/Kit.framework", "chained")
     certify(kit / "Kit")
     before = snapshot(kit)
-    assert machorewrite.convert(app, "chained", identifier="org.example.other")["changed"]
+    assert machorewrite.apply(app, to="chained", identifier="org.example.other")["changed"]
     assert snapshot(kit) == before
 
 

@@ -79,7 +79,7 @@ def test_converted_bundle_is_sealed_and_keeps_what_was_signed(
     original = wild.fetch(name)
     result = machorewrite.apply(original, to=to, min_os=min_os, identifier="org.example.app", output=out)
     assert checked_seals(out) and faults(out) == []
-    for path in (image["path"] for image in result["images"]):
+    for path in (image["path"] for image in result["images"] if image["changed"]):
         for old, new in zip(*(map(checked_signature, slices_of(root / path).values()) for root in (original, out))):
             assert new.directories[0].flags == old.directories[0].flags | 0x2
             assert all(new.blobs.get(slot) == old.blobs.get(slot) for slot in (XML_ENTITLEMENTS, DER_ENTITLEMENTS))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...support import counted
 from ..readers import Column, Side, at_every_byte, column, holder, inside, joined, relative
-from ..readers.binary import WRITE, Section
+from ..readers.binary import WRITE, Binary, Section
 from ..readers.container import HEADER_SIZE
 from ..readers.unwind import EH_FRAME, UNWIND_INFO
 from .pair import Pair
@@ -23,6 +23,7 @@ def compare_data(pair: Pair) -> None:
         if new.size > old.size:
             pair.findings.changes.append(f"{counted(new.size - old.size, 'byte')} added to {old.name}")
     _compare_gaps(pair)
+    _compare_unmapped(pair)
     if pair.is_decoded:
         _compare_jump_tables(pair)
 
@@ -94,6 +95,26 @@ def _compare_jump_tables(pair: Pair) -> None:
         )
 
 
+def _compare_unmapped(pair: Pair) -> None:
+    before, after = _unmapped(pair.old), _unmapped(pair.new)
+    pair.findings.count("bytes of data", sum(len(content) for content, _ in before.values()))
+    for name in sorted(before.keys() | after.keys()):
+        if before.get(name) != after.get(name):
+            pair.findings.faults.append(f"the contents of {name}, which is only in the file, changed")
+
+
+def _unmapped(binary: Binary) -> dict[str, tuple[bytes, list[tuple[str, int, int, int]]]]:
+    """The bytes of each such segment, and where in them its sections lie."""
+    return {
+        segment.name: (
+            binary.data[segment.offset : segment.offset + segment.file_size],
+            [(s.name, s.offset - segment.offset, s.size, s.flags) for s in binary.sections if s.segment == segment],
+        )
+        for segment in binary.segments
+        if segment.is_unmapped
+    }
+
+
 def _compare_gaps(pair: Pair) -> None:
     (before, was), (after, now) = _between_sections(pair.before), _between_sections(pair.after)
     kept = set(zip(pair.layout.moved(before).tolist(), was.tolist()))
@@ -111,7 +132,7 @@ def _between_sections(side: Side) -> tuple[Column, Column]:
         taken = sorted((s.start, s.end) for s in binary.sections if s.segment == segment and s.size)
         at = segment.start + (max(binary.header_size, HEADER_SIZE) if segment.start == binary.base else 0)
         limit = segment.start + segment.file_size
-        for start, end in [*taken, (limit, limit)] if taken else ():
+        for start, end in [*taken, (limit, limit)] if taken and not segment.is_unmapped else ():
             gap = np.frombuffer(binary.read(at, max(min(start, limit) - at, 0)), np.uint8)
             index = np.flatnonzero(~np.isin(gap, _FILLERS))
             index = index[holder(slots, slots + 8, at + index) < 0]

@@ -37,6 +37,11 @@ class Segment(NamedTuple):
     most_protection: int
     flags: int
 
+    @property
+    def is_unmapped(self) -> bool:
+        """As Go's __DWARF is: it takes no memory, so its addresses belong to something else."""
+        return bool(self.file_size) and self.start == self.end
+
 
 @dataclass(frozen=True, eq=False)
 class Section:
@@ -87,7 +92,7 @@ class Export(NamedTuple):
 
 class Binary:
     def __init__(self, piece: Slice) -> None:
-        self.arch, self.file_offset, self.data = piece
+        self.arch, self.file_offset, self.data = piece.arch, piece.offset, piece.data
         self.is_arm = self.arch.startswith("arm")
         self.page_size = 0x4000 if self.is_arm else 0x1000
         self.filetype, _, commands_size, self.flags = struct.unpack_from("<4I", self.data, 12)
@@ -167,6 +172,8 @@ class Binary:
     def content(self, section: Section) -> bytes:
         if section.is_zero_fill:
             return bytes(section.size)
+        if section.segment.is_unmapped:
+            return self.data[section.offset : section.offset + section.size].ljust(section.size, b"\0")
         return self.read(section.start, section.size)
 
     def read(self, address: int, size: int) -> bytes:
@@ -213,7 +220,7 @@ class Binary:
     def place(self, address: int) -> str:
         """An address as a person would look for it."""
         address = int(address)
-        section = next((s for s in self.sections if s.start <= address < s.end), None)
+        section = next((s for s in self.sections if s.start <= address < s.end and not s.segment.is_unmapped), None)
         if not section:
             return f"{address:#x}"
         name, start = section.name, section.start

@@ -5,12 +5,13 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from ...support import RewriteError
+from .fat import FAT_MAGIC_64, layout_warnings
 
 HEADER_SIZE, SEGMENT_SIZE, SECTION_SIZE = 32, 72, 80
 REQUIRED = 0x80000000
 _MAGIC_64 = b"\xcf\xfa\xed\xfe"
 _BYTE_ORDERS = {_MAGIC_64: "<", b"\xce\xfa\xed\xfe": "<", b"\xfe\xed\xfa\xce": ">", b"\xfe\xed\xfa\xcf": ">"}
-_FAT_ENTRIES = {b"\xca\xfe\xba\xbe": ">2I2II", b"\xca\xfe\xba\xbf": ">2I2Q2I"}
+_FAT_ENTRIES = {b"\xca\xfe\xba\xbe": ">2I2II", FAT_MAGIC_64: ">2I2Q2I"}
 _MOST_SLICES = 30  # A Java class has the same magic, and a larger number here.
 _CPUS = {7: "i386", 0x01000007: "x86_64", 12: "arm", 0x0100000C: "arm64", 0x0200000C: "arm64_32", 18: "ppc"}
 _SUBTYPES = {
@@ -95,6 +96,8 @@ class Slice(NamedTuple):
     arch: str
     offset: int
     data: bytes
+    layout_warnings: tuple[str, ...] = ()
+    """About its place in a universal file."""
 
     @property
     def is_supported(self) -> bool:
@@ -122,13 +125,18 @@ def read_slices(data: bytes) -> list[Slice]:
     if not entry or not 0 < count <= _MOST_SLICES:
         return [_slice(data, 0)]
     table = data[8 : 8 + count * struct.calcsize(entry)]
-    end = 8 + count * struct.calcsize(entry)
-    places = [fields[2:4] for fields in struct.iter_unpack(entry, table)] if end <= len(data) else [(0, 0)]
+    end = table_end = 8 + count * struct.calcsize(entry)
+    entries = list(struct.iter_unpack(entry, table)) if end <= len(data) else []
+    places = [fields[2:4] for fields in entries] or [(0, 0)]
     for offset, size in sorted(places):
         if offset < end or offset + size > len(data):
             raise RewriteError("its slices overlap or run past its end. Rebuild it or fetch it again.")
         end = offset + size
-    return [_slice(data[offset : offset + size], offset) for offset, size in places]
+    slices = [_slice(data[offset : offset + size], offset) for offset, size in places]
+    return [
+        piece._replace(layout_warnings=tuple(layout_warnings(data, entries, index, table_end)))
+        for index, piece in enumerate(slices)
+    ]
 
 
 def _slice(data: bytes, offset: int) -> Slice:

@@ -82,7 +82,8 @@ def delta(old: Section, new: Section) -> int:
 
 
 def _parts(binary: Binary) -> list[Section]:
-    """A segment with content and no sections counts as one."""
+    """A segment with content and no sections counts as one. What is not mapped has no place in an address map."""
     divided = {section.segment for section in binary.sections}
     whole = [s for s in binary.segments if s not in divided and s.file_size and s.offset and s.name != "__LINKEDIT"]
-    return binary.sections + [Section(s.name, s, s.start, s.start + s.file_size, s.offset) for s in whole]
+    parts = binary.sections + [Section(s.name, s, s.start, s.start + s.file_size, s.offset) for s in whole]
+    return [part for part in parts if not part.segment.is_unmapped]

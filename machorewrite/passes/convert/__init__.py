@@ -12,6 +12,7 @@ from .result import ConvertResult, summary
 
 if TYPE_CHECKING:
     from ...image.policy import MinimumOS
+    from .info_plists import InfoPlist
 
 
 class ConvertOptions(RewriteOptions, total=False):
@@ -36,18 +37,24 @@ class Convert(Pass):
     to: Literal["chained", "opcodes"]
     min_os: "MinimumOS"
     may_raise_min_os: bool = True
+    is_min_os_assured: bool = False
+    """Whether the bundle around the image already needs a system with chains."""
+    plists: "tuple[InfoPlist, ...]" = ()
+    """Those that state its minimum OS, and that the run does not edit."""
 
     @classmethod
     def of(cls, binary: Path, options: ConvertRequest) -> Self:
         from ...image.policy import Version
+        from .info_plists import plists_around
 
         if (to := options["to"]) not in ("chained", "opcodes"):
             raise RewriteError(f"{to!r} is not a fixup form. Choose chained or opcodes.")
         text = options.get("min_os")
-        return cls(to, None if text is None else "keep" if text == "keep" else Version.parse(text))
+        min_os: MinimumOS = None if text is None else "keep" if text == "keep" else Version.parse(text)
+        return cls(to, min_os, plists=plists_around(binary))
 
     def run(self, work: Work) -> Callable[[], ConvertResult]:
         from .conversion import convert, describe
 
-        before = convert(work.image, self.to, self.min_os, self.may_raise_min_os)
+        before = convert(work.image, self.to, self.min_os, self.may_raise_min_os, self.is_min_os_assured, self.plists)
         return lambda: describe(work.image, before)

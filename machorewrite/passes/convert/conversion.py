@@ -10,18 +10,21 @@ from ...macho.commands import LC, MH_WEAK_DEFINES, command_size
 from ...macho.linkedit import OPCODE_TABLES, Table, empty_command
 from . import binding, minimum_os
 from .cost import fixup_cost, segment_linking
+from .info_plists import InfoPlist, warn_of_older_plists
 from .result import ConvertResult, FixupCost
 
 _COMMANDS = {"chained": (LC.DYLD_CHAINED_FIXUPS, LC.DYLD_EXPORTS_TRIE), "opcodes": (LC.DYLD_INFO_ONLY,)}
 _ANY_FORM = (*_COMMANDS["chained"], *_COMMANDS["opcodes"], LC.DYLD_INFO)
 
 
-def convert(image: Image, to: FixupForm, min_os: MinimumOS, may_raise: bool) -> FixupCost:
+def convert(
+    image: Image, to: FixupForm, min_os: MinimumOS, may_raise: bool, is_assured: bool, plists: tuple[InfoPlist, ...]
+) -> FixupCost:
     """Returns the cost beforehand, for `describe`."""
-    before = fixup_cost(image)
+    before, declared = fixup_cost(image), policy.targets(image)
     converts, had_offset_chains = image.form != to, policy.always_has(image, policy.OFFSET_CHAINS)
     if to == "chained" and (converts or isinstance(min_os, Version)):
-        minimum_os.raise_for_chains(image, min_os, may_raise)
+        minimum_os.raise_for_chains(image, min_os, may_raise, is_assured)
     if converts:
         _change_form(image, to)
     elif to == "chained" and had_offset_chains and not policy.always_has(image, policy.OFFSET_CHAINS):
@@ -29,6 +32,8 @@ def convert(image: Image, to: FixupForm, min_os: MinimumOS, may_raise: bool) -> 
         image.fixups, image.pointer_format = image.fixups, policy.pointer_format(image)
     if to == "opcodes" and isinstance(min_os, Version):
         minimum_os.set_for_opcodes(image, min_os)
+    if declared and policy.targets(image)[0].minimum > declared[0].minimum:
+        warn_of_older_plists(image, plists)
     if converts and to == "opcodes" and image.arch == "arm64e":
         image.warnings.append("on arm64e, opcodes are threaded binds, which dyld's newer parser and tools built on it "
                               "reject. Keep chains, unless an old system needs this.")  # fmt: skip

@@ -18,8 +18,11 @@ _FIRST_ARM64 = {policy.MACOS: Version(11), policy.CATALYST: Version(14), policy.
 _FIRST_CATALYST = Version(13, 1)
 
 
-def raise_for_chains(image: Image, wanted: MinimumOS, may_raise: bool) -> None:
-    """`may_raise` is False where something else, such as an Info.plist, also states the minimum."""
+def raise_for_chains(image: Image, wanted: MinimumOS, may_raise: bool, is_assured: bool) -> None:
+    """`may_raise` is False where something else, such as an Info.plist, also states the minimum.
+
+    `is_assured` says that the image is never loaded on a system without chains, so raising it loses no user.
+    """
     declared = policy.targets(image)
     if wanted != "keep" and not (declared and all(target.is_known for target in declared)):
         raise RewriteError("it declares no known platform, so whether its OS can load chains is unknown. "
@@ -40,9 +43,13 @@ def raise_for_chains(image: Image, wanted: MinimumOS, may_raise: bool) -> None:
             continue
         elif wanted == "keep":
             image.warnings.append(f"it still declares {current}, but needs {floor} to load. Do not ship it.")
+        elif is_assured:
+            target.set_minimum(floor)
+            image.notes.append(f"raised the minimum OS from {current} to {floor}, which its bundle needs anyway")
         elif wanted or may_raise:
             target.set_minimum(floor)
-            image.warnings.append(f"raised the minimum OS from {current} to {floor}, the first with chained fixups.")
+            image.warnings.append(f"raised the minimum OS from {current} to {floor}, the first with chained fixups. "
+                                  "Raise the deployment target to match.")  # fmt: skip
         else:
             raise RewriteError(f"it declares {current}, and chained fixups need {floor}. To raise the bundle's "
                                f"minimum OS, give --min-os {floor}.")  # fmt: skip

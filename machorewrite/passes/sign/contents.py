@@ -1,6 +1,5 @@
 """Decides what an image's ad-hoc signature holds. The writer hashes the pages, once they are final."""
 
-import plistlib
 from collections.abc import Mapping
 from pathlib import PurePath
 
@@ -11,6 +10,7 @@ from ...image.model import Image
 from ...image.signing import Signing, embedded_info_plist, has_certificate, read_signature
 from ...inputs.files import name_bytes
 from ...inputs.plists import parse_plist
+from ...inputs.plists.xml_form import write_xml
 from ...macho import signature
 from ...macho.commands import LC, command_size
 from ...macho.linkedit import Table, empty_command
@@ -68,7 +68,7 @@ def _as_codesign(
     }
     entitlements = options.entitlements
     if entitlements is not None:
-        blobs[Slot.ENTITLEMENTS] = signature.blob(signature.ENTITLEMENTS, plistlib.dumps(entitlements))
+        blobs[Slot.ENTITLEMENTS] = signature.blob(signature.ENTITLEMENTS, write_xml(entitlements))
         blobs.pop(Slot.DER_ENTITLEMENTS, None)
     elif xml := blobs.get(Slot.ENTITLEMENTS, b"")[BLOB_HEADER_SIZE:]:
         entitlements = parse_plist(xml.rstrip(b"\0"), "the entitlements in its signature")
