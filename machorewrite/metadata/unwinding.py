@@ -43,6 +43,7 @@ class Unwinding(Metadata):
         """For a move that keeps the functions in order. Any other needs a new table, from `moved`, and room for it."""
         super().apply(move)
         if section := unwind_section(self.image):
+            self.image.edit()
             move_unwind_offsets(self.image.contents(section), self.base, move)
             self.check(move, ints())
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -125,7 +126,8 @@ def test_a_field_in_place_of_an_instruction_is_invented(built: Built, name: str)
     link = built(name)
     symbols = Linked(link.binary).image.symbols
     site, target = np.array([symbols["_twin_one"]]), np.array([symbols["_mix"]])
-    outcome = spoiled(link, lambda found: replace(found, fields=[*found.fields, Fields(site, target)]), shuffles=0)
+    invented = SimpleNamespace(fields=[Fields(site, target)])
+    outcome = spoiled(link, lambda found: replace(found, metadata=[*found.metadata, invented]), shuffles=0)
     assert reports(outcome, "invented: no reference", site[0])
 
 

@@ -16,7 +16,8 @@ from harness.bundles import ios_app, snapshot
 from machorewrite import RewriteError
 from machorewrite.macho import fat
 from machorewrite.operations import rewrite_check
-from machorewrite.passes import inject, pipeline
+from machorewrite.passes import pipeline
+from machorewrite.passes.inject import tasks
 from machorewrite.passes.rebind import slots as rebind
 from reordering import MACROS, fillers, reorder
 
@@ -140,8 +141,8 @@ def test_a_rebind_to_another_function_than_was_asked_is_a_fault(monkeypatch: pyt
 
 
 def test_an_initializer_that_nobody_asked_to_defer_is_a_fault(monkeypatch: pytest.MonkeyPatch) -> None:
-    real = inject._register
-    monkeypatch.setattr(inject, "_register", lambda *a: real(*a[:3], [replace(t, is_deferred=True) for t in a[3]]))
+    real = tasks._register
+    monkeypatch.setattr(tasks, "_register", lambda *a: real(*a[:3], [replace(t, is_deferred=True) for t in a[3]]))
     with pytest.raises(RewriteError, match="no longer runs in its turn"):
         machorewrite.inject("App", ["_before_main"], verify=True)
 

@@ -72,7 +72,9 @@ def build(folder: Path, arch: str, bodies: dict[str, str], rest: str = "", **opt
         parts = [part.replace("; ", "\n") for part in body.split(" @ ")]
         if len(parts) == 2:
             text += f"function _{name}\n{parts[0]}\n{jump} _{name}_entry\n"
-        text += f".globl {entry_of(name, body)}\n{entry_of(name, body)}:\n{parts[-1]}\n"
+        # Exported code with unreached bytes, such as a literal, may be a row of entries and is not hooked.
+        scope = ".private_extern" if "literal" in name else ".globl"
+        text += f"{scope} {entry_of(name, body)}\n{entry_of(name, body)}:\n{parts[-1]}\n"
     calls = "".join(f'long {name}(long); printf("{name} %ld\\n", {name}(i & 1));' for name in bodies)
     main = f'#include "system.h"\nint main(void) {{ for (int i = 0; i < 4; i++) {{ {calls} }} }}'
     return link(folder / "program", {"main.c": main, "cases.s": text + rest + DATA}, arch=arch, **options)

@@ -176,7 +176,7 @@ def namesakes(folder: Path, count: int, padding: int = 0, **options: object) -> 
     sources = {"main.s": ".text\n.globl _main\n_main: ret\n.subsections_via_symbols\n", "twin.s": twin}
     sources["last.s"] = twin.replace("_twin", "_last")
     if padding:  # Linkers lay code out from either end, so it takes both to be sure that the twins move.
-        sources["main.s"] += "nop\n" * padding + f"ret\n.const\n.space {padding}\n"
+        sources["main.s"] = sources["main.s"].replace("ret", "nop\n" * padding + "ret") + f".const\n.space {padding}\n"
     folder.mkdir(exist_ok=True)
     flags = [*[folder / "twin.o"] * (count - 1), *options.pop("link_flags", [])]
     return link(folder / "program", sources, link_flags=flags, **options)

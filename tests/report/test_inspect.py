@@ -230,8 +230,8 @@ def test_names_cannot_steer_a_terminal(tmp_path: Path) -> None:
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("inspect App --max-pages 3", "Give --order too"),
-        ("apply App --max-pages 0", "Give --order too"),
+        ("inspect App --max-pages 3", "does nothing without --order"),
+        ("apply App --max-pages 0", "does nothing without --order"),
         ("inspect App --pin app.order", "without --order"),
         ("inspect App --fault-cost nan", "cannot be nan"),
         ("inspect App --html App", "is an input"),
