@@ -47,7 +47,10 @@ def read_binaries(path: Path, options: Mapping[str, Any]) -> Iterator[Binaries]:
         open_dsyms(dsym_sources(options, path), tree) as dsyms,
     ):
         if not tree:
-            yield Binaries({path.name: memoryview(read_bytes(path))}, {path.name: maps}, dsyms)
+            file = memoryview(read_bytes(path))
+            with located(shown(path.name)):
+                own = maps_by_image(maps, {path.name: lambda: file})
+            yield Binaries({path.name: file}, own, dsyms)
             return
         with located(shown(path.resolve().name)):
             files = {str(code.binary): memoryview(tree.read(code.binary)) for code in chosen}

@@ -18,7 +18,7 @@ from ..inputs.options import StrPath
 from ..passes import ApplyOptions, Job, Pass
 from ..passes.reorder import DEFAULT_FAULT_COST
 from ..results import JSON_VERSION, RewriteResult
-from ..support import RewriteError
+from ..support import RewriteError, located
 from ..support.background import Background
 from ..support.locks import exclusive
 from ..support.storage import Saver, staging
@@ -130,6 +130,11 @@ def _rewrite_binary(
 ) -> tuple[list["Moved"], Saver]:
     from ..passes.pipeline import rewrite_file
 
+    if job.maps:
+        from ..symbols.maps import maps_by_image
+
+        with located(job.name):
+            job = replace(job, maps=maps_by_image(job.maps, {source.name: lambda: file})[source.name])
     rewritten = rewrite_file(memoryview(file), job)
     result["changed"], result["warnings"] = rewritten.changed, rewritten.warnings
     result["images"] = [{"path": source.name, "changed": rewritten.changed, "slices": rewritten.slices}]

@@ -9,6 +9,7 @@ from uuid import UUID
 import numpy as np
 
 from ..analysis.runtimes import refuse_private_offsets
+from ..edit.padding import report_padding
 from ..image.composed_map import ComposedMap
 from ..image.debug_file import check_debug_file
 from ..image.identity import remember, uuid_of, uuid_text
@@ -162,6 +163,7 @@ def _run_passes(work: Work, piece: SliceResult) -> memoryview:
     content = write_image(image, work.signing)
     for name in [name for name, value in result.items() if callable(value)]:
         result[name] = result.pop(name)()
+    report_padding(image)
     result["uuid"], result["notes"] = uuid_text(image), image.notes
     return content
 

@@ -62,6 +62,7 @@ App (arm64)
   order    27 of 27 lines matched; ... of 263 functions moved
   pages    startup code 6 -> 1 pages of 16 KiB (fewest possible 1)
   signed   ad hoc as launch-arm64-ld64-opcodes
+  note     used ... bytes of header padding, which leaves ...
 Wrote App.fast.
 """,
     )

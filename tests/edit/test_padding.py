@@ -1,8 +1,11 @@
 """A rewrite says how much of the header's padding it leaves."""
 
+from pathlib import Path
+
 import pytest
 
-from harness import LAUNCH
+import machorewrite
+from harness import LAUNCH, relink
 from machorewrite.edit.code_space import add_function
 from machorewrite.edit.libraries import import_from
 from machorewrite.edit.padding import report_padding
@@ -37,3 +40,9 @@ def test_little_room_is_a_warning(image: Image) -> None:
     report_padding(image)
     [warning] = image.warnings
     assert f"leaves {image.header_room}. Run install_name_tool before" in warning
+
+
+def test_a_rewrite_reports_it_once_and_passes_strict(tmp_path: Path, out: Path) -> None:
+    binary = relink(LAUNCH, tmp_path, "-headerpad", "0x4000")
+    result = machorewrite.inject(binary, "_main", run_stages="early", output=out, strict=True)
+    assert sum("header padding" in note for note in result["images"][0]["slices"][0]["notes"]) == 1

@@ -75,7 +75,7 @@ def test_a_bundle_takes_a_map_for_each_image(built: Path, tmp_path: Path) -> Non
     inspected = machorewrite.inspect(app, order=order, images=images, maps=maps)
     assert [piece["order"]["matched"] for piece in inspected["slices"]] == [2, 2]
     assert machorewrite.order(app, order, output=tmp_path / "o", images="Kit", maps=maps)["slices"][0]["functions"] == 2
-    for binary in [app]:
+    for binary in (app, app / "App"):
         with pytest.raises(RewriteError, match=r"Other\.map does not describe"):
             machorewrite.reorder(binary, order, maps=[maps[1], stray])
         with pytest.raises(RewriteError, match=r"Other\.map does not describe"):
