@@ -46,10 +46,10 @@ def required(name: str, value: object, option: Option) -> Any:
         value = os.fspath(value)
     if isinstance(value, str) and kind in (str, Path, object):
         return _text(name, value, option)
-    if isinstance(value, bool):
-        if kind is bool:
-            return value
-    elif (isinstance(value, Integral) and kind in (int, object)) or (isinstance(value, Real) and kind is float):
+    if kind is bool and (value is None or isinstance(value, Integral)):
+        return bool(value)
+    is_number = isinstance(value, Real if kind is float else Integral) and not isinstance(value, bool)
+    if is_number and isinstance(value, Real) and kind in (int, float, object):
         return _number(name, int(value) if isinstance(value, Integral) else float(value), option)
     found = "None" if value is None else type(value).__name__
     raise RewriteError(f"{name} cannot be {found}. Give {_WANTED[kind]}.")

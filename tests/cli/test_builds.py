@@ -127,7 +127,7 @@ def test_files_as_editors_save_them(start: str, newline: str) -> None:
         ('order = "app.order"\nmax_pages = -1', "cannot be -1"),
         ('order = "app.order"\nmin_match = 900', "from 0 to 100"),
         ("order = \u201capp.order\u201d", "not valid TOML"),
-        ('order = "app.order"\nhtml = "machorewrite.toml"', "is an input"),
+        ('order = "app.order"\nhtml = "machorewrite.toml"', "would change the input"),
     ],
 )
 def test_mistakes_in_the_config(text: str, message: str, tmp_path: Path) -> None:
@@ -196,6 +196,7 @@ def test_xcode_finds_the_config_and_the_bundle(xcode: tuple[Path, Path], monkeyp
 
 
 def test_xcode_gets_messages_of_one_line(xcode: tuple[Path, Path], monkeypatch: pytest.MonkeyPatch) -> None:
+    xcode[1].unlink()
     monkeypatch.setenv("DEBUG_INFORMATION_FORMAT", "dwarf")
     assert re.fullmatch("error: .*lazy imports.*\n", cli("convert --to chained --strict", status=1).stderr)
     assert re.fullmatch("error: .*--order.*\n", cli("reorder", status=2).stderr)
