@@ -9,6 +9,7 @@ from ..results import OrderResult
 from ..support import counted, shown
 from . import flags
 from .display import running
+from .surroundings import xcode_dsym_folder
 
 
 @click.command("order")
@@ -26,7 +27,7 @@ def command(**options: Any) -> None:
       machorewrite order App traces/*.trace -o app.order
     """
     with running(options) as display:
-        result = api.order(**options)
+        result = api.order(**options | {"dsym": [*options["dsym"], *xcode_dsym_folder()]})
     display.show(result, _summary(result))
 
 

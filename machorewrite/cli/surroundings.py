@@ -48,12 +48,15 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
     if not typed["binary"]:
         raise click.UsageError(f"Give BINARY, or name it in {DEFAULT_NAME}.")
     if in_xcode() and not settings.get("output"):
-        if (folder := os.environ.get("DWARF_DSYM_FOLDER_PATH")) and not settings.get("dsym_output"):
-            dsyms.append(Guessed(folder))
+        dsyms += [] if settings.get("dsym_output") else xcode_dsym_folder()
         identity = os.environ.get("EXPANDED_CODE_SIGN_IDENTITY")
         if identity and "codesign" in options and "codesign" not in settings and settings.get("sign", True):
             typed["codesign"] = Guessed(identity)
     return typed | {"dsym": dsyms} if dsyms and "dsym" in options else typed
+
+
+def xcode_dsym_folder() -> list[Guessed]:
+    return [Guessed(folder)] if in_xcode() and (folder := os.environ.get("DWARF_DSYM_FOLDER_PATH")) else []
 
 
 def _xcode_dsym() -> list[Path]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ..inputs.config import Config
 from ..inputs.files import read_bytes
-from ..inputs.options import StrPath
+from ..inputs.options import Guessed, StrPath
 from ..passes import ApplyOptions, Job, Pass
 from ..passes.reorder import DEFAULT_FAULT_COST
 from ..results import JSON_VERSION, RewriteResult
@@ -61,7 +61,8 @@ def _rewrite(
     reordered: list[tuple[Any, ...]] = []
     signer = None if (identity := options.get("codesign")) is None else Codesign(identity)
     with open_tree(source) as tree, _dsyms(sources, tree, options) as dsyms, staging() as stage:
-        in_place = {"output": source, "dsym_output": next(iter(sources), None)}
+        named = [each for each in sources if not isinstance(each, Guessed)]
+        in_place = {"output": source, "dsym_output": named[0] if len(named) == 1 else None}
         inputs, debug_files = ([source, *dsyms.paths], dsyms.slices) if dsyms else ([source], None)
         check_paths(options, ApplyOptions, inputs, in_place, config.by_image.values())
         job = replace(job, on_reorder=lambda *facts: reordered.append(facts), debug_files=debug_files)

@@ -17,6 +17,12 @@ APP = "App.app/App"
 BOTH = 'binary = "App.app"\norder = "app.order"\n[image.Kit]\norder = "app.order"\n'
 
 
+@pytest.fixture
+def in_xcode(products, monkeypatch):
+    for name, value in xcode_settings(Path.cwd()).items():
+        monkeypatch.setenv(name, value)
+
+
 def assert_both_follow(line: str) -> None:
     Path("machorewrite.toml").write_text(BOTH)
     before = {uuid_of(Path(APP)), uuid_of(Path(KIT))}
@@ -35,23 +41,23 @@ def test_each_dsym_that_is_given_follows(flags):
     assert_both_follow(f"apply {flags}")
 
 
-def test_xcodes_folder_is_searched(monkeypatch):
-    for name, value in xcode_settings(Path.cwd()).items():
-        monkeypatch.setenv(name, value)
+def test_xcodes_folder_is_searched(in_xcode):
     put(Path("Unfinished.dSYM/Contents/Resources/DWARF/Unfinished"), Path(APP).read_bytes()[:40])
     assert_both_follow("apply")
 
 
-def test_a_prebuilt_framework_in_xcode_needs_no_dsym(monkeypatch):
-    for name, value in xcode_settings(Path.cwd()).items():
-        monkeypatch.setenv(name, value)
+def test_order_takes_names_from_xcodes_folder(in_xcode):
+    run_tool("llvm-strip-19", APP)
+    cli("order App.app -o new.order")
+    assert "_f3" in Path("new.order").read_text().split()
+
+
+def test_a_prebuilt_framework_in_xcode_needs_no_dsym(in_xcode):
     shutil.rmtree("Kit.framework.dSYM")
     assert "any dSYM no longer matches" in cli("reorder --order app.order --image Kit").stderr
 
 
-def test_a_fresh_copy_of_a_framework_meets_its_rewritten_dsym(monkeypatch):
-    for name, value in xcode_settings(Path.cwd()).items():
-        monkeypatch.setenv(name, value)
+def test_a_fresh_copy_of_a_framework_meets_its_rewritten_dsym(in_xcode):
     original = Path(KIT).read_bytes()
     for _ in range(2):
         Path(KIT).write_bytes(original)

@@ -33,6 +33,7 @@ COMMAND = [sys.executable, "-m", "machorewrite"]
         (f"{REORDER} --dsym App.app.dSYM --dsym-output New.dSYM --html New.dSYM/page", "overlap"),
         (f"{REORDER} --dsym App.app.dSYM --dsym-output Old.dSYM", "other contents"),
         (f"{REORDER} --dsym . --dsym-output Notes", "other contents"),
+        ("sign App.app --dsym App.app.dSYM --dsym Kit.framework.dSYM --dsym-output App.app.dSYM", "the input"),
         ("sign App.app -o Other.app", "other contents"),
         ("sign App.app -o .", "the input App.app"),
         (f"order App.app -o {APP}", "the input App.app"),
