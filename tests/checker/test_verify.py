@@ -40,7 +40,7 @@ def test_the_checker_loads_none_of_the_rewriter() -> None:
         script = f"import sys, {module}; print(*sys.modules)"
         return set(subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split())
 
-    loaded = loaded_by("machorewrite.checker.check") - loaded_by("machorewrite")
+    loaded = loaded_by("machorewrite.checker.check") - loaded_by("machorewrite.results")
     assert {"lief", "capstone"} <= loaded
     assert {name.split(".")[1] for name in loaded if name.startswith("machorewrite.")} <= {"checker", "support"}
 

@@ -18,7 +18,7 @@ APP = LAUNCH.path
 BAD: dict[type, list[object]] = {
     Path: [3, b"x", "", "a\0b", "\ud800", True, {"a": 1}, [[]]],
     str: [3, b"x", "a\0b", "\ud800", True, [None]],
-    bool: ["no", None, [True]],
+    bool: ["no", 0.5, [True]],
     int: ["1", 1.5, -1, True, 10**5000],
     float: ["1", -0.5, float("nan"), float("inf"), True],
 }
@@ -33,6 +33,11 @@ def test_every_option_is_checked(options: type) -> None:
         if option.is_list:
             for value, items in (("ab", ("ab",)), (Path("ab"), ("ab",)), (None, ()), (iter("ab"), ("a", "b"))):
                 assert checked_options({name: value}, options) == {name: items}
+
+
+def test_a_switch_may_be_a_number_or_none() -> None:
+    given = {"strict": 1, "dry_run": 0, "verify": None}
+    assert checked_options(given, ApplyOptions) == {"strict": True, "dry_run": False, "verify": False}
 
 
 PATH_TAKERS: dict[str, Callable[[Any], object]] = {

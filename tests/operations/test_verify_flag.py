@@ -142,7 +142,11 @@ def test_a_rebind_to_another_function_than_was_asked_is_a_fault(monkeypatch: pyt
 
 def test_an_initializer_that_nobody_asked_to_defer_is_a_fault(monkeypatch: pytest.MonkeyPatch) -> None:
     real = tasks._register
-    monkeypatch.setattr(tasks, "_register", lambda *a: real(*a[:3], [replace(t, is_deferred=True) for t in a[3]]))
+
+    def deferring(*arguments):
+        return real(*arguments[:3], [replace(task, is_deferred=True) for task in arguments[3]], *arguments[4:])
+
+    monkeypatch.setattr(tasks, "_register", deferring)
     with pytest.raises(RewriteError, match="no longer runs in its turn"):
         machorewrite.inject("App", ["_before_main"], verify=True)
 

@@ -120,7 +120,7 @@ def test_mistaken_arguments_are_refused(tmp_path: Path, out: Path) -> None:
     for binary, given, options, message in [
         (tmp_path / "traced", trace, {}, "it is instrumented"),
         (APP, empty, {}, "holds no .trace file"),
-        (APP, trace, {"output": trace}, "is one of the inputs"),
+        (APP, trace, {"output": trace}, "would change the input"),
         (APP, trace, {"roots": [A]}, "--root is for the static estimate"),
         (APP, trace, {"until": "_mian"}, "Did you mean _main"),
         (APP, trace, {"until": hex(SYMBOLS[A] + 4)}, "no function starts"),
