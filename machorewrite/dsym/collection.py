@@ -21,7 +21,7 @@ from .writer import write_debug_file
 
 
 class Dsyms:
-    def __init__(self, found: list[Dsym], own: Tree | None, output: Path | None, written: Collection[UUID]) -> None:
+    def __init__(self, found: list[Dsym], own: Tree | None, output: Path | None) -> None:
         self.found, self._output = found, output
         self._beside = [dsym for dsym in found if not (own and dsym.tree is own)]
         self._sources = list(dict.fromkeys(Path(dsym.source or "") for dsym in found if dsym.is_named))
@@ -32,7 +32,7 @@ class Dsyms:
             for uuid, arch in file.builds.items()
         }
         title = " or ".join(shown(path.resolve().name) for path in self._sources)
-        self.slices = DebugFiles(title, by_uuid, bool(self._sources), written)
+        self.slices = DebugFiles(title, by_uuid, bool(self._sources), _builds_at(output))
         if output and not self._beside:
             raise RewriteError("that dSYM is inside the bundle, so it is written with it. Leave out --dsym-output.")
 
@@ -121,7 +121,7 @@ class Dsyms:
 @contextmanager
 def open_dsyms(sources: Sequence[StrPath], own: Tree | None = None, output: StrPath | None = None) -> Iterator[Dsyms]:
     with ExitStack() as stack:
-        yield Dsyms(find_dsyms(stack, sources, own), own, Path(output) if output else None, _builds_at(output))
+        yield Dsyms(find_dsyms(stack, sources, own), own, Path(output) if output else None)
 
 
 def builds_of(binary: bytes) -> dict[str, UUID | None]:

@@ -13,6 +13,8 @@ from .identity import history_of, uuid_of
 from .model import Image
 from .validation import check_addresses
 
+STALE_DSYM = "its code moved, so any dSYM no longer matches. Give --dsym, or run dsymutil again."
+
 
 class DebugFile:
     def __init__(self, source: memoryview) -> None:
@@ -75,4 +77,4 @@ def check_debug_file(image: Image, old_uuid: UUID | None, debug_files: DebugFile
         debug_files.require(old_uuid, image.arch)
     # Xcode may embed a fresh copy of a framework whose dSYM followed the same move in an earlier build.
     if image.moves and not (debug_files and debug_files.by_uuid.keys() & {old_uuid, uuid_of(image)}):
-        image.warnings.append("its code moved, so any dSYM no longer matches. Give --dsym, or run dsymutil again.")
+        image.warnings.append(STALE_DSYM)

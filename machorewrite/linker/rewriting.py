@@ -2,17 +2,18 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import api
+from ..image.debug_file import STALE_DSYM
 from ..image.model import Image
 from ..image.signing import find_signature
 from ..inputs.config import Config
 from ..inputs.files import name_bytes, read_bytes
-from ..inputs.options import check_values, declared
+from ..inputs.options import check_values
 from ..macho import fat
+from ..operations.paths import named_inputs
 from ..passes import PASSES, ApplyOptions
 from ..passes.pipeline import refuse_warnings
 from ..results import RewriteResult
@@ -23,8 +24,6 @@ from .link_map import Sections, followed
 from .settings import UNMET, settings_for
 
 _INPUT_RECORD = b"\x10"
-# dsymutil has yet to run.
-_NEEDLESS_WARNING = "dSYM no longer matches"
 
 
 def rewrite_output(arguments: Arguments, scratch: str) -> list[str]:
@@ -44,7 +43,8 @@ def rewrite_output(arguments: Arguments, scratch: str) -> list[str]:
     if is_strict:
         refuse_warnings(warnings)
     if dependencies := _written(arguments.dependency_info):
-        records = [_INPUT_RECORD + os.fsencode(path.absolute()) + b"\0" for path in (config, *_inputs(options))]
+        inputs = [config, *named_inputs(options, ApplyOptions)]
+        records = [_INPUT_RECORD + os.fsencode(path.absolute()) + b"\0" for path in inputs]
         _replace(dependencies, read_bytes(dependencies) + b"".join(dict.fromkeys(records)))
     return warnings
 
@@ -62,7 +62,8 @@ def _rewrite(output: Path, options: dict[str, Any], link_map: Path | None, scrat
             _replace(link_map, followed(read_bytes(link_map), ranges, _sections(output)))
     else:
         result = api.apply(output, **options)
-    return warnings + [warning for warning in result["warnings"] if _NEEDLESS_WARNING not in warning]
+    # dsymutil has yet to run.
+    return warnings + [warning for warning in result["warnings"] if STALE_DSYM not in warning]
 
 
 def _apply_with_names(output: Path, options: dict[str, Any], link_map: Path, warnings: list[str]) -> RewriteResult:
@@ -75,13 +76,6 @@ def _apply_with_names(output: Path, options: dict[str, Any], link_map: Path, war
     result = api.apply(output, **options)
     warnings.append(f"{shown(link_map.name)} was not understood, so names came from the symbol table alone.")
     return result
-
-
-def _inputs(options: Mapping[str, Any]) -> Iterator[Path]:
-    """Every key that names an output is gone by now."""
-    for key, option in declared(ApplyOptions).items():
-        if option.kind is Path and key in options:
-            yield from options[key] if option.is_list else [options[key]]
 
 
 def _arch_and_signing(output: Path) -> tuple[str, bool]:

@@ -14,9 +14,9 @@ _OUTPUTS = {"output": "-o", "dsym_output": "--dsym-output", "html": "--html", "a
 
 def dsym_sources(options: Mapping[str, Any], binary: Path | None) -> list[StrPath]:
     """Each --dsym, and the dSYMs of an .xcarchive that `binary` lies inside."""
-    given, parents = options.get("dsym") or (), binary.resolve().parents if binary else ()
+    parents = binary.resolve().parents if binary else ()
     archives = [Guessed(folder / "dSYMs") for folder in parents if folder.suffix == ".xcarchive"]
-    return [*([given] if isinstance(given, str | os.PathLike) else given), *archives]
+    return [*options.get("dsym", ()), *archives]
 
 
 def check_paths(
@@ -30,7 +30,7 @@ def check_paths(
 
     `in_place` gives, for an output, the one input that it may be, which is then rewritten where it lies.
     """
-    read = [*map(Path, inputs), *(path for each in (options, *tables) for path in _named(each, accepted))]
+    read = [*map(Path, inputs), *(path for each in (options, *tables) for path in named_inputs(each, accepted))]
     written: dict[str, Path] = {}
     for name, flag in _OUTPUTS.items():
         if (text := options.get(name)) is None:
@@ -51,7 +51,7 @@ def check_paths(
             written[flag] = output
 
 
-def _named(options: Mapping[str, Any], accepted: type) -> Iterator[Path]:
+def named_inputs(options: Mapping[str, Any], accepted: type) -> Iterator[Path]:
     """A --dsym may be a folder that holds much else, so callers list the dSYMs that were found."""
     for name, option in declared(accepted).items():
         if option.kind is Path and name not in (*_OUTPUTS, "dsym") and (value := options.get(name)):
