@@ -26,8 +26,9 @@ def command(**options: Any) -> None:
     Example:
       machorewrite order App traces/*.trace -o app.order
     """
+    options["dsym"] = [*options["dsym"], *xcode_dsym_folder()]
     with running(options) as display:
-        result = api.order(**options | {"dsym": [*options["dsym"], *xcode_dsym_folder()]})
+        result = api.order(**options)
     display.show(result, _summary(result))
 
 
