@@ -35,6 +35,7 @@ class RewriteResult(TypedDict):
 
 
 class OrderedSlice(TypedDict):
+    image: str
     arch: str
     traces: int
     functions: int
@@ -49,6 +50,8 @@ class OrderResult(TypedDict):
     output: str
     dry_run: bool
     estimated: bool
+    files: list[str]
+    """The order files: one, or one for each image in the folder `output`."""
     slices: list[OrderedSlice]
     warnings: list[str]
 

@@ -55,7 +55,7 @@ def _make_order(
             if runs and (last := options.get("until")):
                 runs = until(image, original, runs, last)
             if runs:
-                orders.append(SliceOrder.of(image, original.names, merged(runs), len(runs) if traces else 0))
+                orders.append(SliceOrder.of(name, image, original.names, merged(runs), len(runs) if traces else 0))
         warnings += [f"{shown(name)} ({image.arch}): {warning}" for warning in image.warnings]
     if not orders:
         raise RewriteError(f"{shown(name)}: none of the traces has a function of its "
@@ -69,5 +69,6 @@ def _make_order(
             stage.write(Path(output), [order_text(name, orders, is_fat=len(slices) > 1)])
     return {
         "version": JSON_VERSION, "input": str(binary), "output": str(output), "dry_run": options.get("dry_run", False),
-        "estimated": not traces, "slices": [order.result for order in orders], "warnings": warnings,
+        "estimated": not traces, "files": [str(output)], "slices": [order.result for order in orders],
+        "warnings": warnings,
     }  # fmt: skip

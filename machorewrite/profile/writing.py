@@ -26,7 +26,7 @@ class SliceOrder:
     result: OrderedSlice
 
     @classmethod
-    def of(cls, image: Image, names: Names, addresses: Ints, runs: int) -> Self:
+    def of(cls, path: str, image: Image, names: Names, addresses: Ints, runs: int) -> Self:
         named = [Line(name) for name in names.at(addresses.tolist())]
         lines = []
         for address, line, found in zip(addresses.tolist(), named, names.resolve(named)):
@@ -38,7 +38,7 @@ class SliceOrder:
         functions = Functions.of(image)
         size = functions.end[functions.index(addresses)] - addresses
         return cls(uuid_of(image), list(dict.fromkeys(lines)), {
-            "arch": image.arch, "traces": runs, "functions": len(lines),
+            "image": path, "arch": image.arch, "traces": runs, "functions": len(lines),
             "unnamed": sum(line.address is not None for line in lines),
             "pages_now": count_pages(addresses, size), "pages_fewest": fewest_pages(size),
         })  # fmt: skip
