@@ -61,7 +61,7 @@ def entries() -> dict[str, Entry]:
     pins = json.loads(PINS.read_text())
     return {
         name: Entry(name, group, **{**facts, "traits": tuple(facts["traits"])})
-        for group in ("binaries", "archives", "bundles")
+        for group in ("binaries", "archives", "releases", "bundles")
         for name, facts in pins[group].items()
     }
 

@@ -1,5 +1,6 @@
 """What the tests of `instrument` and `order` share. Traces are read and written here from the documented format."""
 
+import re
 import struct
 import tempfile
 from collections.abc import Iterable
@@ -50,8 +51,12 @@ def write_trace(path: Path, binary: Path, functions: Iterable[str | int]) -> Pat
     return path
 
 
+def without_fingerprints(order: Path) -> str:
+    return re.sub(r"(  #)? fp1:\S+", "", order.read_text())
+
+
 def entries_of(order: Path) -> list[str]:
-    return [line for line in order.read_text().splitlines() if not line.startswith("#")]
+    return [line for line in without_fingerprints(order).splitlines() if not line.startswith("#")]
 
 
 def order(binary: Path, *traces: Path, output: Path, **options: object) -> list[str]:

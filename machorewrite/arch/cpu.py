@@ -70,6 +70,19 @@ class Control:
     branch_target: Ints
 
 
+class Skim(NamedTuple):
+    """Code as 32-bit tokens that do not depend on where anything lies. It is a guess, good only for fingerprints."""
+
+    exact: Column
+    loose: Column
+    """The same tokens, without what a small edit is likely to change."""
+    lengths: Ints
+    """How many each function has."""
+    site: Ints
+    """Ascending: where it seems to refer to something outside its function."""
+    target: Ints
+
+
 class Room(NamedTuple):
     """For each function, the range that its own code may fill if the starts around it are only labels."""
 
@@ -92,6 +105,9 @@ class Cpu(Protocol):
     def decode(self, image: Image, functions: Functions, has_landing_pads: Mask) -> Decoded: ...
 
     def control(self, image: Image, starts: Ints, ends: Ints) -> Control: ...
+
+    def skim(self, image: Image, functions: Functions) -> Skim:
+        """For consecutive functions of one section."""
 
     def possible_targets(
         self, image: Image, functions: Functions, doubtful: Mask, found: References

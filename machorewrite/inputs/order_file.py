@@ -3,9 +3,11 @@
 A line may also be a `0x…` address. A comment `# uuid: …` says which build such addresses belong to.
 After a name, a comment `# at 0x…` picks one of its namesakes, for as long as one is at that address.
 `# only: NAME at 0x…` is the same, but means nothing once none is there. Linkers take it for a comment.
+Any of these may end with `fp1:ARCH:…` in its comment: a fingerprint, as `symbols/fingerprints.py` makes it.
 """
 
 import re
+from base64 import b64decode, b64encode
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -20,6 +22,7 @@ _ADDRESS = re.compile(r"0[xX][0-9a-fA-F]{1,16}")
 _UUID = re.compile(r"\s*uuid:?\s*([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})\b", re.IGNORECASE)
 _HINT = re.compile(r"\s*at (0x[0-9a-f]{1,15})\s*$")
 _ONLY = re.compile(r"\s*only: (\S.*) at (0x[0-9a-f]{1,15})\s*$")
+_FINGERPRINT = re.compile(r"(?:^|\s)fp1:(\w+):([A-Za-z0-9+/]{72})(?=\s|#|$)")
 _END_OF_STARTUP = re.compile(r"\s*begin\s+remaining\s+symbols", re.IGNORECASE)
 FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 
@@ -32,6 +35,8 @@ class Line(NamedTuple):
     hint: int | None = None
     """Of several functions with the name, the one that is meant."""
     needs_hint: bool = False
+    fingerprint: bytes = b""
+    fingerprint_arch: str = ""
 
     def __str__(self) -> str:
         return shown(self.object + b":" + self.name if self.object else self.name)
@@ -64,11 +69,10 @@ class OrderFile:
         for raw in lines_of(text):
             # Files that were joined with cat have a byte-order mark at each seam.
             entry, _, comment = raw.lstrip("\ufeff").partition("#")
-            if (entry := entry.strip()) and not entry.startswith("CSTR;"):
-                hint = _HINT.match(comment) if comment else None
-                lines.append(parse_line(entry)._replace(hint=int(hint[1], 16)) if hint else parse_line(entry))
-            elif comment and (match := _ONLY.match(comment)):
-                lines.append(parse_line(match[1])._replace(hint=int(match[2], 16), needs_hint=True))
+            if stored := _FINGERPRINT.search(comment):
+                comment = comment[: stored.start()]
+            if line := _commented_line(entry.strip(), comment):
+                lines.append(_with_fingerprint(line, stored[1], b64decode(stored[2])) if stored else line)
             if comment and _END_OF_STARTUP.match(comment):
                 break
             if comment and (match := _UUID.match(comment)):
@@ -80,14 +84,41 @@ class OrderFile:
         return select_lines(self.lines, arch, chosen, self.source)
 
 
+def _commented_line(entry: str, comment: str) -> Line | None:
+    if entry and not entry.startswith("CSTR;"):
+        hint = _HINT.match(comment) if comment else None
+        return parse_line(entry)._replace(hint=int(hint[1], 16)) if hint else parse_line(entry)
+    only = _ONLY.match(comment)
+    return parse_line(only[1])._replace(hint=int(only[2], 16), needs_hint=True) if only else None
+
+
+def _with_fingerprint(line: Line, arch: str, fingerprint: bytes) -> Line:
+    """It also says which slice an address is from."""
+    prefix = line.arch or ("" if line.address is None else arch)
+    return Line(line.name, line.object, prefix, line.address, line.hint, line.needs_hint, fingerprint, arch)
+
+
+def line_text(line: Line) -> bytes:
+    entry = b":".join(filter(None, (line.arch.encode(), line.object, line.name)))
+    comment = [] if line.hint is None else [b"at %#x" % line.hint]
+    comment += [b"fp1:%s:%s" % (line.fingerprint_arch.encode(), b64encode(line.fingerprint))] * bool(line.fingerprint)
+    if line.needs_hint:
+        return b" ".join([b"# only:", entry, *comment])
+    return b" ".join([entry + b"  #", *comment]) if comment else entry
+
+
 def select_lines(lines: list[Line], arch: str, chosen: list[str], source: str) -> list[Line]:
     family = FAMILY.get(arch, arch)
-    selected = []
+    selected: dict[tuple[object, ...], Line] = {}
     for line in lines:
         if line.address is not None and not line.arch and len(chosen) > 1:
             raise RewriteError(f"{source} has the address {line}, and this file has several slices. "
                                f"Write it as {arch}:{line}, or give --arch.")  # fmt: skip
         # Names match by CPU family, as in the linkers. An address belongs to exactly one slice.
         if line.arch in ("", arch) or (line.arch == family and (line.address is None or family not in chosen)):
-            selected.append(line._replace(arch="") if line.arch else line)
-    return list(dict.fromkeys(selected))
+            if line.fingerprint and line.fingerprint_arch != arch:
+                line = line._replace(fingerprint=b"", fingerprint_arch="")
+            key = line.name, line.object, line.hint, line.needs_hint
+            if key not in selected or (line.fingerprint and not selected[key].fingerprint):
+                selected[key] = line._replace(arch="") if line.arch else line
+    return list(selected.values())

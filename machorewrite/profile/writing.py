@@ -1,4 +1,4 @@
-"""Writes functions as order file lines: by name wherever one picks out the function, so that it outlives the build."""
+"""Writes functions as order file lines that outlive the build: by name where there is one, each with a fingerprint."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,15 +7,16 @@ from uuid import UUID
 from ..code import Functions
 from ..image.identity import uuid_of
 from ..image.model import Image
-from ..inputs.order_file import FAMILY, Line, OrderFile
+from ..inputs.order_file import FAMILY, Line, OrderFile, line_text
 from ..passes.reorder.reordering import count_pages, fewest_pages
 from ..results import OrderedSlice
 from ..support import counted, shown
 from ..support.columns import Ints
+from ..symbols.fingerprints import fingerprints
 from ..symbols.names import Names
 
 # In the next build a shared name means all its functions. OUTLINED_FUNCTION_0 can be in thousands,
-# so such a line is written to lapse instead.
+# so such a line is left to its fingerprint.
 _MOST_NAMESAKES = 16
 
 
@@ -36,8 +37,12 @@ class SliceOrder:
             line = line._replace(hint=address, needs_hint=len(found) > _MOST_NAMESAKES) if is_shared else line
             lines.append(line if is_usable else Line(b"%#x" % address, address=address))
         functions = Functions.of(image)
-        size = functions.end[functions.index(addresses)] - addresses
-        return cls(uuid_of(image), list(dict.fromkeys(lines)), {
+        rows = functions.index(addresses)
+        size, prints = functions.end[rows] - addresses, fingerprints(image, functions)[rows]
+        lines = [
+            line._replace(fingerprint=each.tobytes(), fingerprint_arch=image.arch) for line, each in zip(lines, prints)
+        ]
+        return cls(uuid_of(image), lines, {
             "image": path, "arch": image.arch, "traces": runs, "functions": len(lines),
             "unnamed": sum(line.address is not None for line in lines),
             "pages_now": count_pages(addresses, size), "pages_fewest": fewest_pages(size),
@@ -54,10 +59,7 @@ def order_text(name: str, orders: list[SliceOrder], is_fat: bool) -> bytes:
         for line in order.lines:
             prefix = FAMILY.get(arch, arch) if len(orders) > 1 else ""
             prefix = arch if is_fat and line.address is not None else prefix
-            entry = b":".join(filter(None, (prefix.encode(), line.object, line.name)))
-            if line.hint is not None:
-                entry = (b"# only: %s at %#x" if line.needs_hint else b"%s  # at %#x") % (entry, line.hint)
-            text.append(entry)
+            text.append(line_text(line._replace(arch=prefix)))
     return b"\n".join([*text, b""])
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..code import Functions
 from ..image.model import PAGE_SIZE, Image
-from ..passes.reorder.reordering import Matches
+from ..passes.reorder.matches import Matches
 from ..passes.reorder.result import ReorderResult
 from ..support import shown
 from ..support.columns import first_rows, ints

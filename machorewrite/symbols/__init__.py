@@ -1,4 +1,4 @@
-"""From names and addresses to functions.
+"""From names, addresses and fingerprints to functions.
 
 It may import `arch` and every layer below.
 """

@@ -30,7 +30,7 @@ from harness.files import LC_UUID
 from machorewrite import RewriteError
 from machorewrite.cli.group import commands
 from reordering import CPUS, each_linker
-from tracing import entries_of, instrument, order, run_traced, write_trace
+from tracing import entries_of, instrument, order, run_traced, without_fingerprints, write_trace
 
 APP = LAUNCH.path
 OTHER_CPU = Variant("launch", "x86_64", "ld64", "opcodes").path
@@ -199,6 +199,7 @@ def test_a_shared_name_is_exact_now_and_harmless_later(
     program = namesakes(tmp_path, count, arch=arch)
     twin = image_of(program).function_starts[-1]
     order(program, write_trace(tmp_path / "t.trace", program, [twin, "_main"]), output=out)
+    out.write_text(without_fingerprints(out))
     assert out.read_text().splitlines()[-2:] == [line % twin, "_main"]
     assert listed_by_reorder(program, out) == 1
     assert listed_by_reorder(namesakes(tmp_path / "next", count, 2000, arch=arch), out) == later
@@ -221,6 +222,7 @@ def test_a_stripped_binary_gets_addresses_tied_to_its_build(tmp_path: Path, out:
     assert order(stripped, trace, output=out, maps=[tmp_path / "map"]) == ["_last", "_main"]
     assert order(stripped, trace, output=out) == [hex(image_of(program).symbols["_last"]), "_main"]
     assert f"# uuid: {str(uuid_of(program)).upper()}" in out.read_text()
+    out.write_text(without_fingerprints(out))
     with pytest.raises(RewriteError, match="belong to build"):
         machorewrite.reorder(namesakes(tmp_path / "next", 1, 8), out)
 

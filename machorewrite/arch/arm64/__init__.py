@@ -15,11 +15,12 @@ from .header import header_references
 from .jump_tables import table_targets
 from .marking import Block, blocks_of, words_at
 from .patching import patch, reach, read_branches, read_targets, write_branches
+from .skimming import skim
 
 __all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "NOP", "control", "decode",
            "header_references", "is_call", "is_linkable", "may_check_distance", "opens_like_code", "patch",
            "possible_targets", "possible_uses", "reach", "read_branches", "read_targets", "references_to_pages",
-           "starts_with_jump", "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
+           "skim", "starts_with_jump", "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = WORD
 BRANCH_SIZE = WORD

@@ -1,7 +1,6 @@
 """Moves the functions that an order file lists, so that they share as few pages as possible."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,31 +13,35 @@ from ...inputs.order_file import Line, OrderFile
 from ...layout.arrange import Arrangement, arrange
 from ...support import RewriteError, counted, some
 from ...support.background import Background
-from ...support.columns import Ints, Mask, among, distinct, expand, first_rows, ints
-from ...symbols.names import Names, Original
+from ...support.columns import Ints, Mask, among, distinct, expand, first_rows
+from ...symbols.names import Original
+from .matches import Matches
 from .result import LineNote, ReorderResult
 
 
 def reorder(
     image: Image, original: Original, order: OrderFile, pins: OrderFile | None, min_match: float
-) -> tuple[ReorderResult, "Matches"]:
+) -> tuple[ReorderResult, Matches]:
     lines = order.for_slice(image.arch, original.chosen)
     pin_lines = pins.for_slice(image.arch, original.chosen) if pins else []
     digest = identity.order_digest(
-        b"%s:%s:%x" % (line.object, line.name, line.hint or 0) for line in [*lines, Line(b""), *pin_lines]
+        b"%s:%s:%x%s" % (line.object, line.name, line.hint or 0, line.fingerprint)
+        for line in [*lines, Line(b""), *pin_lines]
     )
     history = identity.history_of(original.uuid)
     if history and history.order == digest:
-        matches = Matches.of(image, original.names.since_a_move(), [line for line in lines if line.address is None])
-        result = _describe(image, matches, None)
-        result["lines"] = len(lines)
-        return result, matches
+        matches = Matches.applied(image, original.names, lines)
+        return _describe(image, matches, None), matches
 
     refuse_undividable(image)
     with Background(lambda: (image.fixups, image.exports)):  # The image keeps them for the analysis.
-        matches = Matches.checked(image, original, order, lines)
+        matches = Matches.guessed(image, original, order, lines)
     if not matches.count or matches.count < min_match / 100 * len(lines):
         raise RewriteError(_mismatch(image, order, lines, matches, min_match))
+    if matches.by_content and matches.count < len(lines) / 2:
+        # Even unrelated programs have some code in common.
+        image.warnings.append(f"only {matches.count:,} of {counted(len(lines), 'line')} in {order.source} match. It is "
+                              "stale, or for another binary. Record the order again.")  # fmt: skip
     pinned = Matches.checked(image, original, pins, pin_lines) if pins else Matches.of(image, original.names, [])
     if pins and (unknown := pinned.unknown()):
         raise RewriteError(f"{pins.source} pins {some([note['line'] for note in unknown])}, which this binary does "
@@ -49,58 +52,6 @@ def reorder(
     if arrangement.move:
         identity.remember(image, order=digest)
     return result, matches
-
-
-@dataclass(frozen=True)
-class Matches:
-    """One row per function that a line means."""
-
-    lines: list[Line]
-    line: Ints
-    address: Ints
-    """As the image was read."""
-    elsewhere: frozenset[int]
-    """The lines that name something other than code."""
-
-    @classmethod
-    def of(cls, image: Image, names: Names, lines: list[Line]) -> "Matches":
-        resolved = names.resolve(lines)
-        line, _ = expand(ints([len(addresses) for addresses in resolved]))
-        address = ints([address for addresses in resolved for address in addresses])
-        functions = Functions.of(image)
-        is_code = functions.index(image.moved(address)) >= 0
-        by_address = np.array([entry.address is not None for entry in lines], bool)[line]
-        is_code &= ~by_address | among(image.moved(address), functions.start)
-        return cls(lines, line[is_code], address[is_code], frozenset(line[~is_code].tolist()))
-
-    @classmethod
-    def checked(cls, image: Image, original: Original, file: OrderFile, lines: list[Line]) -> "Matches":
-        """Refuses stale addresses."""
-        matches = cls.of(image, original.names, lines)
-        if numbers := {number for number, line in enumerate(lines) if line.address is not None}:
-            identity.check_addresses(original.uuid, file.uuids, file.source, "add the line: # uuid:")
-            missed = numbers & matches.elsewhere
-            if len(missed) > max(len(numbers) // 2, 1):
-                raise RewriteError(f"{len(missed):,} of the {len(numbers):,} addresses in {file.source} start no "
-                                   "function, so they are from another build. Take them from this one.")  # fmt: skip
-        return matches
-
-    @property
-    def count(self) -> int:
-        return len(distinct(self.line))
-
-    def unknown(self) -> list[LineNote]:
-        def note(number: int) -> LineNote:
-            line = self.lines[number]
-            if line.address is not None:
-                return {"line": str(line), "code": "not-a-start", "reason": "no function starts there"}
-            if number in self.elsewhere:
-                return {"line": str(line), "code": "not-code", "reason": "it is not code"}
-            return {"line": str(line), "code": "no-symbol", "reason": "there is no such symbol"}
-
-        return [
-            note(number) for number in np.flatnonzero(np.bincount(self.line, minlength=len(self.lines)) == 0).tolist()
-        ]
 
 
 def count_pages(start: Ints, size: Ints) -> int:
@@ -119,6 +70,8 @@ def _mismatch(image: Image, order: OrderFile, lines: list[Line], matches: Matche
     if matches.count:
         return (f"only {matches.count:,} of {counted(len(lines), 'line')} in {order.source} match, which is under "
                 f"{min_match:g}%. Record the order again.")  # fmt: skip
+    if all(line.fingerprint for line in lines):
+        return f"nothing in {order.source} matches a function, by name or by content. Record an order for this binary."
     is_stripped = len(image.symbols.defined) < len(image.function_starts) // 2
     remedy = (
         "The binary is stripped: give --map or --dsym." if is_stripped else "Names must be mangled, as nm shows them."
@@ -135,6 +88,7 @@ def _describe(image: Image, matches: Matches, arrangement: Arrangement | None) -
     is_counted = functions.movable & ~arrangement.analysis.is_prefix if arrangement else functions.movable
     result: ReorderResult = {
         "already_applied": not arrangement, "lines": len(matches.lines), "matched": matches.count,
+        "matched_by_name": matches.count - matches.by_content, "matched_by_content": matches.by_content,
         "unknown": matches.unknown(), "pinned": [], "not_honoured": [],
         "functions": int(is_counted.sum()), "functions_moved": 0, "functions_pinned": 0,
         "pages_before": pages, "pages_after": pages, "pages_fewest": fewest_pages(size),

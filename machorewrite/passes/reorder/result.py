@@ -17,6 +17,9 @@ class ReorderResult(TypedDict):
     already_applied: bool
     lines: int
     matched: int
+    matched_by_name: int
+    """Or by an address of this build."""
+    matched_by_content: int
     unknown: list[LineNote]
     pinned: list[LineNote]
     not_honoured: list[LineNote]
@@ -36,6 +39,9 @@ def summary(result: ReorderResult, verbose: bool) -> Lines:
     else:
         moved = f"{result['functions_moved']:,} of {counted(result['functions'], 'function')} moved"
         yield "order", f"{result['matched']:,} of {counted(result['lines'], 'line')} matched; {moved}"
+        if by_content := result["matched_by_content"]:
+            missed = result["lines"] - result["matched"]
+            yield "order", f"{result['matched_by_name']:,} by name, {by_content:,} by content, {missed:,} not at all"
         yield from (("order", line) for line in line_notes(result, verbose))
     pages = f"{result['pages_before']:,} -> {result['pages_after']:,} pages of 16 KiB"
     yield "pages", f"startup code {pages} (fewest possible {result['pages_fewest']:,})"
