@@ -94,7 +94,7 @@ def order(
 
 @refusing
 def inspect(binary: StrPath, **options: Unpack[InspectOptions]) -> InspectResult:
-    """Tells the launch in dyld's order. Going over `max_pages` is a result, not an exception."""
+    """Tells the launch in dyld's order. Going over `max_pages` or a budget is a result, not an exception."""
     from .operations.inspect import inspect_binary
 
     return inspect_binary(required("binary", binary, PATH), checked_options(options, InspectOptions))

@@ -1,6 +1,6 @@
 """What each operation returns, and what `--json` prints. Fields are only ever added."""
 
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypeAlias, TypedDict
 
 from .passes import SliceResult
 from .passes.convert.result import FixupCost, SegmentLinking
@@ -88,6 +88,13 @@ class SignatureFacts(TypedDict):
 class Suggestion(TypedDict):
     text: str
     command: str
+    kind: str
+    weight: int
+    """What ranks it among its kind: pages, or initializers."""
+
+
+class NextStep(Suggestion):
+    image: str
 
 
 class InspectedSlice(TypedDict):
@@ -95,7 +102,9 @@ class InspectedSlice(TypedDict):
     arch: str
     uuid: str | None
     platforms: list[str]
+    size: int
     functions: int
+    weak_lookups: int
     libraries: list[Library]
     fixups: FixupCounts
     class_loads: list[LaunchEntry]
@@ -105,8 +114,73 @@ class InspectedSlice(TypedDict):
     main: LaunchEntry | None
     signature: SignatureFacts
     order: NotRequired[ReorderResult]
+    order_refused: NotRequired[str]
+    """Why its order could not be tried."""
     estimated_saving_ms: NotRequired[float]
     suggestions: list[Suggestion]
+
+
+Costs: TypeAlias = dict[str, int | None]
+"""By the keys of a budget. None for what was not measured."""
+
+
+class LaunchImage(TypedDict):
+    path: str
+    arch: str
+    costs: Costs
+    unreadable: str | None
+
+
+class MissingLibrary(TypedDict):
+    name: str
+    needed_by: str
+    weak: bool
+
+
+class AppLaunch(TypedDict):
+    arch: str
+    is_bundle: bool
+    images: list[LaunchImage]
+    """In the order they load, from the main executable."""
+    total: Costs
+    not_loaded: list[str]
+    missing: list[MissingLibrary]
+    next_steps: list[NextStep]
+
+
+class BudgetCheck(TypedDict):
+    image: str | None
+    """None for the total."""
+    arch: str
+    key: str
+    cap: int
+    value: int | None
+    passed: bool
+
+
+class Change(TypedDict):
+    image: str
+    kind: str
+    change: str
+    name: str
+    """Empty if it has none. For an order, the figures in words."""
+    count: int
+
+
+class CostChange(TypedDict):
+    image: str | None
+    key: str
+    before: int
+    after: int
+
+
+class Comparison(TypedDict):
+    main: str
+    arch: str
+    is_whole: bool
+    """If not, only the images that both sides have were compared."""
+    changes: list[Change]
+    costs: list[CostChange]
 
 
 class InspectResult(TypedDict):
@@ -115,6 +189,12 @@ class InspectResult(TypedDict):
     passed: bool
     fault_cost_ms: float
     slices: list[InspectedSlice]
+    """Of the main executable, or the images that were asked for."""
+    other_slices: list[InspectedSlice]
+    """Of the other images that load at launch."""
+    launches: list[AppLaunch]
+    budget: list[BudgetCheck]
+    baseline: NotRequired[list[Comparison]]
     faults: list[str]
     warnings: list[str]
 

@@ -7,6 +7,8 @@ import click
 from .. import api
 from ..operations.options import InspectOptions
 from ..passes.reorder.result import line_notes
+from ..report.markdown import markdown
+from ..report.overview import Section, budget_sections, change_sections, launch_sections
 from ..results import InspectedSlice, InspectResult, LaunchEntry
 from ..support import counted, shown
 from . import flags
@@ -19,19 +21,46 @@ _ENTRIES_SHOWN = 8
 @click.command("inspect")
 @flags.binary
 @flags.of(InspectOptions, first=["order"])
-def command(**options: Any) -> None:
+@click.option("--markdown", "as_markdown", is_flag=True, help="Print the table or the changes for a pull request.")
+def command(as_markdown: bool, **options: Any) -> None:
     """Show what happens at launch, and what could be improved.
 
     \b
     Example:
       machorewrite inspect App --order app.order --html launch.html
+      machorewrite inspect App.app --baseline main.json --markdown
     """
+    if as_markdown and options["as_json"]:
+        raise click.UsageError("Give --json or --markdown, not both.")
     with running(options) as display:
-        result = api.inspect(**completed(options))
-    display.show(result, (line for piece in result["slices"] for line in _slice(piece, result, display.verbose)))
+        result = api.inspect(**completed(options, only_reads=True))
+    display.show(result, markdown(result) if as_markdown else _report(result, display.verbose))
     for fault in result["faults"]:
         complain("error", fault)
     sys.exit(0 if result["passed"] else 1)
+
+
+def _report(result: InspectResult, verbose: bool) -> Iterator[str]:
+    if any(launch["is_bundle"] for launch in result["launches"]):
+        for section in launch_sections(result):
+            yield from (*_section(section, verbose), "")
+    for piece in [*result["slices"], *result["other_slices"] * verbose]:
+        yield from _slice(piece, result, verbose)
+    for section in (*change_sections(result), *budget_sections(result)):
+        yield from ("", *_section(section, verbose))
+
+
+def _section(section: Section, verbose: bool) -> Iterator[str]:
+    yield click.style(section.title, bold=True)
+    widths = [max(map(len, column)) for column in zip(*section.table)]
+    for name, *cells in section.table:
+        yield "  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
+    notes = section.notes if verbose else section.notes[: section.most]
+    for note in notes:
+        yield "  " + " ".join(filter(None, [note.image and f"{note.image}:", note.text, note.name]))
+        yield from [f"    {note.command}"] * bool(note.command)
+    if len(notes) < len(section.notes):
+        yield f"  and {len(section.notes) - len(notes):,} more (-v lists them)"
 
 
 def _slice(piece: InspectedSlice, result: InspectResult, verbose: bool) -> Iterator[str]:

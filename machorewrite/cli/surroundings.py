@@ -15,7 +15,7 @@ def in_xcode() -> bool:
     return bool(_setting("TARGET_BUILD_DIR", "EXECUTABLE_PATH"))
 
 
-def completed(options: dict[str, Any]) -> dict[str, Any]:
+def completed(options: dict[str, Any], only_reads: bool = False) -> dict[str, Any]:
     """Only what the user typed, so that a flag's default does not override the config."""
     context = click.get_current_context()
     typed = {k: v for k, v in options.items() if context.get_parameter_source(k) != click.core.ParameterSource.DEFAULT}
@@ -25,13 +25,15 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
     ]
     # A command that names both a binary and its own passes is about something else.
     is_self_contained = typed["binary"] and any(name in typed for kind in PASSES for name in kind.asked_by)
-    if "config" in options and "config" not in typed and nearby and not is_self_contained:
+    may_find = "config" in options and "config" not in typed and nearby
+    # No flag of `inspect` switches a budget off, and a config without one is not about it.
+    if may_find and (Config.read(nearby[0], ApplyOptions).has_budget if only_reads else not is_self_contained):
         typed["config"] = nearby[0]
     config = Config()
     # Only `apply` takes its options from a config. Other commands may take the binary from one.
     if found := typed.get("config") or (not typed["binary"] and next(iter(nearby), None)):
         config = Config.read(Path(found), ApplyOptions)
-    own = config if "config" in options else Config()
+    own = config if "config" in options and not only_reads else Config()
     settings: dict[str, Any] = {**own.options, **typed}
     dsyms = list(typed.get("dsym") or config.options.get("dsym", ()))
     # When the binary stays as it is, so must a dSYM that the user did not name.
@@ -41,7 +43,7 @@ def completed(options: dict[str, Any]) -> dict[str, Any]:
         typed["verify"] = True
     typed["binary"] = typed["binary"] or config.binary
     if not typed["binary"] and in_xcode():
-        has_images = typed.get("images") or own.by_image
+        has_images = typed.get("images") or own.by_image or (only_reads and config.has_budget)
         typed["binary"] = _setting("TARGET_BUILD_DIR", "WRAPPER_NAME" if has_images else "EXECUTABLE_PATH")
         if not (dsyms or typed.get("images")) and (settings.get("dsym_output") or not settings.get("output")):
             dsyms = _xcode_dsym()

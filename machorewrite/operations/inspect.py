@@ -1,74 +1,118 @@
-"""Reports on a binary without changing it. With an order file, it tries the reorder in memory."""
+"""Reports on a launch without changing anything. With an order, it tries the reorder in memory."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..image.identity import is_instrumented, uuid_of
-from ..image.model import Image
+from ..inputs.config import Config
 from ..inputs.options import StrPath, check_values
-from ..inputs.order_file import OrderFile
-from ..macho import fat
-from ..passes.pipeline import choose_slices, is_supported, refuse_warnings
+from ..inputs.order_folder import OrderFolder
+from ..passes import ApplyOptions
+from ..passes.pipeline import refuse_warnings
 from ..passes.reorder import DEFAULT_FAULT_COST
-from ..passes.reorder.reordering import reorder
 from ..passes.reorder.result import ReorderResult
-from ..report.facts import facts_of
-from ..report.page import page, slice_data
-from ..report.suggestions import Arguments, suggestions
+from ..report import baseline, budget
+from ..report.costs import STARTUP_PAGES
+from ..report.page import page
 from ..results import JSON_VERSION, InspectResult
-from ..support import RewriteError, counted, located, progress, shown
+from ..support import RewriteError, counted, located, shown, some
 from ..support.storage import staging
-from ..symbols.names import Names, Original
-from .binaries import read_binaries
+from .inspect_images import Inspection, inspecting
 from .options import InspectOptions
 from .paths import check_paths
 
+_FROM_THE_CONFIG = ("archs", "dsym", "fault_cost", "strict")
+_FOR_THE_BASELINE = ("order", "dsym")
 
-def inspect_binary(binary: StrPath, options: InspectOptions) -> InspectResult:
+
+def inspect_binary(binary: StrPath, given: InspectOptions) -> InspectResult:
+    check_values(given, InspectOptions)
+    config = Config.read(Path(path), ApplyOptions) if (path := given.get("config")) else Config()
+    options: dict[str, Any] = {key: value for key, value in config.options.items() if key in _FROM_THE_CONFIG}
+    options |= {key: value for key, value in given.items() if value not in (None, ())}
     check_values(options, InspectOptions)
-    source, html, cost = Path(binary), options.get("html"), options.get("fault_cost", DEFAULT_FAULT_COST)
-    order, pins = (OrderFile.read(Path(path)) if path else None for path in (options.get("order"), options.get("pin")))
-    result: InspectResult = {"version": JSON_VERSION, "input": str(source), "passed": True, "fault_cost_ms": cost,
-                             "slices": [], "faults": [], "warnings": []}  # fmt: skip
-    pictures: list[dict[str, Any]] = []
-    with read_binaries(source, options) as binaries:
-        check_paths(options, InspectOptions, [source, *binaries.dsyms.paths])
-        for name, file in binaries.files.items():
-            with located(shown(name)):
-                every_slice = fat.read_slices(file)
-                slices = choose_slices(every_slice, tuple(options.get("archs", ())))
-            for piece in slices:
-                place = f"{shown(name)} ({piece.arch})"
-                if not is_supported(piece):
-                    result["warnings"].append(f"{place}: left out: only 64-bit arm64 and x86_64 slices are read.")
-                    continue
-                progress.report(f"Inspecting {place}")
-                with located(place):
-                    image, matches = Image(piece.data), None
-                    names = Names(image, binaries.maps[name], binaries.dsyms.slices)
-                    facts = facts_of(name, image, names)
-                    if order:
-                        if is_instrumented(image):
-                            raise RewriteError("it is instrumented. Inspect the binary that it was made from.")
-                        original = Original(names, uuid_of(image), [s.arch for s in slices if is_supported(s)])
-                        facts["order"], matches = reorder(image, original, order, pins, 0)
-                        saved = facts["order"]["pages_before"] - facts["order"]["pages_after"]
-                        facts["estimated_saving_ms"] = round(saved * cost, 3)
-                        _judge(place, facts["order"], options.get("max_pages"), result)
-                    if html:
-                        pictures.append(slice_data(name, image, names, matches, facts.get("order")))
-                    arguments = Arguments.of(source, name, piece.arch if len(every_slice) > 1 else None, options)
-                    facts["suggestions"] = list(suggestions(facts, Image(piece.data), arguments))
-                result["slices"].append(facts)
-    if not result["slices"]:
-        raise RewriteError(f"{shown(source.name)} has no 64-bit arm64 or x86_64 slice. Build it for one of those.")
+    with inspecting(Path(binary), options, config, is_baseline=False) as app:
+        tables = [{key: value for key, value in table.items() if key != "html"}
+                  for table in (config.options, *config.by_image.values())]  # fmt: skip
+        check_paths(options, InspectOptions, [app.source, *app.dsyms.paths], tables=tables)
+        result = _report(app)
+        _judge_orders(app, result)
+        _judge_budget(app, result)
+    if old := options.get("baseline"):
+        _compare(Path(old), options, config, result)
     if options.get("strict"):
         refuse_warnings(result["warnings"])
-    if html:
-        with staging() as stage:
-            stage.write(Path(html), [page(pictures, cost)])
     result["passed"] = not result["faults"]
+    if html := options.get("html"):
+        with staging() as stage:
+            stage.write(Path(html), [page(app.pictures, result["fault_cost_ms"], result)])
     return result
+
+
+def _report(app: Inspection) -> InspectResult:
+    asked = [piece for path in app.chosen for arch in app.archs_of(path) if (piece := app.read(path, arch))]
+    if not asked:
+        raise RewriteError(f"{shown(app.source.name)} has no 64-bit arm64 or x86_64 slice. Build it for one of those.")
+    launches = app.launches()
+    return {
+        "version": JSON_VERSION, "input": str(app.source), "passed": True,
+        "fault_cost_ms": app.options.get("fault_cost", DEFAULT_FAULT_COST), "slices": asked,
+        "other_slices": [piece for piece in app.slices.values() if piece["path"] not in app.chosen],
+        "launches": launches, "budget": [], "faults": [], "warnings": app.warnings,
+    }  # fmt: skip
+
+
+def _judge_orders(app: Inspection, result: InspectResult) -> None:
+    limit = app.options.get("max_pages")
+    for piece in app.slices.values():
+        place = f"{shown(piece['path'])} ({piece['arch']})"
+        if order := piece.get("order"):
+            _judge(place, order, limit, result)
+        elif refusal := piece.get("order_refused"):
+            result["warnings" if limit is None else "faults"].append(f"{place}: {refusal}")
+    if (folder := app.options.get("order")) and Path(folder).is_dir():
+        orders = OrderFolder.read(Path(folder))
+        if not app.orders_read:
+            raise RewriteError(f"{shown(str(folder))} has no order for these images. Name each as NAME.order.")
+        if app.tree and (strays := [shown(file.name) for file in orders.strays(app.paths)]):
+            result["warnings"].append(f"no image takes {some(strays)}. Rename or remove what is left over.")
+
+
+def _judge_budget(app: Inspection, result: InspectResult) -> None:
+    checks, caps = result["budget"], app.config.budget
+    if caps and not result["launches"]:
+        result["faults"].append("the main executable has no slice to measure the budget on. Change --arch.")
+    for launch in result["launches"]:
+        pieces = {each["path"]: piece for each in launch["images"] if (piece := app.read(each["path"], each["arch"]))}
+        checks += budget.check_total(caps, launch, pieces)
+        result["warnings"] += budget.doubts(caps, launch)
+    paged = set(app.paths if STARTUP_PAGES in caps else ())
+    for name, own in app.config.image_budgets.items():
+        if not (keys := [(path, arch) for path in app.named(name) for arch in app.archs_of(path)]):
+            result["faults"].append(f"[image.{shown(name)}] has a budget, but names no image that was read. "
+                                    "Correct the name, or inspect the bundle that holds it.")  # fmt: skip
+        for path, arch in keys:
+            checks += budget.check_image(own, path, arch, app.read(path, arch))
+            paged |= {path} if STARTUP_PAGES in own else set()
+    result["warnings"] += budget.stale_orders([piece for piece in app.slices.values() if piece["path"] in paged])
+    result["faults"] += [budget.fault_of(check) for check in checks if not check["passed"]]
+
+
+def _compare(path: Path, options: Mapping[str, Any], config: Config, result: InspectResult) -> None:
+    with located("--baseline"):
+        if baseline.is_saved_report(path):
+            old = baseline.read_report(path)
+        else:
+            own = {key: options[key] for key in _FOR_THE_BASELINE if key in options}
+            if options.get("images") and not Path(own.get("order", ".")).is_dir():
+                del own["order"]  # It is not the main executable's.
+            with inspecting(path, own, config, is_baseline=True) as app:
+                old = baseline.snapshots(_report(app))
+    result["baseline"] = list(baseline.compare(old, baseline.snapshots(result)))
+    if not result["baseline"]:
+        raise RewriteError(f"the baseline {shown(path.name)} has none of these architectures. Give one that does.")
+    for arch in sorted({each["arch"] for each in result["launches"]} - {each.arch for each in old}):
+        result["warnings"].append(f"the baseline has no {arch} slice, so that one is not compared.")
 
 
 def _judge(place: str, order: ReorderResult, limit: int | None, result: InspectResult) -> None:

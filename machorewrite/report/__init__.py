@@ -1,4 +1,4 @@
-"""What `inspect` says: the facts, the suggestions and the HTML page.
+"""What `inspect` says: the facts, the suggestions, the budget, what changed, and their Markdown and HTML.
 
 It may import `results`, `passes` and every layer below those.
 """

@@ -173,6 +173,31 @@ function show(index) {
   draw();
 }
 
+function overviewTable([headings, ...rows]) {
+  const line = (tag, cells) => element("tr", { className: cells[0] === "Total" ? "total" : "" },
+    ...cells.map((cell) => element(tag, { className: /^(over|not measured)$/.test(cell) ? "before" : "" }, cell)));
+  return element("div", { className: "wide" }, element("table", {},
+    element("thead", {}, line("th", headings)), element("tbody", {}, ...rows.map((row) => line("td", row)))));
+}
+
+function overviewNotes(notes) {
+  return element("ul", {}, ...notes.map(({ text, name, image, command }) => element("li", {},
+    ...(image ? [element("b", {}, image), ": "] : []), text, ...(name ? [" ", element("code", {}, name)] : []),
+    ...(command ? [element("pre", {}, command)] : []))));
+}
+
+function overviewSection({ title, table, notes, most }) {
+  const section = element("section", {}, element("h2", {}, title));
+  if (table.length) section.append(overviewTable(table));
+  if (notes.length) section.append(overviewNotes(notes.slice(0, most)));
+  if (notes.length > most) {
+    const summary = element("summary", { className: "hint" }, `${notes.length - most} more`);
+    section.append(element("details", {}, summary, overviewNotes(notes.slice(most))));
+  }
+  return section;
+}
+
+byId("overview").append(...data.overview.map(overviewSection));
 byId("slice").append(...data.slices.map((each, index) => new Option(each.title, index)));
 byId("slice").hidden = data.slices.length < 2;
 byId("slice").onchange = (event) => show(event.target.value);

@@ -11,10 +11,12 @@ from ..code import Functions
 from ..image.model import PAGE_SIZE, Image
 from ..passes.reorder.matches import Matches
 from ..passes.reorder.result import ReorderResult
+from ..results import InspectResult
 from ..support import shown
 from ..support.columns import first_rows, ints
 from ..symbols.names import Names
 from .demangling import demangled
+from .overview import budget_sections, change_sections, launch_sections
 
 
 def slice_data(
@@ -50,9 +52,12 @@ def slice_data(
     }
 
 
-def page(slices: list[dict[str, Any]], fault_cost: float) -> bytes:
+def page(slices: list[dict[str, Any]], fault_cost: float, report: InspectResult | None = None) -> bytes:
+    sections = [*launch_sections(report), *change_sections(report), *budget_sections(report)] if report else []
+    overview = [each._asdict() | {"notes": [note._asdict() for note in each.notes]} for each in sections]
+    content = {"slices": slices, "faultCost": fault_cost, "overview": overview}
     folder = files(__package__)
     # With every `<` escaped, no name can end the script element.
-    data = json.dumps({"slices": slices, "faultCost": fault_cost}, separators=(",", ":")).replace("<", "\\u003c")
+    data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
     parts = {name: folder.joinpath(f"page.{name}").read_text("utf-8") for name in ("html", "css", "js")}
     return Template(parts.pop("html")).substitute(parts, data=data).encode()

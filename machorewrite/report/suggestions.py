@@ -1,6 +1,6 @@
 """What this tool could improve in a slice, and the command for each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,10 +10,14 @@ from ..image import policy
 from ..image.identity import is_instrumented
 from ..image.model import PAGE_SIZE, Image
 from ..inputs.options import Guessed, StrPath
-from ..results import InspectedSlice, Suggestion
+from ..passes.reorder.result import ReorderResult
+from ..results import InspectedSlice, NextStep, Suggestion
 from ..support import RewriteError, counted, shell_word
 
 _PAGES_WORTH_ORDERING = 3
+_STALE_BELOW = 0.9
+_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "record": 2, "instrument": 3, "defer": 4}
+"""What stops the launch, then pages that were counted, then what must be measured or decided first."""
 
 
 @dataclass(frozen=True)
@@ -49,18 +53,20 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
         floor = platform.first_with(policy.CHAINS)
         text = "Chained fixups let the kernel link pages as they are used."
         raising = platform.minimum < floor
-        yield {
-            "text": text + (f" They need {platform.name} {floor}." if raising else ""),
-            "command": f"machorewrite convert {target}{given.dsym} --to chained"
-            + (f" --min-os {floor}" if raising else ""),
-        }
+        text += f" They need {platform.name} {floor}." if raising else ""
+        command = f"convert {target}{given.dsym} --to chained" + (f" --min-os {floor}" if raising else "")
+        yield _suggestion("convert", facts["fixups"]["dirty_pages"], text, command)
+    record = f"instrument {target} -o {given.copy}"
     if result := facts.get("order"):
         if saved := max(result["pages_before"] - result["pages_after"], 0):
             text = f"Reordering takes startup code off {counted(saved, 'page')}."
-            yield {"text": text, "command": f"machorewrite reorder {named}{given.order}"}
+            yield _suggestion("reorder", saved, text, f"reorder {named}{given.order}")
+        if is_stale(result):
+            text = f"Only {result['matched']:,} of the order's {result['lines']:,} lines match. Record it again."
+            yield _suggestion("record", result["pages_before"], text, record)
     elif _is_worth_ordering(image):
         text = "An order file shows how scattered the startup code is. Run an instrumented copy, then use `order`."
-        yield {"text": text, "command": f"machorewrite instrument {target} -o {given.copy}"}
+        yield _suggestion("instrument", _code_size(image) // PAGE_SIZE, text, record)
     # `inject` finds a function by its name, or among the function starts.
     known = [entry for entry in facts["initializers"] if entry["name"] or entry["address"] in image.function_starts]
     if own := [entry for entry in known if entry["address"] and image.form]:
@@ -69,9 +75,27 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
         # An address serves where the name is missing or shared, and is only accepted with its build's UUID.
         is_named = names[0] and names.count(names[0]) == 1
         first = shell_word(names[0]) if is_named else hex(own[0]["address"]) + _flag("uuid", facts["uuid"])
-        yield {"text": text, "command": f"machorewrite inject {named} --defer {first} --stage after-launch"}
+        yield _suggestion("defer", len(own), text, f"inject {named} --defer {first} --stage after-launch")
     if facts["signature"]["faults"] or (facts["signature"]["kind"] == "none" and not image.is_x86_64):
-        yield {"text": "It needs a valid signature to load.", "command": f"machorewrite sign {target}"}
+        yield _suggestion("sign", 0, "It needs a valid signature to load.", f"sign {target}")
+
+
+def ranked(slices: Sequence[InspectedSlice]) -> list[NextStep]:
+    steps: list[NextStep] = [{**each, "image": piece["path"]} for piece in slices for each in piece["suggestions"]]
+    return sorted(steps, key=lambda step: (_RANKS[step["kind"]], -step["weight"]))
+
+
+def is_stale(order: ReorderResult) -> bool:
+    """Once an order is applied, its addresses match nothing, and that says nothing of its age."""
+    return not order["already_applied"] and order["matched"] < _STALE_BELOW * order["lines"]
+
+
+def _suggestion(kind: str, weight: int, text: str, command: str) -> Suggestion:
+    return {"text": text, "command": f"machorewrite {command}", "kind": kind, "weight": weight}
+
+
+def _code_size(image: Image) -> int:
+    return sum(section.size for section in image.code_sections)
 
 
 def _is_worth_ordering(image: Image) -> bool:
@@ -81,4 +105,4 @@ def _is_worth_ordering(image: Image) -> bool:
         return False
     if is_instrumented(image):
         return False
-    return sum(section.size for section in image.code_sections) > _PAGES_WORTH_ORDERING * PAGE_SIZE
+    return _code_size(image) > _PAGES_WORTH_ORDERING * PAGE_SIZE
