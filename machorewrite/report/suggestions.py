@@ -82,6 +82,7 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
 
 def ranked(slices: Sequence[InspectedSlice]) -> list[NextStep]:
     steps: list[NextStep] = [{**each, "image": piece["path"]} for piece in slices for each in piece["suggestions"]]
+    steps = [step for step in steps if step["weight"] or step["kind"] != "convert"]  # It dirties no page as it is.
     return sorted(steps, key=lambda step: (_RANKS[step["kind"]], -step["weight"]))
 
 

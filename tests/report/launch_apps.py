@@ -16,8 +16,10 @@ _WEAK = "__attribute__((weak)) int shared(void) { return 1; } int (*use)(void) =
 def library(folder: Path, name: str, *flags: str | Path, **more: str) -> Path:
     """Its two hot functions lie on different pages."""
     stem = name.rpartition("/")[2].removesuffix(".dylib")
-    source = f".subsections_via_symbols\n.p2align 2\n_{stem}_a: ret\n_cold: .fill 9000, 4, 0xd65f03c0\n_{stem}_b: ret\n"
-    sources = {f"{stem}.s": source, **{f"more.{suffix}": text for suffix, text in more.items()}}
+    cold = "".join(f"_cold{number}: .rept 250\nnop\n.endr\nret\n" for number in range(40))
+    hot = [f"_{stem}_{letter}: .rept 250\nnop\n.endr\nret\n" for letter in "ab"]
+    source = f".subsections_via_symbols\n.p2align 2\n{cold.join(hot)}"
+    sources = {f"{stem}.s": source, **{f"more_{suffix}.{suffix}": text for suffix, text in more.items()}}
     flags = ("-dylib", "-install_name", name, "-undefined", "dynamic_lookup", *flags)
     return link(folder / stem, sources, linker="lld", link_flags=flags)
 

@@ -2,20 +2,18 @@
 
 import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from launch_apps import BASE, KIT, KIT_NAME, LEAF, LOAD, build_app, library, replace_kit
 from markdown_it import MarkdownIt
 
 import machorewrite
+from command_line import cli
 from harness import LAUNCH, LAUNCH_ORDER, OBJDUMP, apple, read_slots, run_tool, write_order
 from harness.browser import chromium
 from harness.bundles import ios_app, put, zipped
-from machorewrite.cli import main
 from machorewrite.inputs.config import Config
 from machorewrite.linker.settings import settings_for
 from machorewrite.passes import ApplyOptions
@@ -36,12 +34,6 @@ def app(built, tmp_path, monkeypatch):
     for name in ("Kit", "libbase"):
         write_order(Path("orders"), [f"_{name}_a", f"_{name}_b"], name + ".dylib" * (name != "Kit") + ".order")
     return shutil.copytree(built, tmp_path / "App.app")
-
-
-def cli(line, status=0):
-    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def configure(text):
@@ -253,7 +245,5 @@ def test_the_page_shows_the_whole_app(app, built, tmp_path):
         assert {"+[Spy load]", *ODD_NAMES} <= set(texts("#overview code"))
         assert texts("#overview img") == []
         assert texts("#overview td.before") == ["over"]
-        browser.evaluate(
-            "slices = document.getElementById('slice'); slices.value = 1; slices.onchange({target: slices})"
-        )
+        browser.evaluate("menu = document.getElementById('slice'); menu.value = 1; menu.onchange({target: menu})")
         assert texts("#title, #pages-before, #pages-after") == [f"{KIT} (arm64)", "2", "1"]
