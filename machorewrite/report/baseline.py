@@ -20,7 +20,7 @@ NAMED: dict[str, Callable[[InspectedSlice], list[str]]] = {
     "task": lambda piece: [entry["name"] for entry in piece["tasks"]],
 }
 """The lists that are compared name by name."""
-_ORDER_FIGURES = ("lines", "matched", "matched_by_content", "pages_before", "pages_after")
+_ORDER_FIGURES = ("already_applied", "lines", "matched", "matched_by_content", "pages_before", "pages_after")
 
 
 @dataclass(frozen=True)
@@ -165,10 +165,12 @@ def _order_changes(path: str, old: _Image, new: _Image) -> Iterator[Change]:
     if not (before and now):
         return
     signs = []
-    if now["matched"] * before["lines"] < before["matched"] * now["lines"]:
+    # Lines that give addresses stop matching once the order is applied, which is not its going stale.
+    is_newly_applied = now["already_applied"] and not before["already_applied"]
+    if not is_newly_applied and now["matched"] * before["lines"] < before["matched"] * now["lines"]:
         signs.append(f"{now['matched']:,} of {now['lines']:,} lines match, "
                      f"down from {before['matched']:,} of {before['lines']:,}")  # fmt: skip
-    if now["matched_by_content"] > before["matched_by_content"]:
+    if now["already_applied"] == before["already_applied"] and now["matched_by_content"] > before["matched_by_content"]:
         signs.append(f"{now['matched_by_content']:,} match only by content, up from {before['matched_by_content']:,}")
     if signs:
         signs.append(f"pages after a reorder {before['pages_after']:,} -> {now['pages_after']:,}")

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 import machorewrite
 from command_line import cli
-from harness import LAUNCH, LAUNCH_ORDER, OBJDUMP, apple, read_slots, run_tool, write_order
+from harness import LAUNCH, LAUNCH_ORDER, OBJDUMP, apple, image_of, read_slots, run_tool, write_order
 from harness.browser import chromium
 from harness.bundles import ios_app, put, zipped
 from machorewrite.inputs.config import Config
@@ -143,6 +143,22 @@ def test_an_order_that_is_no_longer_applied_is_named(app):
     machorewrite.reorder(app, "orders/Kit.order", images=["Kit"], output="Old.app")
     result = machorewrite.inspect(app, order="orders", baseline="Old.app")
     assert changes(result) == [(KIT, "unapplied", "order", "pages 1 -> 2")]
+
+
+def test_an_order_that_matches_only_by_content_went_stale(app, built):
+    machorewrite.order(app, write_order(Path(), ["_Kit_a", "_Kit_b"]), images=["Kit"], output="orders/Kit.order")
+    (app / KIT).write_bytes((app / KIT).read_bytes().replace(b"_Kit_b", b"_Kit_c"))
+    ((image, change, _, words),) = changes(machorewrite.inspect(app, order="orders", baseline=built))
+    assert (image, change) == (KIT, "stale")
+    assert words.startswith("1 match only by content, up from 0")
+
+
+def test_applying_an_order_does_not_make_it_stale(tmp_path, out):
+    order = write_order(tmp_path, ["_main", hex(image_of(LAUNCH.path).symbols["_theme_load"])])
+    machorewrite.reorder(LAUNCH.path, order, output=out)
+    result = machorewrite.inspect(out, order=order, baseline=LAUNCH.path)
+    assert result["slices"][0]["order"]["already_applied"]
+    assert changes(result) == []
 
 
 def test_stripping_adds_no_initializer(tmp_path):
