@@ -17,7 +17,7 @@ from ..passes.convert.info_plists import plists_around
 from ..passes.pipeline import Moved, is_rewrite, is_supported, rewrite_file
 from ..passes.sign.contents import needs_sha1
 from ..results import ImageResult
-from ..support import RewriteError, located, progress, shown
+from ..support import MalformedError, RewriteError, SelfCheckError, located, progress, shown
 from .contents import Bundle, Code, Contents
 from .minimum_os import is_assured_of_chains, is_same_system, update_info_plist
 from .seal import make_seal, stray_file_warnings
@@ -54,6 +54,7 @@ class _Rewriter:
         self.warnings: dict[Code, list[str]] = {code: [] for code in contents.inside_out}
         self.moved: dict[Code, list[Moved]] = {}
         self.old_minimum: dict[Code, Target] = {}
+        self.refusals: dict[Code, RewriteError] = {}
         self.sealed: list[Bundle] = []
         self.main_target = self._target(contents.mains[0])
 
@@ -64,8 +65,10 @@ class _Rewriter:
         jobs = self._with_surroundings(jobs)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
             # Results are taken in order, so the same failure is reported on every run.
-            for done, _ in enumerate(pool.map(self._rewrite, jobs, jobs.values()), 1):
+            for done, _ in enumerate(pool.map(self._rewrite_or_leave, jobs, jobs.values()), 1):
                 progress.report("Rewriting images", done, len(jobs))
+        if self.refusals and not any(jobs[code].edits_code for code in self.slices.keys() - self.refusals.keys()):
+            raise next(self.refusals[code] for code in reversed(everything) if code in self.refusals)
         if not self.slices:
             raise RewriteError("no image in it has the slices that --arch names. Leave --arch out.")
         moved = [each for code in everything for each in self.moved.get(code, ())]
@@ -136,6 +139,26 @@ class _Rewriter:
                     advice = "Sign it again with codesign."
                 warnings.append(f"{name} was signed, has changed, and has no Mach-O executable to sign. {advice}")
         return warnings
+
+    def _rewrite_or_leave(self, code: Code, job: Job) -> None:
+        """One vendor's framework should not cost the whole app its rewrite. Damage and a failed self-check still do."""
+        if not (job.is_optional and job.edits_code):
+            return self._rewrite(code, job)
+        reordered: list[tuple[object, ...]] = []
+        try:
+            self._rewrite(code, replace(job, on_reorder=lambda *facts: reordered.append(facts)))
+        except (MalformedError, SelfCheckError):
+            raise
+        except RewriteError as error:
+            editing = [type(each) for each in job.passes if each.edits_code]
+            if is_rewrite(rest := job.without(*editing)):
+                self._rewrite(code, rest)
+            self.refusals[code] = error
+            self.warnings[code].append(f"did not {editing[0].name} {error}")
+            return
+        if job.on_reorder:
+            for facts in reordered:
+                job.on_reorder(*facts)
 
     def _rewrite(self, code: Code, job: Job) -> None:
         file = memoryview(self.tree.read(code.binary))

@@ -6,7 +6,7 @@ import click
 from .. import api
 from ..operations.options import OrderOptions
 from ..results import OrderResult
-from ..support import counted, shown
+from ..support import counted, shown, some
 from . import flags
 from .display import running
 from .surroundings import xcode_dsym_folder
@@ -15,7 +15,14 @@ from .surroundings import xcode_dsym_folder
 @click.command("order")
 @click.argument("binary", type=flags.PATH)
 @click.argument("traces", nargs=-1, type=flags.PATH, metavar="[TRACE]...")
-@click.option("-o", "--output", type=flags.PATH, required=True, metavar="FILE", help="The order file to write.")
+@click.option(
+    "-o",
+    "--output",
+    type=flags.PATH,
+    required=True,
+    metavar="FILE|FOLDER",
+    help="The order file, or a folder with one for each image.",
+)
 @flags.of(OrderOptions)
 def command(**options: Any) -> None:
     """Make an order file from traces, or estimate one.
@@ -25,6 +32,7 @@ def command(**options: Any) -> None:
     \b
     Example:
       machorewrite order App traces/*.trace -o app.order
+      machorewrite order App.app traces/ --all-images -o orders/
     """
     options["dsym"] = [*options["dsym"], *xcode_dsym_folder()]
     with running(options) as display:
@@ -33,11 +41,14 @@ def command(**options: Any) -> None:
 
 
 def _summary(result: OrderResult) -> Iterator[str]:
+    is_folder = result["files"] != [result["output"]]
     for piece in result["slices"]:
+        place = f"{shown(piece['image'])} ({piece['arch']})" if is_folder else piece["arch"]
         origin = "estimated statically" if result["estimated"] else f"from {counted(piece['traces'], 'trace')}"
         unnamed = f", {piece['unnamed']:,} by address" if piece["unnamed"] else ""
-        yield f"{piece['arch']}: {counted(piece['functions'], 'function')} {origin}{unnamed}"
+        yield f"{place}: {counted(piece['functions'], 'function')} {origin}{unnamed}"
         yield f"  on {counted(piece['pages_now'], 'page')} of 16 KiB now (fewest possible {piece['pages_fewest']:,})"
     if any(piece["unnamed"] for piece in result["slices"]):
         yield "Addresses tie this file to this build. For names, give --map or --dsym, or an unstripped binary."
-    yield f"{'Dry run: would write' if result['dry_run'] else 'Wrote'} {shown(result['output'])}."
+    files = some(list(map(shown, result["files"])))
+    yield f"{'Dry run: would write' if result['dry_run'] else 'Wrote'} {files}."

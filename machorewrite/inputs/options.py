@@ -27,6 +27,8 @@ class Option:
     needs: tuple[str, ...] = ()
     """It does nothing without one of these."""
     most: int | None = None
+    excludes: str = ""
+    """The option that it contradicts."""
     # The annotation gives these.
     kind: type = str
     is_list: bool = False
@@ -57,10 +59,17 @@ def check_values(given: Mapping[str, Any], options: type) -> None:
     for name, option in known.items():
         if (value := given.get(name)) is not None and option.most is not None and not 0 <= value <= option.most:
             raise RewriteError(f"{option.flag} cannot be {value}. Give a number from 0 to {option.most:,}.")
+        if value and given.get(option.excludes):
+            raise RewriteError(contradiction(option, known))
         is_given = value or (option.kind is int and value is not None)
         if is_given and option.needs and not any(map(given.get, option.needs)):
             needed = known[option.needs[0]].flag
             raise RewriteError(f"{option.flag} does nothing without {needed}. Give both, or neither.")
+
+
+def contradiction(option: Option, known: Mapping[str, Option]) -> str:
+    flags = sorted([option.flag, known[option.excludes].flag])
+    return f"{' and '.join(flags)} contradict each other. Give one of them."
 
 
 DryRun = Annotated[bool, Option("Do everything but write.", config=None)]
@@ -71,7 +80,10 @@ Dsym = Annotated[
 
 class ChoosingOptions(TypedDict, total=False):
     archs: Annotated[Sequence[str], Option("Work on this slice only.", "ARCH", "--arch", "run")]
-    images: Annotated[Sequence[str], Option("Work on this binary of a bundle.", "NAME", "--image", None)]
+    images: Annotated[
+        Sequence[str], Option("Work on this binary of a bundle.", "NAME", "--image", None, excludes="all_images")
+    ]
+    all_images: Annotated[bool, Option("Work on every binary of a bundle.", config="run", excludes="images")]
     strict: Annotated[bool, Option("Treat warnings as errors.", config="run")]
 
 

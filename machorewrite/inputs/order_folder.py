@@ -19,7 +19,7 @@ SUFFIX = ".order"
 @dataclass(frozen=True)
 class OrderFolder:
     path: Path
-    files: list[Path]
+    files: tuple[Path, ...]
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -29,7 +29,7 @@ class OrderFolder:
 
     def by_image(self, images: Collection[str]) -> dict[str, Path]:
         """`images` are the paths of all the images of a bundle. Those that have no order are left out."""
-        files, found = {_folded(file.name): file for file in self.files}, {}
+        files, found = {_folded(file.name): file for file in self.files}, dict[str, Path]()
         for name, owners in sorted(_owners(images).items(), key=lambda item: len(item[0])):
             if name in files:
                 found |= dict.fromkeys(owners, files[name])
@@ -46,9 +46,9 @@ class OrderFolder:
         return next((file for path in paths for file in self.by_image([path]).values()), None)
 
 
-def orders_in(folder: Path) -> list[Path]:
+def orders_in(folder: Path) -> tuple[Path, ...]:
     """A copy from a Mac can leave an AppleDouble file beside each."""
-    return sorted(path for path in folder.iterdir() if path.suffix.lower() == SUFFIX and path.name[:2] != "._")
+    return tuple(sorted(path for path in folder.iterdir() if path.suffix.lower() == SUFFIX and path.name[:2] != "._"))
 
 
 def file_names(images: Collection[str]) -> dict[str, str]:

@@ -21,7 +21,7 @@ from ..support import RewriteError, located, shown
 from ..support.storage import staging
 from .arguments import Arguments, is_own_file
 from .link_map import Sections, followed
-from .settings import UNMET, settings_for
+from .settings import UNMET, settings_for, take_from_folders
 
 _INPUT_RECORD = b"\x10"
 
@@ -35,6 +35,9 @@ def rewrite_output(arguments: Arguments, scratch: str) -> list[str]:
         for key, reason in UNMET.items()
         if options.pop(key, None)
     ]
+    # A folder is an input too, so that a file that is added to it brings a new link.
+    inputs = [config, *named_inputs(options, ApplyOptions)]
+    warnings += take_from_folders(options, arguments.image_paths)
     is_strict, archs = options.pop("strict", False), options.pop("archs", None)
     arch, is_signed = _arch_and_signing(output)
     # Each architecture has its own link, so one that is not chosen is no mistake.
@@ -43,7 +46,7 @@ def rewrite_output(arguments: Arguments, scratch: str) -> list[str]:
     if is_strict:
         refuse_warnings(warnings)
     if dependencies := _written(arguments.dependency_info):
-        inputs = [config, *named_inputs(options, ApplyOptions)]
+        inputs += named_inputs(options, ApplyOptions)
         records = [_INPUT_RECORD + os.fsencode(path.absolute()) + b"\0" for path in inputs]
         _replace(dependencies, read_bytes(dependencies) + b"".join(dict.fromkeys(records)))
     return warnings

@@ -1,15 +1,18 @@
 """Chooses what a config asks of the one image that is being linked."""
 
 from collections.abc import Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from ..bundle.tree import composed
 from ..inputs.config import Config
+from ..inputs.options import declared
+from ..inputs.order_folder import SUFFIX, OrderFolder
+from ..passes import ApplyOptions
 from ..support import RewriteError, shown
 
 # The link itself decides these. They are no mistake, since `apply` may read the same file.
-_DECIDED = ("output", "dsym", "dsym_output", "maps", "sign", "codesign")
+_DECIDED = ("output", "dsym", "dsym_output", "maps", "sign", "codesign", "all_images")
 UNMET = {
     "html": "each architecture's link would replace the page. Use `machorewrite inspect --html`",
     "address_map": "no build has the original addresses. Leave it out",
@@ -32,6 +35,24 @@ def settings_for(config: Config, image_paths: Sequence[str]) -> dict[str, Any]:
                            f"{shown(paths[0].name)}. Make them one, or give this link its own config.")  # fmt: skip
     options = config.for_image(tables[0], {}, is_main=False, is_chosen=False) if tables else config.options
     return {key: value for key, value in options.items() if key not in _DECIDED}
+
+
+def take_from_folders(options: dict[str, Any], image_paths: Sequence[str]) -> list[str]:
+    """Puts the image's own order and pins in the place of folders. Returns the warnings.
+
+    One config may serve every target, and not each of them runs at launch.
+    """
+    for key in ("pin", "order"):
+        if (path := options.get(key)) and path.is_dir():
+            folder = OrderFolder.read(path)
+            files = [file for image in image_paths if (file := folder.for_binary(Path(image)))]
+            options[key] = max(files, key=lambda file: len(file.name), default=None)
+            if key == "order" and not files:
+                for needy in (name for name, option in declared(ApplyOptions).items() if key in option.needs):
+                    options.pop(needy, None)
+                name = shown(PurePath(image_paths[-1]).name)
+                return [f"{shown(str(path))} has no order for {name}, so it is not reordered. Add {name}{SUFFIX}."]
+    return []
 
 
 def _bundle_of(path: PurePath) -> PurePath | None:

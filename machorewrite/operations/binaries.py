@@ -12,6 +12,7 @@ from ..bundle.tree import Tree, open_tree
 from ..dsym.collection import Dsyms, open_dsyms
 from ..inputs.files import read_bytes
 from ..inputs.link_map import LinkMap
+from ..inputs.options import ChoosingOptions, check_values
 from ..support import RewriteError, located, shown
 from ..symbols.maps import maps_by_image
 from .paths import dsym_sources
@@ -36,14 +37,18 @@ class Binaries:
     files: dict[str, memoryview]
     maps: Mapping[str, Sequence[LinkMap]]
     dsyms: Dsyms
+    in_bundle: Sequence[str] = ()
+    """The paths of all the bundle's images, chosen or not."""
+    mains: Sequence[str] = ()
 
 
 @contextmanager
 def read_binaries(path: Path, options: Mapping[str, Any]) -> Iterator[Binaries]:
-    """The main executable or the named images, with every dSYM that the options or an archive lead to."""
+    """The main executable, the named images or all, with every dSYM that the options or an archive lead to."""
+    check_values(options, ChoosingOptions)
     maps = [LinkMap.read(Path(each)) for each in options.get("maps", ())]
     with (
-        open_binaries(path, options.get("images", ()), or_all=False) as (tree, chosen),
+        open_binaries(path, options.get("images", ()), or_all=bool(options.get("all_images"))) as (tree, chosen),
         open_dsyms(dsym_sources(options, path), tree) as dsyms,
     ):
         if not tree:
@@ -54,8 +59,9 @@ def read_binaries(path: Path, options: Mapping[str, Any]) -> Iterator[Binaries]:
             return
         with located(shown(path.resolve().name)):
             files = {str(code.binary): memoryview(tree.read(code.binary)) for code in chosen}
-            by_image = maps_in(tree, Contents.of(tree), maps)
-        yield Binaries(files, by_image, dsyms)
+            by_image = maps_in(tree, contents := Contents.of(tree), maps)
+        every, mains = ([str(code.binary) for code in group] for group in (contents.inside_out, contents.mains))
+        yield Binaries(files, by_image, dsyms, every, mains)
 
 
 def maps_in(tree: Tree, contents: Contents, maps: Sequence[LinkMap]) -> Mapping[str, tuple[LinkMap, ...]]:

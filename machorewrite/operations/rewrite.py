@@ -35,6 +35,8 @@ def rewrite(binary: StrPath | None, options: ApplyOptions, also: type[Pass] | No
     config = Config.read(Path(path), ApplyOptions) if (path := options.get("config")) else Config()
     if not (binary := binary or config.binary):
         raise RewriteError("there is no binary to work on. Give one, or name it in the config.")
+    if options.get("images"):
+        config.options.pop("all_images", None)
     source, merged = Path(binary), cast(ApplyOptions, config.options | options)
     sources = dsym_sources(merged, None if merged.get("output") else source)
     # A folder of dSYMs needs no lock, as runs on different images replace different files in it.
@@ -130,7 +132,9 @@ def _rewrite_binary(
     source: Path, file: bytes, job: Job, result: RewriteResult, dsyms: "Dsyms | None", signer: "Codesign | None"
 ) -> tuple[list["Moved"], Saver]:
     from ..passes.pipeline import rewrite_file
+    from .image_orders import with_own_order
 
+    job = with_own_order(job, source)
     if job.maps:
         from ..symbols.maps import maps_by_image
 

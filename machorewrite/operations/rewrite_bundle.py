@@ -11,15 +11,20 @@ from ..bundle.finishing import Codesign, finishing_commands
 from ..bundle.rewriting import rewrite_tree
 from ..bundle.tree import Archive, Folder, Name, Tree
 from ..dsym.collection import Dsyms
-from ..image.debug_file import DebugFiles
 from ..inputs.config import Config
+from ..inputs.order_file import OrderFile
 from ..passes import ApplyOptions, Convert, Job, Sign
-from ..passes.pipeline import Moved, job_for
+from ..passes.pipeline import Moved, is_rewrite, job_for
+from ..passes.reorder import Reorder
+from ..passes.reorder.shared_pins import SharedPins
 from ..results import RewriteResult, Verified
 from ..support import RewriteError, located, shown
 from ..support.storage import Saver
 from .binaries import maps_in
 from .codesign import choose_in_bundle
+from .image_orders import has_order_folder, with_own_orders
+
+_REORDER_KEYS = ("order", "pin", "min_match", "max_pages")
 
 
 def rewrite_bundle(
@@ -34,7 +39,19 @@ def rewrite_bundle(
     output = Path(result["output"])
     with located(shown(tree.path.resolve().name)):
         contents = Contents.of(tree)
-        jobs = _jobs_by_image(contents, job, given) | _configured_jobs(contents, job, config, given)
+        options = cast(ApplyOptions, config.options | given)
+        is_for_all, named = options.get("all_images", False), contents.named(given.get("images", ()))
+        if is_for_all:
+            _refuse_if_for_one_image(job)
+        is_spread = not named and job.edits_code and (is_for_all or has_order_folder(job))
+        shared = _shared_pins(job) if is_spread and len(contents.inside_out) > 1 else None
+        jobs = _jobs_by_image(contents, job, given) | (_spread_jobs(contents, job) if is_spread else {})
+        jobs |= _configured_jobs(contents, job, config, given, is_spread)
+        if shared:
+            jobs = {code: _sharing(each, shared) for code, each in jobs.items()}
+        jobs = with_own_orders(jobs, contents, named, is_for_all, result["warnings"])
+        if is_spread:
+            jobs = {code: each for code, each in jobs.items() if is_rewrite(each) or code in contents.mains}
         # An image's own table may name other maps than the run's.
         for code, maps in zip(contents.inside_out, maps_in(tree, contents, job.maps).values()):
             if code in jobs and jobs[code].maps in ((), job.maps):
@@ -43,9 +60,12 @@ def rewrite_bundle(
             dsyms.refuse_strays(tree.read(code.binary) for code in contents.inside_out)
         # A dSYM inside the bundle is part of its seal.
         outcome = rewrite_tree(tree, contents, jobs, bool(job.get(Sign)), dsyms.follow_moves if dsyms else None)
+        if shared:
+            shared.refuse_unknown()
         if result["verified"] is not None:
             result["verified"] += _check_images(tree, contents, jobs)
-    result["changed"], result["images"], result["warnings"] = bool(tree.edits), outcome.images, outcome.warnings
+    result["changed"], result["images"] = bool(tree.edits), outcome.images
+    result["warnings"] += outcome.warnings
     if outcome.needs_identity:
         result["codesign"] = finishing_commands(output, isinstance(tree, Archive), outcome.needs_identity)
     if signer:
@@ -75,27 +95,52 @@ def _check_images(tree: Tree, contents: Contents, jobs: dict[Code, Job]) -> Iter
             yield from check_rewrite(str(name), tree.read(name, edited=False), tree.edits[name], jobs.get(code))
 
 
-def _configured_jobs(contents: Contents, run: Job, config: Config, given: ApplyOptions) -> dict[Code, Job]:
+def _configured_jobs(
+    contents: Contents, run: Job, config: Config, given: ApplyOptions, is_spread: bool
+) -> dict[Code, Job]:
     """For the images that have a table in the config. `--image` leaves out the others' tables."""
     chosen = contents.named(names) if (names := given.get("images")) else contents.mains
     jobs: dict[Code, Job] = {}
+    # What is for every image holds in one that has a table too, unless the table says otherwise.
+    inherited = {key: value for key, value in (config.options | given).items() if is_spread and key in _REORDER_KEYS}
     for name in config.by_image:
         for code in (code for code in contents.named([name]) if not names or code in chosen):
             if code in jobs:
                 raise RewriteError(f"two [image.…] tables name {shown(str(code.binary))}. Make them one.")
             is_main = code in contents.mains
             with located(f"image.{shown(name)}"):
-                own = job_for(
-                    Path(code.binary), cast(ApplyOptions, config.for_image(name, given, is_main, code in chosen))
-                )
-            # A dSYM of the app alone need not cover its frameworks.
-            debug_files = run.debug_files if is_main else _optional(run.debug_files)
+                options = inherited | config.for_image(name, given, is_main, code in chosen)
+                own = job_for(Path(code.binary), cast(ApplyOptions, options))
+            debug_files = run.debug_files if is_main else run.optional_debug_files
             jobs[code] = replace(own, on_reorder=run.on_reorder, debug_files=debug_files)
     return jobs
 
 
-def _optional(debug_files: DebugFiles | None) -> DebugFiles | None:
-    return debug_files and replace(debug_files, is_required=False)
+def _refuse_if_for_one_image(job: Job) -> None:
+    editing = [each for each in job.passes if each.edits_code]
+    if editing and not job.get(Convert) and not any(each.suits_any_image for each in editing):
+        raise RewriteError(f"{editing[0].name} names the symbols of one image, so --all-images does not apply. "
+                           "Choose each with --image.")  # fmt: skip
+
+
+def _spread_jobs(contents: Contents, job: Job) -> dict[Code, Job]:
+    """For the code beside the main executable. Xcode's debug stub counts as that, and its library as the app."""
+    passes = tuple(each for each in job.passes if each.suits_any_image or not each.edits_code)
+    is_optional = not any(each.has_limits for each in passes)
+    other = replace(job, passes=passes, maps=(), debug_files=job.optional_debug_files, is_optional=is_optional)
+    other = other.changing(Sign, identifier=None, entitlements=None)
+    jobs = {code: other for code in contents.inside_out if code not in contents.mains}
+    paths = {str(code.binary) for code in jobs}
+    stubs = [code for code in contents.mains if f"{code.binary}.debug.dylib" in paths and passes == job.passes]
+    return jobs | dict.fromkeys(stubs, replace(job, debug_files=job.optional_debug_files, is_optional=True))
+
+
+def _shared_pins(job: Job) -> SharedPins | None:
+    return SharedPins(reorder.pins) if (reorder := job.get(Reorder)) and isinstance(reorder.pins, OrderFile) else None
+
+
+def _sharing(job: Job, shared: SharedPins) -> Job:
+    return job.changing(Reorder, pins=shared) if (own := job.get(Reorder)) and own.pins == shared.file else job
 
 
 def _jobs_by_image(contents: Contents, job: Job, options: ApplyOptions) -> dict[Code, Job]:
@@ -104,7 +149,7 @@ def _jobs_by_image(contents: Contents, job: Job, options: ApplyOptions) -> dict[
     jobs = dict.fromkeys(chosen, job)
     if job.get(Convert) or not (names or job.edits_code):
         passes = tuple(each for each in job.passes if not each.edits_code)
-        general = Job(job.name, passes, job.archs, debug_files=_optional(job.debug_files))
+        general = Job(job.name, passes, job.archs, debug_files=job.optional_debug_files)
         general = general.changing(Sign, identifier=None, entitlements=None)
         jobs = jobs if names and not job.edits_code else dict.fromkeys(contents.inside_out, general) | jobs
     return jobs

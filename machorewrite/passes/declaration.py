@@ -31,6 +31,8 @@ class Pass:
     """Any of these options turns it on."""
     edits_code: ClassVar[bool] = True
     """If so, it is for a bundle's main executable, and not for every image."""
+    suits_any_image: ClassVar[bool] = False
+    """If so, it keeps what a program does, so --all-images may run it on each image that allows it."""
     needs_fixups: ClassVar[bool] = True
     activity: ClassVar[str] = ""
     """For the progress bar."""
@@ -42,6 +44,11 @@ class Pass:
     @classmethod
     def of(cls, binary: Path, options: Any) -> Self:
         return cls()
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether the user set a bound on its outcome, which passing over an image would dodge."""
+        return False
 
     def applies_to(self, work: Work) -> bool:
         """Asked once the earlier passes have run. A pass that does not apply has no result."""
@@ -69,6 +76,13 @@ class Job:
     maps: tuple[LinkMap, ...] = ()
     debug_files: DebugFiles | None = None
     on_reorder: Callable[..., None] | None = None
+    is_optional: bool = False
+    """Whether its edits to the code may be given up, with a warning, if the file does not allow them."""
+
+    @property
+    def optional_debug_files(self) -> DebugFiles | None:
+        """A dSYM of the app alone need not cover its frameworks."""
+        return self.debug_files and replace(self.debug_files, is_required=False)
 
     @property
     def edits_code(self) -> bool:
@@ -76,6 +90,9 @@ class Job:
 
     def get(self, kind: type[_Kind]) -> _Kind | None:
         return next((each for each in self.passes if isinstance(each, kind)), None)
+
+    def without(self, *kinds: type[Pass]) -> Job:
+        return replace(self, passes=tuple(each for each in self.passes if not isinstance(each, kinds)))
 
     def changing(self, kind: type[Any], **fields: object) -> Job:
         passes = (replace(each, **fields) if isinstance(each, kind) else each for each in self.passes)

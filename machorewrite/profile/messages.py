@@ -58,7 +58,7 @@ class Messages:
                 in_sight.setdefault(int(functions.index(ints([at]))[0]), set()).update(lineage)
                 # The runtime sends this before a class's first message, to superclasses first.
                 edges += [(at, initialize[each]) for each in reversed(lineage) if each in initialize]
-        for at, selector in self._selectors(site, slot):
+        for at, selector in self.selectors(site, slot):
             candidates = self._methods.get(selector, [])
             # `init` and its like are too common, unless the sender mentions the class or belongs to it.
             if len(candidates) > _MOST_CANDIDATES or selector in _SHORTCUTS[b"_objc_opt_new"]:
@@ -70,7 +70,13 @@ class Messages:
         sites, targets = ints(edges).reshape(-1, 2).T
         return sites, targets
 
-    def _selectors(self, site: Ints, slot: Ints) -> Iterator[tuple[int, bytes]]:
+    def answers(self, exports: list[int], selectors: list[bytes]) -> list[int]:
+        """The methods that another image may reach, if it uses these exports and sends these selectors."""
+        classes = {each for known in self._classes.intersection(exports) for each in self._runtime.lineage(known)}
+        candidates = (pair for selector in (b"initialize", *selectors) for pair in self._methods.get(selector, ()))
+        return [address for owner, address in candidates if owner in classes]
+
+    def selectors(self, site: Ints, slot: Ints) -> Iterator[tuple[int, bytes]]:
         image, found = self._image, self._analysis.references
         references = [section for section in image.sections if section.sectname == "__objc_selrefs"]
         is_selector = in_sections(slot, references)

@@ -208,3 +208,13 @@ def test_long_literals_and_dead_symbols_stay_whole() -> None:
     dead = b"\n# Dead Stripped Symbols:\n<<dead>>\t0x00000004\t[  1] _g\n"
     text = followed(head + b"0x10" + first + b"0x20" + second + dead, [[0x10, 4, 0x30], [0x20, 4, 0x10]], {})
     assert text.endswith(head + b"0x00000010" + second + b"0x00000030" + first + dead)
+
+
+def test_a_link_takes_its_own_order_from_a_folder(tools: Path) -> None:
+    Path("orders").mkdir()
+    Path("app.order").rename("orders/App.order")
+    CONFIG.write_text('order = "orders"\nall_images = true\nmin_match = 50\n')
+    link(tools, "-o", "thin", "-final_output", "App", "-dependency_info", "deps", FLAG, CONFIG)
+    assert is_reordered("thin") and Path("orders/App.order").absolute() in dependencies(Path("deps"))
+    assert "has no order for Tool" in link(tools, "-o", "Tool", FLAG, CONFIG)
+    assert not is_reordered("Tool")

@@ -29,6 +29,7 @@ class Result:
     status: int
     pages: set[int]  # The 16 KiB pages of the main image's __text that were executed, unslid.
     calls: list[int]  # Its function starts, unslid, in the order first reached.
+    library_pages: list[set[int]]  # As `pages`, for each of `libraries`.
 
 
 def run(
@@ -48,7 +49,8 @@ def run(
     `system` gives it an environment and files, and `seed` decides how its threads interleave.
     """
     main = Image(path, arch)
-    process = Process([main, *(Image(library, main.arch) for library in libraries)], block_limit)
+    loaded = [Image(library, main.arch) for library in libraries]
+    process = Process([main, *loaded], block_limit)
     process.state(Files).system = system or System()
     process.state(threads.Threads).random.seed(seed)
     try:
@@ -57,7 +59,9 @@ def run(
     except LoaderError as error:
         error.stdout = process.stdout.decode(errors="replace")
         raise
-    return Result(process.stdout.decode(errors="replace"), status, *_coverage(main, process.machine.blocks))
+    blocks = process.machine.blocks
+    library_pages = [_coverage(library, blocks)[0] for library in loaded]
+    return Result(process.stdout.decode(errors="replace"), status, *_coverage(main, blocks), library_pages)
 
 
 def _coverage(image: Image, blocks: dict[int, int]) -> tuple[set[int], list[int]]:

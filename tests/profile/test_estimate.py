@@ -7,6 +7,7 @@ import pytest
 import machorewrite
 from corpus.build import Variant
 from harness import LAUNCH, each, image_of, link, run
+from harness.bundles import flat, put
 from reordering import MACROS, each_cpu
 from tracing import entries_of, order
 
@@ -98,3 +99,46 @@ def test_a_library_needs_roots(arch: str, tmp_path: Path, out: Path) -> None:
     with pytest.raises(machorewrite.RewriteError, match="--root"):
         order(library, output=out)
     assert order(library, output=out, roots=["entry"]) == ["_entry", "_leaf"]
+
+
+DELEGATE = """
+__attribute__((objc_root_class)) @interface Root { Class isa; } @end
+extern volatile int sink;
+#define METHOD(signature) signature { sink = __COUNTER__; }
+@interface Engine : Root + (void)start; + (void)stop; @end
+"""
+ENGINE = """
+volatile int sink;
+@implementation Root @end
+@implementation Engine METHOD(+ (void)stop) METHOD(+ (void)start) METHOD(+ (void)initialize) @end
+@interface Other : Root @end @implementation Other METHOD(+ (void)start) @end
+"""
+DELEGATES = """
+@interface Scene : Root @end @implementation Scene
+METHOD(- (void)scene:(id)s willConnectToSession:(id)t options:(id)o) METHOD(- (void)sceneDidDisconnect:(id)s)
+@end
+@interface Delegate : Root @end @implementation Delegate
+- (void)application:(id)a didFinishLaunchingWithOptions:(id)o { [Engine start]; }
+- (void)applicationWillTerminate:(id)a { [Engine stop]; }
+METHOD(- (void)init)
+@end
+int main(void) { return 0; }
+"""
+
+
+@each_cpu
+def test_delegates_are_roots_and_their_messages_reach_a_framework(arch: str, tmp_path: Path) -> None:
+    def linked(name: str, source: str, *flags: str | Path) -> Path:
+        return link(tmp_path / name, {"main.m": DELEGATE + source}, arch=arch, compile_flags=["-w"],
+                    link_flags=["-undefined", "dynamic_lookup", *flags])  # fmt: skip
+
+    library = linked("Engine", ENGINE, "-dylib")
+    app = flat(tmp_path / "App.app")
+    put(app / "Frameworks/Engine.dylib", library.read_bytes())
+    symbols = image_of(linked("named", DELEGATES, library)).symbols
+    put(app / "App", linked("App", DELEGATES, library, "-x").read_bytes())
+    machorewrite.order(app, output=tmp_path / "orders", all_images=True)
+    methods = ["-[Delegate init]", "-[Delegate application:didFinishLaunchingWithOptions:]",
+               "-[Scene scene:willConnectToSession:options:]"]  # fmt: skip
+    assert entries_of(tmp_path / "orders/App.order") == ["_main", *(hex(symbols[name]) for name in methods)]
+    assert entries_of(tmp_path / "orders/Engine.dylib.order") == ["+[Engine initialize]", "+[Engine start]"]

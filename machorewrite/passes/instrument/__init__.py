@@ -13,9 +13,11 @@ class Instrument(Pass):
     \b
     Example:
       machorewrite instrument App -o App.traced
+      machorewrite instrument App.app --all-images -o Traced.app
     """
 
     name, options, activity = "instrument", RewriteOptions, "Instrumenting"
+    suits_any_image = True
     summary = staticmethod(summary)
 
     def run(self, work: Work) -> InstrumentResult:
