@@ -164,6 +164,15 @@ def always_has(image: Image, feature: Since) -> bool:
     return bool(declared) and all(target.has(feature) for target in declared)
 
 
+def is_system_library(install_name: bytes) -> bool:
+    return install_name.startswith((b"/usr/lib/", b"/System/", b"/Library/Apple/"))
+
+
+def saves_launch_results(image: Image) -> bool:
+    """Devices keep what dyld worked out. macOS and simulators work it out at every launch."""
+    return any(target.platform not in (MACOS, CATALYST) and not target.is_simulator for target in targets(image))
+
+
 def pointer_format(image: Image) -> PointerFormat:
     """The chain format that ld64 would choose."""
     if image.arch != "arm64e":

@@ -20,7 +20,7 @@ class Pair:
         self.before, self.after, self.expected, self.findings = before, after, expected, findings
         self.old, self.new = before.binary, after.binary
         recognize_code(self.old, before.unwind, self.new)
-        self.hooked = column() if self.old.section(STATE) else take_out_hooks(self.new, findings)
+        self.hooked = column() if self.old.section(STATE) else take_out_hooks(after, findings)
         self.layout = layout = Layout(self.old, self.new)
         self.is_decoded = not layout.code_is_untouched
         shapes: Shapes | None = {} if self.is_decoded else None

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..findings import Findings
-from ..readers import Binary, Column, Section, at_every_byte, column, inside
+from ..readers import Binary, Column, Section, Side, at_every_byte, column, inside
 from . import arm64, x86_64
 from .trampolines import Arm64Trampolines, X86Trampolines
 
@@ -20,8 +20,9 @@ def hook_size(binary: Binary) -> int:
     return 4 if binary.is_arm else x86_64.JMP_SIZE
 
 
-def take_out_hooks(binary: Binary, findings: Findings) -> Column:
+def take_out_hooks(side: Side, findings: Findings) -> Column:
     """Returns the entries that had one."""
+    binary = side.binary
     code, state = binary.section(_CODE), binary.section(STATE)
     if not (code and state):
         return column()

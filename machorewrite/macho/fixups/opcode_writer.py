@@ -31,7 +31,8 @@ def encode(fixups: Fixups, slots: Slots, old: Fixups | None, old_tables: Mapping
     tables: dict[Table, Buffer] = {Table.REBASE: _rebase_stream(rebased, slots)}
     for kind in (Kind.BIND, Kind.WEAK):
         rows, table = fixups[fixups.kind == kind], STREAMS[kind]
-        unchanged = old and old.overrides == fixups.overrides and not len(rows.differences(old[old.kind == kind]))
+        has_same_names = old and (old.overrides, old.offered) == (fixups.overrides, fixups.offered)
+        unchanged = old and has_same_names and not len(rows.differences(old[old.kind == kind]))
         tables[table] = old_tables[table] if unchanged else _bind_stream(rows, kind, slots)
     lazy = fixups.address[fixups.kind == Kind.LAZY]
     tables[Table.LAZY_BIND] = _lazy_stream(old_tables.get(Table.LAZY_BIND, b""), lazy, slots)
@@ -122,8 +123,9 @@ def _rebase_stream(addresses: Ints, slots: Slots) -> Buffer:
 def _bind_stream(binds: Fixups, kind: Kind, slots: Slots) -> Buffer:
     """Sorted by name, which dyld2 needs in order to merge the weak streams of several images."""
     binds = binds.winners()
-    overrides = binds.overrides if kind == Kind.WEAK else []
-    if not len(binds) and not overrides:
+    unbound = dict.fromkeys(binds.offered, 0) | dict.fromkeys(binds.overrides, NON_WEAK_DEFINITION)
+    unbound = unbound if kind == Kind.WEAK else {}
+    if not len(binds) and not unbound:
         return b""
     rank = np.argsort(ints(sorted(range(len(binds.imports)), key=binds.imports.__getitem__)))
     binds = binds[np.lexsort((binds.address, binds.value, rank[binds.symbol]))]
@@ -142,7 +144,7 @@ def _bind_stream(binds: Fixups, kind: Kind, slots: Slots) -> Buffer:
     )
     bounds = [*position[is_new].tolist(), len(body)]
     groups = [
-        (name, bytes([Bind.SET_SYMBOL_TRAILING_FLAGS_IMM | NON_WEAK_DEFINITION]) + name + b"\0") for name in overrides
+        (name, bytes([Bind.SET_SYMBOL_TRAILING_FLAGS_IMM | flags]) + name + b"\0") for name, flags in unbound.items()
     ]
     current_ordinal, current_addend = None, 0
     for symbol, addend, start, end in zip(

@@ -216,7 +216,8 @@ def _run_binds(program: Program, stream: bytes, kind: Kind, slots: Slots) -> Fix
         firsts = cursor[program.where(Bind.THREADED) & (program.immediate == THREADED_APPLY & IMMEDIATE_MASK)]
         return pointers.decode(slots, pointers.walk(slots, firsts, pointers.ARM64E)[0], pointers.ARM64E, table)
     slots.file_offsets(address)
-    strong = np.flatnonzero(sets_symbol & (program.immediate & NON_WEAK_DEFINITION != 0) & (kind == Kind.WEAK))
-    return replace(
-        Fixups.rows(address, kind, addend, symbol, imports=imports), overrides=[name(int(at)) for at in strong]
-    )
+    named = np.flatnonzero(sets_symbol & (kind == Kind.WEAK))
+    is_strong = program.immediate[named] & NON_WEAK_DEFINITION != 0
+    unbound = np.setdiff1d(named[~is_strong], named_by)
+    binds = Fixups.rows(address, kind, addend, symbol, imports=imports)
+    return replace(binds, overrides=list(map(name, named[is_strong])), offered=list(map(name, unbound)))

@@ -62,6 +62,8 @@ class Fixups:
     imports: list[Import] = field(default_factory=list)
     overrides: list[bytes] = field(default_factory=list)
     """Names whose strong definition here beats weak ones elsewhere. Only opcodes record them."""
+    offered: list[bytes] = field(default_factory=list)
+    """Weak definitions that the weak bind stream names without binding any slot."""
 
     @classmethod
     def rows(cls, address: Ints, kind: Ints | int, value: Ints | int, symbol: Ints | int = -1,
@@ -87,7 +89,8 @@ class Fixups:
             np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS
         )
         overrides = [name for table in tables for name in table.overrides]
-        whole = cls(address, kind, value, symbol, top_byte, auth, list(imports), overrides)
+        offered = [name for table in tables for name in table.offered]
+        whole = cls(address, kind, value, symbol, top_byte, auth, list(imports), overrides, offered)
         key = address * len(Kind) + kind
         return whole if (key[1:] >= key[:-1]).all() else whole[np.argsort(key, kind="stable")]
 
@@ -106,6 +109,11 @@ class Fixups:
     def values_at(self, slots: Ints) -> Ints:
         """0 where there is no row."""
         return np.append(self.value, 0)[find(self.address, slots)]
+
+    def auth_at(self, slots: Ints) -> Ints:
+        """A weak bind opcode does not say how its pointer is signed. The fixup under it does."""
+        plain = self[self.kind != Kind.WEAK].winners()
+        return np.append(plain.auth, 0)[find(plain.address, slots)]
 
     def winners(self) -> Self:
         """One row per slot: the one that decides its value."""

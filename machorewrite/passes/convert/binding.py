@@ -31,9 +31,9 @@ def for_chains(image: Image) -> Fixups:
     _refuse_unexported(image, weak[under == -1])
     imports = [entry._replace(weak=flag) for flag in (False, True) for entry in weak.imports]
     symbol = weak.symbol + len(weak.imports) * may_be_missing
-    auth = np.append(plain.auth, 0)[find(plain.address, weak.address)]
+    auth = fixups.auth_at(weak.address)
     merged = Fixups.merged(plain, replace(weak, symbol=symbol, auth=auth, imports=imports)).winners()
-    return replace(merged, kind=np.minimum(merged.kind, Kind.BIND), overrides=[])
+    return replace(merged, kind=np.minimum(merged.kind, Kind.BIND), overrides=[], offered=[])
 
 
 def for_opcodes(image: Image) -> Fixups:
