@@ -33,12 +33,12 @@ from .support import RewriteError
 
 __all__ = ["CheckResult", "InspectResult", "OrderResult", "RewriteError", "RewriteResult", "TranslateResult",
            "VerifyResult", "apply", "check_signature", "convert", "header", "inject", "inspect", "instrument", "order",
-           "rebind", "reorder", "sign", "translate", "verify"]  # fmt: skip
+           "rebind", "reorder", "resolve_weak", "sign", "translate", "verify"]  # fmt: skip
 
 
 @refusing
 def apply(binary: StrPath | None = None, **options: Unpack[ApplyOptions]) -> RewriteResult:
-    """Runs any of the passes in one read and one write: convert, rebind, inject, reorder, then sign.
+    """Runs any of the passes in one read and one write: convert, rebind, resolve_weak, inject, reorder, then sign.
 
     Options given here override those of a `config` file, which may also name the binary.
     """
@@ -69,6 +69,12 @@ def inject(binary: StrPath, tasks: str | Sequence[str] = (), **options: Unpack[I
 def rebind(binary: StrPath, pairs: str | Sequence[str], **options: Unpack[RebindOptions]) -> RewriteResult:
     """Points imports at other functions. Each pair is `OLD=NEW`."""
     return apply(binary, rebind=checked("pairs", pairs, TEXTS), **checked_options(options, RebindOptions))
+
+
+@refusing
+def resolve_weak(binary: StrPath, **options: Unpack[RewriteOptions]) -> RewriteResult:
+    """Turns an executable's lookups of its own weak definitions into rebases."""
+    return apply(binary, resolve_weak=True, **checked_options(options, RewriteOptions))
 
 
 @refusing

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 from ..image import policy
 from ..image.model import Image
@@ -20,6 +20,7 @@ from ..results import ImageResult
 from ..support import MalformedError, RewriteError, SelfCheckError, located, progress, shown
 from .contents import Bundle, Code, Contents
 from .minimum_os import is_assured_of_chains, is_same_system, update_info_plist
+from .neighbours import in_bundle
 from .seal import make_seal, stray_file_warnings
 from .tree import Name, Tree
 
@@ -162,7 +163,8 @@ class _Rewriter:
 
     def _rewrite(self, code: Code, job: Job) -> None:
         file = memoryview(self.tree.read(code.binary))
-        job = replace(job, name=shown(str(code.binary)))
+        neighbours = partial(in_bundle, self.tree, self.contents, code)
+        job = replace(job, name=shown(str(code.binary)), find_neighbours=neighbours)
         with located(job.name):
             archs = tuple(piece.arch for piece in fat.read_slices(file) if piece.arch in job.archs)
         if job.archs and not archs:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from .. import api
-from ..inputs.options import declared
+from ..inputs.options import RewriteOptions, declared
 from ..passes import PASSES, ApplyOptions, Pass, Rebind, Sign
 from ..passes.rebind import RebindOptions
 from ..passes.sign import SignOptions
@@ -18,9 +18,12 @@ from .surroundings import completed
 
 
 def command_for(kind: type[Pass]) -> click.Command:
-    @click.command(kind.name, help=kind.__doc__)
+    is_switch = kind.asked_by == (kind.name,)  # The command's name says all that its flag would.
+    options, asking = (RewriteOptions, ()) if is_switch else (kind.options, kind.asked_by)
+
+    @click.command(kind.name.replace("_", "-"), help=kind.__doc__)
     @flags.binary
-    @flags.of(kind.options, kind.asked_by, required=kind.asked_by if len(kind.asked_by) == 1 else ())
+    @flags.of(options, asking, required=asking if len(asking) == 1 else ())
     def command(**options: Any) -> None:
         if len(kind.asked_by) > 1 and not kind.is_asked(options):
             *others, last = (declared(kind.options)[name].flag for name in kind.asked_by)

@@ -43,7 +43,8 @@ def completed(options: dict[str, Any], only_reads: bool = False) -> dict[str, An
         typed["verify"] = True
     typed["binary"] = typed["binary"] or config.binary
     if not typed["binary"] and in_xcode():
-        has_images = typed.get("images") or own.by_image or (only_reads and config.has_budget)
+        is_for_all = settings.get("all_images") or os.path.isdir(settings.get("order") or "")
+        has_images = typed.get("images") or own.by_image or is_for_all or (only_reads and config.has_budget)
         typed["binary"] = _setting("TARGET_BUILD_DIR", "WRAPPER_NAME" if has_images else "EXECUTABLE_PATH")
         if not (dsyms or typed.get("images")) and (settings.get("dsym_output") or not settings.get("output")):
             dsyms = _xcode_dsym()

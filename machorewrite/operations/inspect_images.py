@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..bundle.contents import Code, Contents, is_called
+from ..bundle.loading import ALSO_LOADS, Links, finder, follow
 from ..bundle.tree import Name, Tree
 from ..dsym.collection import Dsyms, open_dsyms
 from ..image.identity import is_instrumented, uuid_of
@@ -23,7 +24,6 @@ from ..passes.reorder.matches import Matches
 from ..passes.reorder.reordering import reorder
 from ..report.costs import costs_of, total_of
 from ..report.facts import facts_of
-from ..report.loading import Links, follow
 from ..report.page import slice_data
 from ..report.suggestions import Arguments, ranked, suggestions
 from ..results import AppLaunch, InspectedSlice, LaunchImage
@@ -33,7 +33,6 @@ from ..symbols.names import Names, Original
 from .binaries import maps_in, open_binaries
 from .paths import dsym_sources
 
-_ALSO_LOADS = {"x86_64h": "x86_64"}
 _FOR_ONE_IMAGE = ("order", "pin", "maps")
 
 
@@ -111,14 +110,14 @@ class Inspection:
         keys: dict[str, tuple[str, str]] = {}
 
         def links_of(path: str) -> Links | None:
-            for own in (arch, _ALSO_LOADS.get(arch, arch)):
+            for own in (arch, ALSO_LOADS.get(arch, arch)):
                 self.read(path, own)
                 if (path, own) in self.links:
                     keys[path] = path, own
                     return self.links[path, own]
             return None
 
-        loaded, missing = follow(self.tree, main, links_of)
+        loaded, missing = follow(finder(self.tree), main, links_of)
         images: list[LaunchImage] = [
             {"path": key[0], "arch": key[1], "costs": costs_of(self.slices.get(key)),
              "unreadable": self.unreadable.get(key)}

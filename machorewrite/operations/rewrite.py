@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from ..bundle.finishing import Codesign
     from ..bundle.tree import Tree
     from ..dsym.collection import Dsyms
+    from ..image.model import Image
+    from ..passes.declaration import Neighbours
     from ..passes.pipeline import Moved
 
 
@@ -128,13 +130,19 @@ def _page(reordered: list[tuple[Any, ...]], options: ApplyOptions) -> bytes:
     return page(pictures, options.get("fault_cost", DEFAULT_FAULT_COST))
 
 
+def _neighbours(source: Path, image: "Image") -> "Neighbours":
+    from ..bundle.neighbours import on_disk
+
+    return on_disk(source, image)
+
+
 def _rewrite_binary(
     source: Path, file: bytes, job: Job, result: RewriteResult, dsyms: "Dsyms | None", signer: "Codesign | None"
 ) -> tuple[list["Moved"], Saver]:
     from ..passes.pipeline import rewrite_file
     from .image_orders import with_own_order
 
-    job = with_own_order(job, source)
+    job = replace(with_own_order(job, source), find_neighbours=partial(_neighbours, source))
     if job.maps:
         from ..symbols.maps import maps_by_image
 

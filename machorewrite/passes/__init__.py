@@ -17,16 +17,20 @@ from .rebind import Rebind, RebindRequest
 from .rebind.result import Rebound
 from .reorder import Reorder, ReorderRequest
 from .reorder.result import ReorderResult
+from .resolve_weak import ResolveWeak, ResolveWeakRequest
+from .resolve_weak.result import ResolveWeakResult
 from .sign import Sign, SignOptions
 from .sign.result import SignResult
 
 __all__ = ["PASSES", "ApplyOptions", "Convert", "Inject", "Instrument", "Job", "Lines", "Pass", "Rebind", "Sign",
            "SliceResult"]  # fmt: skip
-PASSES: list[type[Pass]] = [Convert, Rebind, Inject, Instrument, Reorder, Sign]
+PASSES: list[type[Pass]] = [Convert, Rebind, ResolveWeak, Inject, Instrument, Reorder, Sign]
 """In the order that they run."""
 
 
-class ApplyOptions(ConvertRequest, RebindRequest, InjectRequest, ReorderRequest, SignOptions, total=False):
+class ApplyOptions(
+    ConvertRequest, RebindRequest, ResolveWeakRequest, InjectRequest, ReorderRequest, SignOptions, total=False
+):
     config: Annotated[
         StrPath | None, Option("Take options from here. [default: machorewrite.toml]", "FILE.toml", config=None)
     ]
@@ -39,6 +43,7 @@ class SliceResult(TypedDict):
     notes: list[str]
     convert: NotRequired[ConvertResult]
     rebind: NotRequired[list[Rebound]]
+    resolve_weak: NotRequired[ResolveWeakResult]
     inject: NotRequired[InjectResult]
     reorder: NotRequired[ReorderResult]
     instrument: NotRequired[InstrumentResult]

@@ -25,7 +25,7 @@ class Pass:
     """An instance is one request, with its files read. A subclass's docstring is its command's help."""
 
     name: ClassVar[str]
-    """Of its command, its API function and its key in a slice's result."""
+    """Of its API function, its key in a slice's result and, with hyphens, its command."""
     options: ClassVar[type]
     asked_by: ClassVar[tuple[str, ...]] = ()
     """Any of these options turns it on."""
@@ -39,7 +39,8 @@ class Pass:
 
     @classmethod
     def is_asked(cls, options: Any) -> bool:
-        return any(options.get(name) not in (None, (), []) for name in cls.asked_by)
+        values = map(options.get, cls.asked_by)
+        return any(value is not False and value not in (None, (), []) for value in values)
 
     @classmethod
     def of(cls, binary: Path, options: Any) -> Self:
@@ -67,6 +68,16 @@ _Kind = TypeVar("_Kind", bound=Pass)
 
 
 @dataclass(frozen=True)
+class Neighbours:
+    """The libraries that may share a process with a slice, the system's apart."""
+
+    libraries: dict[str, Image]
+    """By path."""
+    missing: list[str]
+    """The install names of those that are linked and were not found."""
+
+
+@dataclass(frozen=True)
 class Job:
     """Everything to be done to one file."""
 
@@ -78,6 +89,7 @@ class Job:
     on_reorder: Callable[..., None] | None = None
     is_optional: bool = False
     """Whether its edits to the code may be given up, with a warning, if the file does not allow them."""
+    find_neighbours: Callable[[Image], Neighbours] | None = None
 
     @property
     def optional_debug_files(self) -> DebugFiles | None:
@@ -111,6 +123,11 @@ class Work:
     signing: Signing | None = None
     tasks_digest: bytes = b""
     """For the UUID to remember, if any pass moves the code."""
+
+    @cached_property
+    def neighbours(self) -> Neighbours:
+        assert self.job.find_neighbours
+        return self.job.find_neighbours(self.image)
 
     @cached_property
     def original(self) -> Original:

@@ -12,9 +12,10 @@ from ..macho.commands import DYLIB_COMMANDS, LC
 from ..macho.fixups.table import ORDINAL_FLAT, ORDINAL_WEAK, Kind
 from ..macho.signature import Slot
 from ..passes.convert.cost import fixup_cost, segment_linking
+from ..passes.resolve_weak.lookups import lookups_of
 from ..results import FixupCounts, InspectedSlice, LaunchEntry, Library, SignatureFacts
 from ..support import shown
-from ..support.columns import distinct, ints
+from ..support.columns import ints
 from ..symbols.names import Names
 
 _KINDS = {LC.LOAD_WEAK_DYLIB: "weak", LC.REEXPORT_DYLIB: "re-exported", LC.LOAD_UPWARD_DYLIB: "upward",
@@ -38,7 +39,7 @@ def facts_of(path: str, image: Image, names: Names) -> InspectedSlice:
     return {
         "path": path, "arch": image.arch, "uuid": uuid_text(image),
         "platforms": [f"{target.name} {target.minimum}" for target in targets],
-        "size": len(image.source), "functions": len(image.function_starts), "weak_lookups": _weak_lookups(image),
+        "size": len(image.source), "functions": len(image.function_starts), "weak_lookups": len(lookups_of(image)),
         "libraries": _libraries(image), "fixups": _fixups(image),
         "class_loads": listed(launch.class_loads), "category_loads": listed(launch.category_loads),
         "initializers": listed(launch.initializers), "tasks": listed(launch.tasks, is_task=True),
@@ -73,13 +74,6 @@ def _fixups(image: Image) -> FixupCounts:
         "rebases": counts[Kind.REBASE], "binds": counts[Kind.BIND],
         "lazy_binds": counts[Kind.LAZY], "weak_binds": counts[Kind.WEAK], "segments": segment_linking(image),
     }  # fmt: skip
-
-
-def _weak_lookups(image: Image) -> int:
-    """The names that dyld seeks in every image that has weak definitions."""
-    fixups = image.fixups
-    used = (fixups.imports[row] for row in distinct(fixups.symbol[fixups.symbol >= 0]).tolist())
-    return len({entry.name for entry in used if entry.ordinal == ORDINAL_WEAK})
 
 
 def _signature(image: Image) -> SignatureFacts:

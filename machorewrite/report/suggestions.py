@@ -10,13 +10,15 @@ from ..image import policy
 from ..image.identity import is_instrumented
 from ..image.model import PAGE_SIZE, Image
 from ..inputs.options import Guessed, StrPath
+from ..passes.declaration import Neighbours
 from ..passes.reorder.result import ReorderResult
+from ..passes.resolve_weak.lookups import lookups_of, reasons_to_leave
 from ..results import InspectedSlice, NextStep, Suggestion
 from ..support import RewriteError, counted, shell_word
 
 _PAGES_WORTH_ORDERING = 3
 _STALE_BELOW = 0.9
-_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "record": 2, "instrument": 3, "defer": 4}
+_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "record": 2, "resolve-weak": 2, "instrument": 3, "defer": 4}
 """What stops the launch, then pages that were counted, then what must be measured or decided first."""
 
 
@@ -67,6 +69,10 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
     elif _is_worth_ordering(image):
         text = "An order file shows how scattered the startup code is. Run an instrumented copy, then use `order`."
         yield _suggestion("instrument", _code_size(image) // PAGE_SIZE, text, record)
+    if image.is_executable and image.form and (count := _own_weak_lookups(image)):
+        when = "until it has saved the answers" if policy.saves_launch_results(image) else "at every launch"
+        text = f"dyld searches for {counted(count, 'weak definition')} that the executable has itself, {when}."
+        yield _suggestion("resolve-weak", count, text, f"apply {target} --resolve-weak")
     # `inject` finds a function by its name, or among the function starts.
     known = [entry for entry in facts["initializers"] if entry["name"] or entry["address"] in image.function_starts]
     if own := [entry for entry in known if entry["address"] and image.form]:
@@ -93,6 +99,11 @@ def is_stale(order: ReorderResult) -> bool:
 
 def _suggestion(kind: str, weight: int, text: str, command: str) -> Suggestion:
     return {"text": text, "command": f"machorewrite {command}", "kind": kind, "weight": weight}
+
+
+def _own_weak_lookups(image: Image) -> int:
+    names = lookups_of(image)
+    return len(names) - len(reasons_to_leave(image, names, Neighbours({}, [])))
 
 
 def _code_size(image: Image) -> int:

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from ...support import counted, shown
+from ..added.weak import MH_BINDS_TO_WEAK, has_weak_lookups
 from ..readers import column, delta
 from ..readers.binary import SECTION_TYPE, SG_READ_ONLY, Binary
 from ..readers.container import DYLD_INFOS, DYLIBS, LC, OLD_VERSIONS, Command
@@ -27,7 +28,8 @@ _IDENTITY = slice(0, 16)  # Magic, CPU, subtype and file type.
 
 def compare_commands(pair: Pair) -> None:
     old, new, findings = pair.old, pair.new, pair.findings
-    if old.data[_IDENTITY] != new.data[_IDENTITY] or (old.flags ^ new.flags) & ~_MH_NOUNDEFS or old.base != new.base:
+    free_flags = _MH_NOUNDEFS | (0 if has_weak_lookups(pair) else old.flags & MH_BINDS_TO_WEAK)
+    if old.data[_IDENTITY] != new.data[_IDENTITY] or (old.flags ^ new.flags) & ~free_flags or old.base != new.base:
         findings.faults.append("the Mach header's CPU, file type, flags or address changed")
     before, after = old.all(*DYLIBS), new.all(*DYLIBS)
     if before != after[: len(before)]:

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from ...support import counted, shown
+from ..added.weak import resolved_slots
 from ..findings import addresses_named, spellings
 from ..readers import Column, Side, column, inside, position
 from ..readers.arrays import signed
@@ -57,6 +58,7 @@ def _meaning(target: Import) -> Import:
 
 def _compare_binds(pair: Pair) -> None:
     old, new = pair.before.fixups, pair.after.fixups
+    resolved = resolved_slots(pair)
     slots, faults = _ordinary(pair.before, column(old.binds)), []
     rebound: Counter[str] = Counter()
     fallbacks: list[tuple[int, int, int]] = []
@@ -82,7 +84,7 @@ def _compare_binds(pair: Pair) -> None:
         if not now or (was != now and _meaning(was) != _meaning(now)):
             if text := declared(was, moved):
                 rebound[text] += 1
-            else:
+            elif slot not in resolved:
                 faults.append((slot, moved))
         elif moved in new.lazy_entries and new.lazy_entries[moved] != old.lazy_entries.get(slot):
             pair.findings.faults.append(f"the stub helper of {was} no longer finds its lazy bind")

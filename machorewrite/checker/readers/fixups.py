@@ -68,6 +68,7 @@ class Fixups:
         is_bound = np.isin(rebases[:, 0], column(self.binds))
         self.fallback_rebases: dict[int, int] = dict(rebases[is_bound, :2].tolist())
         """What a lazy or weak slot holds until it is bound."""
+        self.fallback_signing = {slot: extra for slot, _, extra in rebases[is_bound].tolist() if extra & _SIGNED}
         self.slots, self.targets, self.extras = np.ascontiguousarray(rebases[~is_bound].T)
         self.all_slots = np.sort(np.concatenate([self.slots, column(self.binds)]))
 

@@ -4,13 +4,14 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from ..bundle.tree import TOP, Name, Tree, composed
 from ..image.model import Image
+from ..image.policy import is_system_library
 from ..macho.commands import DYLIB_COMMANDS, LC
 from ..results import MissingLibrary
 from ..support import shown
+from .tree import TOP, Name, Tree, composed
 
-_SYSTEM_FOLDERS = ("/usr/lib/", "/System/", "/Library/Apple/")
+ALSO_LOADS = {"x86_64h": "x86_64"}
 _SWIFT_FOLDER, _SWIFT_LIBRARY = "/usr/lib/swift", "@rpath/libswift"
 _MOST_LINKS = 32
 
@@ -35,7 +36,7 @@ class Links:
 
 
 def follow(
-    tree: Tree | None, main: str, links_of: Callable[[str], Links | None]
+    find: Callable[[str], str | None], main: str, links_of: Callable[[str], Links | None]
 ) -> tuple[list[str], list[MissingLibrary]]:
     """The images in the order that dyld loads them. `links_of` gives None for a file with no fitting slice."""
     loaded = {main: links_of(main) or Links()}
@@ -49,12 +50,12 @@ def follow(
         rpaths = [*(_anchored(path, loader, executable) for path in loaded[loader].rpaths), *inherited]
         new = []
         for library, is_weak in loaded[loader].libraries:
-            if library in install_names or library.startswith(_SYSTEM_FOLDERS):
+            if library in install_names or is_system_library(os.fsencode(library)):
                 continue
             for place in _places(library, loader, executable, rpaths):
                 if place.startswith(_SWIFT_FOLDER) and library.startswith(_SWIFT_LIBRARY):
                     break
-                if tree and (found := _file_at(tree, place)) and (links := links_of(found)):
+                if (found := find(place)) and (links := links_of(found)):
                     if found not in loaded:
                         loaded[found] = links
                         install_names.add(links.install_name)
@@ -64,6 +65,10 @@ def follow(
                 missing.append({"name": shown(library), "needed_by": loader, "weak": is_weak})
         pending += [(path, rpaths) for path in reversed(new)]
     return list(loaded), missing
+
+
+def finder(tree: Tree | None) -> Callable[[str], str | None]:
+    return lambda place: _file_at(tree, place) if tree else None
 
 
 def _places(library: str, loader: str, executable: str | None, rpaths: list[str]) -> Iterator[str]:
