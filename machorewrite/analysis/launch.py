@@ -10,8 +10,8 @@ from ..inputs.layouts import BUILT_IN
 from ..macho.commands import LC
 from ..metadata import objc
 from ..metadata.initializers import initializers
+from ..metadata.loads import loads
 from ..metadata.tables import entry_points
-from ..support.columns import Ints, find, ints
 
 
 class Entry(NamedTuple):
@@ -34,10 +34,10 @@ class Launch:
     def of(cls, image: Image) -> Self:
         points = [(c.cmd, Entry(origin + c.get(position, "q"))) for c, position, origin in entry_points(image)]
         routines = [entry for cmd, entry in points if cmd == LC.ROUTINES_64]
-        runtime = objc.Classes(image)
+        methods = loads(image)
         return cls(
-            _class_loads(runtime),
-            _category_loads(image, runtime),
+            [Entry(load.implementation, load.name) for load in methods if not load.category],
+            [Entry(load.implementation, load.name) for load in methods if load.category],
             routines + [Entry(address) for address in initializers(image).tolist()],
             _tasks(image),
             [entry for cmd, entry in points if cmd != LC.ROUTINES_64],
@@ -47,32 +47,6 @@ class Launch:
     def addresses(self) -> list[int]:
         groups = (self.class_loads, self.category_loads, self.initializers, self.tasks, self.main)
         return [entry.address for group in groups for entry in group if entry.address]
-
-
-def _load_methods(runtime: objc.Classes, lists: Ints) -> list[tuple[int, int]]:
-    methods = runtime.methods(lists)
-    rows = zip(methods.owner.tolist(), runtime.implementations(methods).tolist(), runtime.selectors(methods))
-    return [(owner, address) for owner, address, selector in rows if selector == b"load"]
-
-
-def _class_loads(runtime: objc.Classes) -> list[Entry]:
-    """A superclass loads before its subclasses."""
-    ordered: dict[int, None] = {}
-    for listed in runtime.listed(objc.LOAD_CLASS_LIST).tolist():
-        ordered |= dict.fromkeys(reversed(runtime.lineage(listed)))
-    classes = ints(list(ordered))
-    names = runtime.class_names(classes)
-    loads = _load_methods(runtime, runtime.method_lists(runtime.follow(classes)))
-    return [Entry(address, b"+[%s load]" % names[owner]) for owner, address in loads]
-
-
-def _category_loads(image: Image, runtime: objc.Classes) -> list[Entry]:
-    categories = runtime.listed(objc.LOAD_CATEGORY_LIST)
-    local = runtime.class_names(runtime.follow(categories + objc.CATEGORY_CLASS))
-    imported = [name.rpartition(b"$_")[2] for name in _bound_names(image, categories + objc.CATEGORY_CLASS)]
-    names = [image.string_at(address) for address in runtime.follow(categories).tolist()]
-    loads = _load_methods(runtime, runtime.follow(categories + objc.CATEGORY_CLASS_METHODS))
-    return [Entry(address, b"+[%s(%s) load]" % (imported[row] or local[row], names[row])) for row, address in loads]
 
 
 def _tasks(image: Image) -> list[Entry]:
@@ -88,11 +62,5 @@ def _tasks(image: Image) -> list[Entry]:
             slots = records + layout.offset(layout.function)
             stages = follow(records + layout.offset(stage)) if stage else np.zeros_like(records)
             labels = [image.string_at(address) if address else b"" for address in stages.tolist()]
-            found += list(map(Entry, follow(slots).tolist(), labels, _bound_names(image, slots)))
+            found += list(map(Entry, follow(slots).tolist(), labels, image.fixups.names_at(slots)))
     return found
-
-
-def _bound_names(image: Image, slots: Ints) -> list[bytes]:
-    fixups = image.fixups.winners()
-    rows = np.append(fixups.symbol, -1)[find(fixups.address, slots)]
-    return [fixups.imports[row].name if row >= 0 else b"" for row in rows.tolist()]

@@ -110,6 +110,12 @@ class Fixups:
         """0 where there is no row."""
         return np.append(self.value, 0)[find(self.address, slots)]
 
+    def names_at(self, slots: Ints) -> list[bytes]:
+        """What each slot is bound to; empty where it is not."""
+        last = self.winners()
+        rows = np.append(last.symbol, -1)[find(last.address, slots)]
+        return [self.imports[row].name if row >= 0 else b"" for row in rows.tolist()]
+
     def auth_at(self, slots: Ints) -> Ints:
         """A weak bind opcode does not say how its pointer is signed. The fixup under it does."""
         plain = self[self.kind != Kind.WEAK].winners()
