@@ -49,6 +49,6 @@ def _summary(result: OrderResult) -> Iterator[str]:
         yield f"{place}: {counted(piece['functions'], 'function')} {origin}{unnamed}"
         yield f"  on {counted(piece['pages_now'], 'page')} of 16 KiB now (fewest possible {piece['pages_fewest']:,})"
     if any(piece["unnamed"] for piece in result["slices"]):
-        yield "Addresses tie this file to this build. For names, give --map or --dsym, or an unstripped binary."
+        yield "Later builds match those by content. For names, give --map or --dsym, or an unstripped binary."
     files = some(list(map(shown, result["files"])))
     yield f"{'Dry run: would write' if result['dry_run'] else 'Wrote'} {files}."

@@ -41,6 +41,15 @@ def test_each_dsym_that_is_given_follows(flags):
     assert_both_follow(f"apply {flags}")
 
 
+def test_in_xcode_a_folder_of_orders_means_the_whole_bundle(in_xcode):
+    for name in ("App", "Kit"):
+        put(Path(f"orders/{name}.order"), Path("app.order").read_bytes())
+    before = {uuid_of(Path(APP)), uuid_of(Path(KIT))}
+    cli("reorder --order orders")
+    assert before.isdisjoint({uuid_of(Path(APP)), uuid_of(Path(KIT))})
+    assert is_dsym_of("App.app.dSYM", APP) and is_dsym_of("Kit.framework.dSYM", KIT)
+
+
 def test_xcodes_folder_is_searched(in_xcode):
     put(Path("Unfinished.dSYM/Contents/Resources/DWARF/Unfinished"), Path(APP).read_bytes()[:40])
     assert_both_follow("apply")

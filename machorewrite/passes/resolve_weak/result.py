@@ -31,7 +31,7 @@ def summary(result: ResolveWeakResult, verbose: bool) -> Lines:
     for left in result["left"]:
         groups.setdefault(left["reason"], []).append(left["name"])
     for reason, names in groups.items():
-        yield "weak", f"{len(names):,} left, as {reason}:" + ("" if verbose else f" {some(names, 2)}")
+        yield "weak", f"{len(names):,} left, as {reason}" + (":" if verbose else " (-v lists them)")
         yield from (("weak", f"  {name}") for name in names if verbose)
     if before == after:
         return
