@@ -9,6 +9,7 @@ from ..image.model import Image
 from ..inputs.layouts import BUILT_IN
 from ..macho.commands import LC
 from ..metadata import objc
+from ..metadata.deferred import Deferred, deferred_loads
 from ..metadata.initializers import initializers
 from ..metadata.loads import loads
 from ..metadata.tables import entry_points
@@ -20,6 +21,8 @@ class Entry(NamedTuple):
     label: bytes = b""
     """A `+load` method's name, or a task's stage."""
     imported: bytes = b""
+    deferred: Deferred | None = None
+    """The `+load` that a task runs."""
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,23 @@ class Launch:
     def of(cls, image: Image) -> Self:
         points = [(c.cmd, Entry(origin + c.get(position, "q"))) for c, position, origin in entry_points(image)]
         routines = [entry for cmd, entry in points if cmd == LC.ROUTINES_64]
-        methods = loads(image)
+        deferred = deferred_loads(image)
+        methods = [load for row, load in enumerate(loads(image)) if row not in deferred]
+        # The record of a deferred method may be in a layout that is not built in.
+        replays = {each.task: Entry(each.task, each.stage, deferred=each) for each in deferred.values()}
+        tasks = [replays.pop(task.address, task) for task in _tasks(image)]
         return cls(
             [Entry(load.implementation, load.name) for load in methods if not load.category],
             [Entry(load.implementation, load.name) for load in methods if load.category],
             routines + [Entry(address) for address in initializers(image).tolist()],
-            _tasks(image),
+            tasks + list(replays.values()),
             [entry for cmd, entry in points if cmd != LC.ROUTINES_64],
         )
 
     @property
     def addresses(self) -> list[int]:
-        groups = (self.class_loads, self.category_loads, self.initializers, self.tasks, self.main)
+        tasks = [each for task in self.tasks for each in (task, Entry(task.deferred.method if task.deferred else 0))]
+        groups = (self.class_loads, self.category_loads, self.initializers, tasks, self.main)
         return [entry.address for group in groups for entry in group if entry.address]
 
 

@@ -52,7 +52,7 @@ class Expectations:
                 is_complete = bool(body)
             if not is_complete:
                 raise RewriteError(
-                    f"cannot read --expect '{shown(text)}'. Give OLD=NEW for a rebind, or an initializer's name."
+                    f"cannot read --expect '{shown(text)}'. Give OLD=NEW for a rebind, or name what was deferred."
                 )
             self.unmet[text] = None
 

@@ -18,7 +18,7 @@ _CHANGES_SHOWN = 12
 @click.command("verify")
 @click.argument("files", type=flags.PATH, nargs=-1, required=True, metavar="[ORIGINAL] REWRITTEN")
 @click.option("--expect", multiple=True, metavar="CHANGE",
-              help="A rebind (OLD=NEW) or a deferred initializer (SYMBOL or 0x address). Repeatable.")  # fmt: skip
+              help="A rebind (OLD=NEW), or what was deferred (a name or 0x address). Repeatable.")  # fmt: skip
 @click.option("--dsym", multiple=True, type=flags.PATH, metavar="DSYM",
               help="Check that this dSYM is REWRITTEN's. Repeatable.")  # fmt: skip
 @flags.of(ChoosingOptions)

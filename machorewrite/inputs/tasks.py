@@ -1,5 +1,6 @@
 """Startup tasks, from the command line or from a task file (format 1)."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ FORMAT = 1
 _ARCHS = ("arm64", "arm64e", "x86_64", "x86_64h")
 _LONGEST_TEXT = 4000
 _SOURCES = ("symbol", "address", "asm", "defer")
+_METHOD = re.compile(rb"([+-]?)\s*\[\s*([^\s()\[\]]+)\s*(?:\(\s*([^\s()]*)\s*\))?\s*([^\s()\[\]]*)\s*\]")
 
 
 class Defaults(NamedTuple):
@@ -46,6 +48,10 @@ class Task:
     @property
     def stage(self) -> str | None:
         return None if (stage := self.values.get("stage")) is None else str(stage)
+
+    @property
+    def defers_load(self) -> bool:
+        return self.is_deferred and bool(self.line and _METHOD.fullmatch(self.line.name))
 
     def __str__(self) -> str:
         return str(self.line or ("assembly" if self.assembly else shown(" ".join(map(str, self.values.values())))))
@@ -138,7 +144,11 @@ def _with_function(task: Task, table: TomlTable, library: str | None) -> Task:
     if not line.name or (key == "address" and line.address is None):
         table.refuse(f"{key} must be a function's {'0x address' if key == 'address' else 'name'}.")
     if key == "defer" and task.stage is None:
-        table.refuse("a deferred initializer needs a stage to run in. Give --stage.")
+        table.refuse("what is deferred needs a stage to run in. Give --stage.")
+    if key == "defer" and (method := _METHOD.fullmatch(line.name)):
+        sign, owner, category, selector = method.groups()
+        category = b"" if category is None else b"(%s)" % category
+        line = line._replace(name=b"%s[%s%s %s]" % (sign or b"+", owner, category, selector))
     library = library if key == "symbol" and line.address is None else None
     return replace(task, line=line._replace(arch=arch or line.arch), library=library, is_deferred=key == "defer")
 

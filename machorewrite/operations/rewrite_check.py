@@ -11,6 +11,7 @@ from ..image.model import Image
 from ..inputs.order_file import Line, select_lines
 from ..metadata.initializers import initializers
 from ..passes import Inject, Job, Rebind
+from ..passes.inject.loads import loads_named, original_loads
 from ..results import Verified
 from ..support import RewriteError, located, shown
 from ..symbols.names import Names, Original
@@ -75,8 +76,13 @@ def _requested_changes(piece: Slice, job: Job, every_slice: list[Slice]) -> Iter
             if applies(line):
                 found = [] if rebinding.library else _addresses(original, line)
                 yield f"rebind:{_text(old)}={hex(found[0]) if found else _text(line.name)}"
-    lines = [task.line for task in inject.injection.tasks if task.is_deferred and task.line] if inject else []
-    if deferred := [address for line in lines if applies(line) for address in _addresses(original, line)]:
+    tasks = inject.injection.tasks if inject else []
+    lines = {task.line: task.defers_load for task in tasks if task.is_deferred and task.line and applies(task.line)}
+    methods = original_loads(image) if any(lines.values()) else []
+    for line in filter(lines.get, lines):
+        with suppress(RewriteError):  # A repeated run, with a stale link map.
+            yield from (f"defer:{_text(methods[row].name)}" for row in loads_named(image, original, methods, line))
+    if deferred := [address for line in lines if not lines[line] for address in _addresses(original, line)]:
         # After an earlier reorder, the list of initializers may hold a function's entry thunk.
         bodies = bodies_behind(image, original, initializers(image).tolist())
         entries = [entry for entry, body in bodies.items() if body in deferred]

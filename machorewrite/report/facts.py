@@ -28,7 +28,9 @@ def facts_of(path: str, image: Image, names: Names) -> InspectedSlice:
 
     def listed(entries: list[Entry], is_task: bool = False) -> list[LaunchEntry]:
         return [
-            {
+            {"name": shown(entry.deferred.load.name), "address": entry.deferred.method, "stage": shown(entry.label)}
+            if entry.deferred
+            else {
                 "name": shown(entry.imported or (b"" if is_task else entry.label) or name_of.get(entry.address, b"")),
                 "address": entry.address,
                 "stage": shown(entry.label) if is_task and entry.label else None,

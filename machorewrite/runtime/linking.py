@@ -9,7 +9,9 @@ from ..support.columns import ints
 from . import assembled
 
 _X86_64_PLACEHOLDER = (0x7FFFFFFF).to_bytes(4, "little")
-_BLR_X16, _BLRAAZ_X16 = 0xD63F0200, 0xD63F0A1F
+_AUTHENTICATING = {0xD63F0200: 0xD63F0A1F, 0xD61F0200: 0xD61F0A1F}
+"""BLR and BR through x16, as arm64e needs them."""
+_PACIBSP, _AUTIBSP, _NOP = 0xD503237F, 0xD50323FF, 0xD503201F
 
 
 def routine_size(image: Image, name: str) -> int:
@@ -29,5 +31,7 @@ def linked(image: Image, name: str, address: int, target: int) -> bytes:
     words[rows] = encoding.retargeted(words[rows], forms, address + encoding.WORD * rows, targets)
     words[rows + 1] = encoding.with_page_offsets(words[rows + 1], targets)
     if image.arch == "arm64e":
-        words[words == _BLR_X16] = _BLRAAZ_X16
+        words = ints([_AUTHENTICATING.get(word, word) for word in words.tolist()])
+    else:
+        words[np.isin(words, (_PACIBSP, _AUTIBSP))] = _NOP
     return words.astype("<u4").tobytes()

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ...support import progress
+from ..added.gates import take_out_gates
 from ..control.flow import Flow
 from ..decoding.functions import Functions, Shapes, unlisted_starts
 from ..decoding.hooks import STATE, take_out_hooks
@@ -21,6 +22,7 @@ class Pair:
         self.old, self.new = before.binary, after.binary
         recognize_code(self.old, before.unwind, self.new)
         self.hooked = column() if self.old.section(STATE) else take_out_hooks(after, findings)
+        take_out_gates(before, after, expected, findings)
         self.layout = layout = Layout(self.old, self.new)
         self.is_decoded = not layout.code_is_untouched
         shapes: Shapes | None = {} if self.is_decoded else None

@@ -1,4 +1,4 @@
-"""`inject`: registers startup tasks, runs their stages, and defers initializers."""
+"""`inject`: registers startup tasks, runs their stages, and defers initializers and `+load` methods."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _ASKING = ("tasks", "task_file", "defer", "run_stages")
 
 class InjectOptions(RebindOptions, total=False):
     task_file: Annotated[StrPath | None, Option("A file of tasks.", "FILE.toml", "--tasks")]
-    defer: Annotated[Sequence[str], Option("A static initializer to make a task.", "SYMBOL")]
+    defer: Annotated[Sequence[str], Option("A static initializer, or '+[Class load]', to make a task.", "NAME")]
     run_stages: Annotated[Sequence[str], Option("Run this stage before main.", "NAME", "--run-stage")]
     stage: Annotated[str | None, Option("The stage that the tasks belong to.", "NAME", needs=_ASKING)]
     layout: Annotated[
@@ -38,8 +38,9 @@ class Inject(Pass):
     """Register startup tasks in a data section.
 
     \b
-    Example:
+    Examples:
       machorewrite inject App --task _warm_caches
+      machorewrite inject App --defer '+[Analytics load]' --stage idle
     """
 
     name, options, asked_by = "inject", InjectRequest, _ASKING

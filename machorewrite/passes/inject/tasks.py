@@ -10,16 +10,20 @@ from ...inputs.layouts import Layout, SectionName
 from ...inputs.order_file import FAMILY, select_lines
 from ...inputs.tasks import Task
 from ...macho.fixups.table import Import
+from ...metadata import deferred
 from ...metadata.initializers import initializers
 from ...support import RewriteError
 from ...symbols.names import Original
 from ...symbols.targets import bodies_behind
 from .functions import function_of, local_functions
+from .loads import Loads, refuse_unbracketed
 from .records import STRINGS, Local, Record, Value, append_records, read_records
 from .request import Injection
 from .result import InjectResult, TaskResult
 from .snippets import Snippets
 from .stages import STAGE_LIST, add_run_stage
+
+_OWN_SECTIONS = (STRINGS, STAGE_LIST[1], deferred.SECTION[1])
 
 
 def inject(image: Image, original: Original, injection: Injection) -> InjectResult:
@@ -32,11 +36,14 @@ def inject(image: Image, original: Original, injection: Injection) -> InjectResu
         return {"tasks": [_result(task, False) for task in tasks], "run_stages": []}
     if by_address:
         identity.check_addresses(original.uuid, injection.uuids, "the tasks", "give --uuid")
+    if own := next((task.section for task in tasks if task.section[1] in _OWN_SECTIONS), None):
+        raise RewriteError(f"{','.join(own)} is machorewrite's own section. Choose another.")
 
-    results, snippets = [], Snippets(image, original, tasks)
-    tasks.sort(key=lambda task: (task.section, task.priority))
+    results, snippets, loads = [], Snippets(image, original, tasks), Loads(image, original, tasks)
+    tasks = loads.in_order(sorted(tasks, key=lambda task: (task.section, task.priority)))
+    loads.gate(tasks)
     for section, group in groupby(tasks, lambda task: task.section):
-        results += _register(image, original, section, list(group), snippets)
+        results += _register(image, original, section, list(group), snippets, loads)
     stages = [run.name for run in injection.run_stages if add_run_stage(image, run)]
     return {"tasks": results, "run_stages": stages}
 
@@ -54,17 +61,20 @@ def _has_like(image: Image, task: Task) -> bool:
 
 
 def _register(
-    image: Image, original: Original, section: SectionName, tasks: list[Task], snippets: Snippets
+    image: Image, original: Original, section: SectionName, tasks: list[Task], snippets: Snippets, loads: Loads
 ) -> list[TaskResult]:
     layout = tasks[0].layout
     if other := next((task.layout for task in tasks if task.layout.fields != layout.fields), None):
         raise RewriteError(f"{','.join(section)} cannot hold both {layout.name} and {other.name} records. Choose one.")
-    if section[1] in (STRINGS, STAGE_LIST[1]):
-        raise RewriteError(f"{','.join(section)} is machorewrite's own section. Choose another.")
     present, wanted = read_records(image, section, layout), list[Record]()
-    found = original.names.resolve([task.line for task in tasks if task.line])[::-1]
+    found = original.names.resolve([task.line for task in tasks if task.line and not task.defers_load])[::-1]
     made = snippets.functions(tasks, local_functions(image, present))[::-1]
     for task in tasks:
+        if task.defers_load:
+            wanted.append(Record(task.values))
+            continue
+        if task.is_deferred and task.line and not found[-1]:
+            refuse_unbracketed(image, task.line, None)
         function = made.pop() if task.assembly else function_of(image, original, task, found.pop() if task.line else [])
         wanted.append(Record({**task.values, **({layout.function.name: function} if layout.function else {})}))
         if isinstance(function, Import) and function.weak:
@@ -76,6 +86,11 @@ def _register(
     known = {_identity(image, layout, record, behind) for record in present for behind in ({}, bodies)}
     added, results = list[Record](), []
     for task, record in zip(tasks, wanted):
+        if task.defers_load and layout.function:
+            replays = loads.take(task)
+            added += [Record({**record.values, layout.function.name: replay}) for replay in replays]
+            results.append(_result(task, bool(replays)))
+            continue
         is_new = (key := _identity(image, layout, record, {})) not in known
         if task.is_deferred:
             _defer(image, original, task, next(iter(local_functions(image, [record])), -1), is_new)
@@ -107,7 +122,8 @@ def _defer(image: Image, original: Original, task: Task, function: int, is_new: 
     matches = {entry for entry in entries if function in (entry, bodies.get(entry))}
     for entry in matches:
         remove_initializer(image, entry)
-    if is_new and not matches:
+    if is_new and not matches and task.line:
+        refuse_unbracketed(image, task.line, function)
         names = [image.describe(bodies.get(entry, entry)).partition(" ")[2].strip("()") for entry in entries[:8]]
         listing = f"Choose from: {', '.join(filter(None, names))}." if any(names) else "List them with inspect."
         raise RewriteError(f"{task} is not one of its static initializers. {listing}")

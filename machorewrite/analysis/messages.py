@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..analysis.survey import Analysis
 from ..arch.arm64 import encoding
 from ..arch.arm64.encoding import WORD, Form, rd, rn
 from ..code import Role
@@ -13,6 +12,7 @@ from ..image.model import Image
 from ..image.sections import in_sections
 from ..metadata import objc
 from ..support.columns import Ints, ints, joined
+from .survey import Analysis
 
 _MOST_CANDIDATES = 3
 _ALLOCATION = (b"alloc", b"allocWithZone:")
