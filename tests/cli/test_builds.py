@@ -237,8 +237,8 @@ def test_completion_in_bash(tmp_path: Path) -> None:
             COMP_WORDS=(machorewrite "$@") COMP_CWORD=$# COMPREPLY=()
             $(complete -p machorewrite | sed 's/.*-F //') && echo "${{COMPREPLY[*]}}"
         }}
-        offer re; offer inspect --max; offer convert App --to ''"""
-    assert shell(script, tmp_path).stdout.splitlines() == ["rebind reorder", "--max-pages", "chained opcodes"]
+        offer reo; offer inspect --max; offer convert App --to ''"""
+    assert shell(script, tmp_path).stdout.splitlines() == ["reorder", "--max-pages", "chained opcodes"]
 
 
 @pytest.mark.parametrize("name", commands.commands)
@@ -250,7 +250,7 @@ def test_help_has_an_example_that_parses(name: str) -> None:
 
 
 def test_the_overview_lists_every_command_and_option() -> None:
-    names = {name for name in machorewrite.__all__ if name.islower()} - {"check_signature"}
+    names = {name.replace("_", "-") for name in machorewrite.__all__ if name.islower()} - {"check-signature"}
     listed = re.findall(r"^  ([-a-z, ]+?)  +[A-Z]", cli("--help").stdout, re.MULTILINE)
     assert listed == ["--version", "-h, --help", *sorted(names)]
     assert "No such command 'reoder'" in cli("reoder", 2).stderr
