@@ -34,6 +34,7 @@ def command(files: tuple[str, ...], **options: Any) -> None:
         raise click.UsageError("Give one file, or the original and then the rewritten one.")
     if options["expect"] and len(files) == 1:
         raise click.UsageError("--expect describes a difference between two files. Give the original too.")
+    del options["all_images"]  # It checks them all unless some are named.
     with running(options) as display:
         result = api.verify(*files, **options)
     display.show(result, _summary(result, display.verbose))

@@ -64,13 +64,12 @@ def take_out_gates(before: Side, after: Side, expected: Expectations, findings: 
 
 
 def _names(before: Side, given: str, load: LoadSite) -> bool:
-    """A category that was merged into its class is named only by the method's symbol."""
-    bare = re.sub(rb"^\+|\s", b"", spellings(given.strip())[0])
-    if bare == load.name[1:].replace(b" ", b""):
-        return True
-    owner = re.split(rb"[( ]", load.name[1:])[0]
-    symbol = f"+{bare[:-5].decode(errors='surrogateescape')} load]" if bare.startswith(owner + b"(") else given
-    return (symbol != given or not bare.startswith(b"[")) and load.target in addresses_named(before.binary, symbol)
+    """Folded methods share an address, so a symbol counts only for a category that was merged into this class."""
+    if not (method := re.fullmatch(r"\+?\[(.*)load\]", re.sub(r"\s", "", given))):
+        return load.target in addresses_named(before.binary, given)
+    name = spellings(symbol := f"+[{method[1]} load]")[0]
+    is_kin = name.startswith(re.split(rb"[( ]", load.name)[0] + b"(")
+    return name == load.name or (is_kin and load.target in addresses_named(before.binary, symbol))
 
 
 def _is_sound(side: Side, table: Section, count: int, expected: Expectations, is_new: bool) -> bool:
