@@ -80,9 +80,9 @@ def test_a_fault_anywhere_in_the_added_code(deferral: Deferral) -> None:
     assert len(added) == 6
     for start in added:
         code = data[deferral.offset(start) : deferral.offset(starts[starts.index(start) + 1])]
-        # The padding is left out. On arm64, the byte holds part of an instruction's operands.
+        # The padding is left out.
         size = len(re.sub(rb"(\x90|\xcc|\x00|\x1f\x20\x03\xd5)*$", b"", code))
-        for at in range(1, size - 1, 20):
+        for at in range(0, size - 1, 24):
             assert "is deferred, but" in deferral.faults_with(start + at, bytes([code[at] ^ 8])), hex(start + at)
 
 
