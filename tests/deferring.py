@@ -50,7 +50,7 @@ def build(
     is_relative = toolchain.form == "chained" and toolchain[:2] != ("x86_64", "lld")
     flags += (SOURCES / "stubs/libobjc.tbd", f"-{'' if is_relative else 'no_'}objc_relative_method_lists")
     flags += () if merge else ("-no_objc_category_merging",)
-    options = ["-Wno-everything", "-fblocks", "-funwind-tables"]
+    options = ["-Wno-everything", "-fblocks", "-funwind-tables", "-g"]
     return toolchain.build(path, ROOT + root + source, *flags, name="main.m", compile_flags=options)
 
 

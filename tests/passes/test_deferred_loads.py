@@ -8,9 +8,10 @@ import pytest
 import machorewrite
 from corpus.build import SOURCES
 from deferring import BASE, EXTRA, FAMILY, MORE, OTHER, SUB, build, said
-from harness import OBJDUMP, complaints, image_of, link, make_fat, run_tool, uuid_of, write_order
+from harness import OBJDUMP, complaints, image_of, link, make_fat, need, run_tool, uuid_of, write_order
 from machorewrite import RewriteError
 from startup import ALL, Toolchain, each_cpu, every_toolchain, some_toolchains, task_file
+from symbolication import frames
 from verifying import faults
 
 MAIN = ' int main(void) { puts("main"); machorewrite_run_stage("idle"); puts("end"); return 0; }'
@@ -189,7 +190,8 @@ def test_an_exception_passes_through_the_replay(toolchain: Toolchain, out: Path)
 @each_cpu
 @pytest.mark.parametrize("is_first", [True, False], ids=["defer-first", "defer-last"])
 def test_it_mixes_with_the_other_passes(toolchain: Toolchain, is_first: bool, out: Path) -> None:
-    original = shutil.copy(build(toolchain, out, FAMILY), out.with_name("original"))
+    same = "int same(const char *a, const char *b) { return *a != *b; }"
+    original = shutil.copy(build(toolchain, out, FAMILY + same), out.with_name("original"))
     if is_first:
         defer(out, BASE, EXTRA)
     machorewrite.convert(out, to="opcodes" if toolchain.form == "chained" else "chained")
@@ -197,10 +199,11 @@ def test_it_mixes_with_the_other_passes(toolchain: Toolchain, is_first: bool, ou
     before = image_of(out).symbols["_main"]
     machorewrite.inject(out, ["_abort"], library=f"/{'long/' * 3400}libSystem.dylib", stage="never")
     assert image_of(out).symbols["_main"] > before
+    machorewrite.rebind(out, ["strcmp=same"], verify=True)
     machorewrite.instrument(out)
     defer(out, BASE, EXTRA)
     assert said(out) == BOTH_DEFERRED
-    assert not faults(original, out, expect=[BASE, EXTRA])
+    assert not faults(original, out, expect=[BASE, EXTRA, "strcmp=same"])
 
 
 @pytest.mark.parametrize("name", ["[Base(Extra) load]", " + [ Base (Extra)  load ] ", "arm64:+[Base(Extra)load]"])
@@ -246,6 +249,25 @@ def test_a_method_has_one_stage(family: Path) -> None:
         defer(family, BASE, stage="late")
     with pytest.raises(RewriteError, match="own section"):
         defer(family, SUB, section="__DATA,__startup_loads")
+
+
+def test_a_binary_whose_methods_cannot_be_found(out: Path) -> None:
+    with pytest.raises(RewriteError, match="no \\+load methods"):
+        defer(build(ALL[6], out, MAIN), BASE)
+    with pytest.raises(RewriteError, match="without -no_pie"):
+        defer(build(ALL[4], out, FAMILY, "-no_pie"), BASE)
+
+
+def test_the_dsym_follows(out: Path) -> None:
+    need("dsymutil-19")
+    before, dsym = image_of(build(ALL[3], out, FAMILY)).symbols[BASE], out.with_name("out.dSYM")
+    run_tool("dsymutil-19", out, "-o", dsym)
+    [place] = frames(dsym, "arm64", [before])
+    assert place[0][0] == BASE
+    defer(out, BASE, dsym=dsym)
+    assert (after := image_of(out).symbols[BASE]) != before
+    assert frames(dsym, "arm64", [after]) == [place]
+    assert not faults(out, dsym=dsym)
 
 
 def test_a_table_of_a_later_format_is_refused(family: Path) -> None:

@@ -11,6 +11,7 @@ from ...image.sections import in_sections
 from ...inputs.files import name_bytes
 from ...inputs.order_file import Line
 from ...inputs.tasks import Task
+from ...macho.commands import MH_PIE
 from ...metadata.deferred import deferred_loads
 from ...metadata.loads import Load, loads
 from ...metadata.objc import Classes
@@ -95,6 +96,8 @@ def loads_named(image: Image, original: Original, methods: list[Load], line: Lin
         bodies = bodies_behind(image, original, entries)
         if rows := [row for row, entry in zip(kin, entries) if entry in found or bodies.get(entry) in found]:
             return rows
+    if not methods and image.is_executable and not image.header.flags & MH_PIE:
+        raise RewriteError(f"it never slides, so it lists no pointers that lead to {line}. Link it without -no_pie.")
     if not methods:
         raise RewriteError(f"it has no +load methods, so not {line}. In a bundle, choose its binary with --image.")
     names = [shown(load.name) for load in methods]

@@ -22,7 +22,9 @@ class Injection:
 
     @property
     def digest(self) -> bytes:
-        return identity.tasks_digest([repr((self.tasks, self.run_stages)).encode()])
+        # A task has no fingerprint, and released UUIDs hold digests of text that does not mention one.
+        text = repr((self.tasks, self.run_stages)).replace(", fingerprint=b'', fingerprint_arch=''", "")
+        return identity.tasks_digest([text.encode()])
 
 
 def injection_for(options: Mapping[str, Any]) -> Injection:
