@@ -168,14 +168,17 @@ def test_a_category_on_another_images_class_and_a_method_in_a_library(toolchain:
 
 @some_toolchains
 def test_an_exception_passes_through_the_replay(toolchain: Toolchain, out: Path) -> None:
+    """The catcher calls the task itself, so that it depends on the registers that the replay saved."""
     source = 'void fail(void); CLASS(Base, Root) + (void)load { fail(); puts("no"); } @end'
     catcher = """#include "system.h"
     #include "machorewrite.h"
     extern "C" void fail() { throw 7; }
     int main(int count, char **) {
+        unsigned long size;
+        auto task = (machorewrite_task *)getsectiondata(&_mh_execute_header, "__DATA", "__startup_tasks", &size);
         int a = count + 1, b = count + 2, c = count + 3, d = count + 4;
         asm volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d));
-        try { machorewrite_run_stage("idle"); } catch (int value) { printf("%d %d%d%d%d\\n", value, a, b, c, d); }
+        try { task->function(); } catch (int value) { printf("%d %d%d%d%d\\n", value, a, b, c, d); }
     }
     """
     out.with_name("machorewrite.h").write_text(machorewrite.header())
