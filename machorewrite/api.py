@@ -25,6 +25,7 @@ from .operations.options import InspectOptions, OrderOptions
 from .passes import ApplyOptions, Instrument
 from .passes.convert import ConvertOptions
 from .passes.inject import InjectOptions
+from .passes.instrument import InstrumentOptions
 from .passes.rebind import RebindOptions
 from .passes.reorder import ReorderOptions
 from .passes.sign import SignOptions
@@ -78,11 +79,11 @@ def resolve_weak(binary: StrPath, **options: Unpack[RewriteOptions]) -> RewriteR
 
 
 @refusing
-def instrument(binary: StrPath, **options: Unpack[RewriteOptions]) -> RewriteResult:
-    """Makes a binary record the first call of each function in a trace file."""
+def instrument(binary: StrPath, **options: Unpack[InstrumentOptions]) -> RewriteResult:
+    """Makes a binary write a trace: of each function's first call, or with `time`, of what runs before `main`."""
     from .operations.rewrite import rewrite
 
-    return rewrite(checked("binary", binary, PATH), checked_options(options, RewriteOptions), Instrument)
+    return rewrite(checked("binary", binary, PATH), checked_options(options, InstrumentOptions), Instrument)
 
 
 @refusing

@@ -9,6 +9,7 @@ _KNOWN_NAMES = (
     "__const", "__data", "__cstring", "__ustring", "__cfstring", "__got", "__auth_got", "__auth_ptr", "__static_data",
     "__unwind_info", "__eh_frame", "__gcc_except_tab", "__info_plist", "__entitlements", "__ents_der", "__dyld",
     "__program_vars", "__crash_info", "__interpose", "__bss", "__common", "__literals", "__trace_state",
+    "__time_state",
 )  # fmt: skip
 _KNOWN_PREFIXES = ("__objc_", "__swift", "__constg_swift", "__llvm_prf", "__llvm_cov", "__sancov_", "__asan_")
 _PLAIN_TYPES = (commands.S_REGULAR, commands.S_COALESCED)

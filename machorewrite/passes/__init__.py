@@ -11,7 +11,7 @@ from .convert.result import ConvertResult
 from .declaration import Job, Lines, Pass
 from .inject import Inject, InjectRequest
 from .inject.result import InjectResult
-from .instrument import Instrument
+from .instrument import Instrument, InstrumentOptions
 from .instrument.result import InstrumentResult
 from .rebind import Rebind, RebindRequest
 from .rebind.result import Rebound
@@ -29,7 +29,7 @@ PASSES: list[type[Pass]] = [Convert, Rebind, ResolveWeak, Inject, Instrument, Re
 
 
 class ApplyOptions(
-    ConvertRequest, RebindRequest, ResolveWeakRequest, InjectRequest, ReorderRequest, SignOptions, total=False
+    ConvertRequest, RebindRequest, ResolveWeakRequest, InjectRequest, InstrumentOptions, ReorderRequest, SignOptions, total=False
 ):
     config: Annotated[
         StrPath | None, Option("Take options from here. [default: machorewrite.toml]", "FILE.toml", config=None)

@@ -1,26 +1,56 @@
-"""`instrument`: makes a binary record the first call of each function."""
+"""`instrument`: makes a binary record the first call of each function, or the time of what runs before `main`."""
 
-from ...inputs.options import RewriteOptions
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from ...inputs.options import Option, RewriteOptions
 from ..declaration import Pass, Work
 from .result import InstrumentResult, summary
 
 
-class Instrument(Pass):
-    """Make a binary record the first call of each function.
+class InstrumentOptions(RewriteOptions, total=False):
+    time: Annotated[bool, Option("Time each +load, initializer and startup task, for `timeline`.")]
+    task_sections: Annotated[
+        Sequence[str],
+        Option("Also time the tasks in this section of your own.", "SEG,SECT", "--task-section", needs=("time",)),
+    ]
 
-    Each run writes a trace, for `order`, in $MACHOREWRITE_TRACE, or else in $TMPDIR.
+
+@dataclass(frozen=True)
+class Instrument(Pass):
+    """Make a binary record its first calls, or its launch times.
+
+    Each run writes a trace, for `order` or with --time for `timeline`, in $MACHOREWRITE_TRACE, or else in $TMPDIR.
 
     \b
     Example:
       machorewrite instrument App -o App.traced
-      machorewrite instrument App.app --all-images -o Traced.app
+      machorewrite instrument App.app --all-images --time -o Timed.app
     """
 
-    name, options, activity = "instrument", RewriteOptions, "Instrumenting"
+    name, options, activity = "instrument", InstrumentOptions, "Instrumenting"
     suits_any_image = True
     summary = staticmethod(summary)
+    time: bool = False
+    task_sections: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def is_asked(cls, options: InstrumentOptions) -> bool:
+        return bool(options.get("time"))
+
+    @classmethod
+    def of(cls, binary: Path, options: InstrumentOptions) -> Self:
+        from ...inputs.layouts import parse_section
+
+        return cls(bool(options.get("time")), tuple(map(parse_section, options.get("task_sections", ()))))
 
     def run(self, work: Work) -> InstrumentResult:
+        if self.time:
+            from .timing import time_launch
+
+            return time_launch(work.image, work.job.name, self.task_sections)
         from .tracing import instrument
 
         return instrument(work.image, work.job.name)

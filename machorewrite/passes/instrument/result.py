@@ -1,9 +1,16 @@
 """What `instrument` reports."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from ...support import counted
 from ..declaration import Lines
+
+
+class TimedCounts(TypedDict):
+    load_methods: int
+    initializers: int
+    tasks: int
+    main: bool
 
 
 class InstrumentResult(TypedDict):
@@ -11,9 +18,16 @@ class InstrumentResult(TypedDict):
     functions: int
     hooked: int
     skipped: dict[str, int]
+    timed: NotRequired[TimedCounts]
+    """With `time`."""
 
 
 def summary(result: InstrumentResult, verbose: bool) -> Lines:
+    if timed := result.get("timed"):
+        counts = (timed["load_methods"], "+load method"), (timed["initializers"], "initializer"), (timed["tasks"], "task")
+        parts = [counted(*pair) for pair in counts if pair[0]] + ["the entry to main"] * timed["main"]
+        yield "timed", ", ".join(parts) or "nothing, as it has no +load, initializer or task"
+        return
     hooked = f"{result['hooked']:,} of {counted(result['functions'], 'function')} record their first call"
     yield "hooks", "already instrumented" if result["already_applied"] else hooked
     yield from (("hooks", f"{count:,} skipped, as {reason}") for reason, count in result["skipped"].items())

@@ -19,6 +19,7 @@ from ...edit.initializers import replace_initializers
 from ...edit.libraries import LIBSYSTEM, import_from
 from ...image.identity import TRACE_SECTION, is_instrumented, uuid_of
 from ...image.model import Image
+from ...image.timed import is_timed
 from ...inputs.trace import ENTRY_SIZE
 from ...macho.fixups.table import POINTER_SIZE, Fixups, Kind
 from ...runtime.linking import linked, routine_size
@@ -31,6 +32,8 @@ from .result import InstrumentResult
 def instrument(image: Image, name: str) -> InstrumentResult:
     if is_instrumented(image):
         return {"already_applied": True, "functions": 0, "hooked": 0, "skipped": {}}
+    if is_timed(image):
+        raise RewriteError("it is timed, and hooks would slow what it times. Give the binary that it was made from.")
     uuid, moves = uuid_of(image), len(image.moves)
     analysis = analyse(image)
     hooks = hooks_for(image)
