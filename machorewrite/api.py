@@ -21,7 +21,7 @@ from .inputs.arguments import (
     required,
 )
 from .inputs.options import RewriteOptions, StrPath
-from .operations.options import InspectOptions, OrderOptions
+from .operations.options import InspectOptions, OrderOptions, TimelineOptions
 from .passes import ApplyOptions, Instrument
 from .passes.convert import ConvertOptions
 from .passes.inject import InjectOptions
@@ -29,12 +29,12 @@ from .passes.instrument import InstrumentOptions
 from .passes.rebind import RebindOptions
 from .passes.reorder import ReorderOptions
 from .passes.sign import SignOptions
-from .results import CheckResult, InspectResult, OrderResult, RewriteResult, TranslateResult, VerifyResult
+from .results import CheckResult, InspectResult, OrderResult, RewriteResult, TimelineResult, TranslateResult, VerifyResult
 from .support import RewriteError
 
-__all__ = ["CheckResult", "InspectResult", "OrderResult", "RewriteError", "RewriteResult", "TranslateResult",
-           "VerifyResult", "apply", "check_signature", "convert", "header", "inject", "inspect", "instrument", "order",
-           "rebind", "reorder", "resolve_weak", "sign", "translate", "verify"]  # fmt: skip
+__all__ = ["CheckResult", "InspectResult", "OrderResult", "RewriteError", "RewriteResult", "TimelineResult",
+           "TranslateResult", "VerifyResult", "apply", "check_signature", "convert", "header", "inject", "inspect",
+           "instrument", "order", "rebind", "reorder", "resolve_weak", "sign", "timeline", "translate", "verify"]  # fmt: skip
 
 
 @refusing
@@ -97,6 +97,17 @@ def order(
     return make_order(
         required("binary", binary, PATH), checked("traces", traces, PATHS), required("--output", output, PATH), given
     )
+
+
+@refusing
+def timeline(
+    binary: StrPath, traces: StrPath | Sequence[StrPath], **options: Unpack[TimelineOptions]
+) -> TimelineResult:
+    """Ranks what ran before `main` by its median time, from the traces of `instrument` with `time`."""
+    from .operations.timeline import make_timeline
+
+    given = checked_options(options, TimelineOptions)
+    return make_timeline(required("binary", binary, PATH), checked("traces", traces, PATHS), given)
 
 
 @refusing

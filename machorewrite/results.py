@@ -1,6 +1,6 @@
 """What each operation returns, and what `--json` prints. Fields are only ever added."""
 
-from typing import NotRequired, TypeAlias, TypedDict
+from typing import Literal, NotRequired, TypeAlias, TypedDict
 
 from .passes import SliceResult
 from .passes.convert.result import FixupCost, SegmentLinking
@@ -248,4 +248,67 @@ class VerifyResult(TypedDict):
     original: str | None
     passed: bool
     checked: list[Verified]
+    warnings: list[str]
+
+
+class TimedFunction(TypedDict):
+    name: str
+    symbol: str
+    """As the binary spells it, or its address if it has no name."""
+    kind: Literal["load", "initializer", "task"]
+    stage: str | None
+    """Of a task, or of a deferred `+load`."""
+    image: str
+    arch: str
+    address: int | None
+    """None for an import."""
+    runs: int
+    calls: int
+    unfinished: int
+    """The calls that never returned. The times leave them out, and are None if there is no other."""
+    median_us: float | None
+    """Of the total of its calls in each run."""
+    self_us: float | None
+    """The same, less the timed calls inside it."""
+    least_us: float | None
+    most_us: float | None
+    defer: str | None
+    """The command that would take it off the launch."""
+
+
+class TimedCall(TypedDict):
+    function: int
+    """A position in `functions`."""
+    thread: int
+    depth: int
+    start_us: float
+    duration_us: float
+    """If it never returned, until the end of the call around it, or else of what was recorded."""
+    returned: bool
+
+
+class TimedLaunch(TypedDict):
+    process: int
+    traces: list[str]
+    main_us: float | None
+    """Like each start, it counts from the launch's first timed call."""
+    calls: list[TimedCall]
+
+
+class TimedMain(TypedDict):
+    image: str
+    arch: str
+    runs: int
+    median_us: float
+
+
+class TimelineResult(TypedDict):
+    version: int
+    input: str
+    chrome: str | None
+    html: str | None
+    mains: list[TimedMain]
+    functions: list[TimedFunction]
+    """Slowest first."""
+    launches: list[TimedLaunch]
     warnings: list[str]

@@ -4,7 +4,7 @@ import click
 
 from .. import __version__, api
 from ..passes import PASSES
-from . import inspect, order, rewrite, translate, verify
+from . import inspect, order, rewrite, timeline, translate, verify
 from .display import complain
 from .surroundings import in_xcode
 
@@ -42,7 +42,7 @@ def header() -> None:
     click.echo(api.header(), nl=False)
 
 
-_READING = [header, inspect.command, order.command, translate.command, verify.command]
+_READING = [header, inspect.command, order.command, timeline.command, translate.command, verify.command]
 # A later command takes the place of an earlier one with its name.
 for command in [*map(rewrite.command_for, PASSES), rewrite.apply, rewrite.rebind, rewrite.sign, *_READING]:
     command.short_help = (command.help or "").partition("\n")[0]  # click would cut it short.

@@ -19,3 +19,9 @@ class InspectOptions(ChoosingOptions, MapOptions, ReportOptions, total=False):
     baseline: Annotated[StrPath | None, Option("Compare with this binary, bundle or saved --json.", "OLD")]
     config: Annotated[StrPath | None, Option("Check this file's budget. [default: machorewrite.toml]", "FILE.toml")]
     dsym: Dsym
+
+
+class TimelineOptions(ChoosingOptions, MapOptions, total=False):
+    chrome: Annotated[StrPath | None, Option("Write trace events, for Perfetto.", "FILE")]
+    html: Annotated[StrPath | None, Option("Write a waterfall.", "FILE")]
+    dsym: Dsym

@@ -12,6 +12,7 @@ import numpy as np
 from ..code import Functions
 from ..image.identity import check_addresses
 from ..image.model import Image
+from ..inputs import timings
 from ..inputs.files import LARGEST_TEXT_FILE, as_text, read_bytes
 from ..inputs.order_file import Line, OrderFile, parse_line, select_lines
 from ..inputs.trace import MAGIC, Trace, is_of_another_build
@@ -33,19 +34,21 @@ class Recordings:
 
     @classmethod
     def read(cls, given: Sequence[Path], builds: list[UUID | None]) -> Self:
-        paths = [path for entry in given for path in (_traces_in(entry) if entry.is_dir() else [entry])]
-        if given and not paths:
-            raise RewriteError(f"{shown(str(given[0]))} holds no .trace file. Run the instrumented binary first.")
-        traces, lists, named = [], [], set(given)
+        paths, traces, lists, named, timed = trace_paths(given), [], [], set(given), []
         for path in paths:
             data, source = read_bytes(path, LARGEST_TEXT_FILE), shown(path.name)
             # Every instrumented image of a process writes to the one folder.
             if path not in named and is_of_another_build(data, builds):
                 continue
-            if data.startswith(MAGIC):
+            if data.startswith(timings.MAGIC):
+                timed.append(path)
+            elif data.startswith(MAGIC):
                 traces.append(Trace.parse(data, source))
             else:
                 lists.append(OrderFile.parse(as_text(data, path), source))
+        for path in (path for path in timed if path in named or not (traces or lists)):
+            raise RewriteError(f"{shown(path.name)} has times, for `timeline`, and not every function. Record again "
+                               "after `instrument` without --time.")  # fmt: skip
         if given and not traces and not lists:
             raise RewriteError(f"every trace in {shown(str(given[0]))} is from another build or image. Give the binary "
                                "that was instrumented, or record it again.")  # fmt: skip
@@ -68,6 +71,13 @@ class Recordings:
             if lines := select_lines(lines, image.arch, original.chosen, file.source):
                 runs.append(_listed(image, original, functions, file, lines))
         return [run[first_rows(run)] for run in runs if len(run)]
+
+
+def trace_paths(given: Sequence[Path]) -> list[Path]:
+    paths = [path for entry in given for path in (_traces_in(entry) if entry.is_dir() else [entry])]
+    if given and not paths:
+        raise RewriteError(f"{shown(str(given[0]))} holds no .trace file. Run the instrumented binary first.")
+    return paths
 
 
 def _traces_in(folder: Path) -> list[Path]:

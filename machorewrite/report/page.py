@@ -2,6 +2,7 @@
 
 import json
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from string import Template
 from typing import Any
 
@@ -56,8 +57,13 @@ def page(slices: list[dict[str, Any]], fault_cost: float, report: InspectResult 
     sections = [*launch_sections(report), *change_sections(report), *budget_sections(report)] if report else []
     overview = [each._asdict() | {"notes": [note._asdict() for note in each.notes]} for each in sections]
     content = {"slices": slices, "faultCost": fault_cost, "overview": overview}
-    folder = files(__package__)
+    return filled(files(__package__), "page", content)
+
+
+def filled(folder: Traversable, stem: str, content: object) -> bytes:
+    """A page from its `.html` and `.js` files, with the style that all share."""
     # With every `<` escaped, no name can end the script element.
     data = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
-    parts = {name: folder.joinpath(f"page.{name}").read_text("utf-8") for name in ("html", "css", "js")}
-    return Template(parts.pop("html")).substitute(parts, data=data).encode()
+    html, js = (folder.joinpath(f"{stem}.{suffix}").read_text("utf-8") for suffix in ("html", "js"))
+    css = files(__package__).joinpath("page.css").read_text("utf-8")
+    return Template(html).substitute(css=css, js=js, data=data).encode()

@@ -4,6 +4,7 @@ from ..arch import cpu_of
 from ..code import Functions
 from ..image.identity import history_of
 from ..image.model import Image
+from ..image.timed import wrapped_functions
 from ..inputs.order_file import Line
 from ..support import RewriteError, some
 from ..support.columns import among, distinct, ints
@@ -27,10 +28,17 @@ def one_function(image: Image, original: Original, line: Line, found: list[int])
 
 
 def bodies_behind(image: Image, original: Original, entries: list[int]) -> dict[int, int]:
-    """Where each leads, of the entries that are thunks from an earlier reorder.
+    """Where each leads, of the entries that are timing wrappers, or thunks from an earlier reorder."""
+    bodies = _behind_thunks(image, original, entries)
+    if wrapped := wrapped_functions(image):
+        inner = _behind_thunks(image, original, [*wrapped, *wrapped.values()])
+        wrapped = {inner.get(wrapper, wrapper): inner.get(function, function) for wrapper, function in wrapped.items()}
+        bodies |= {entry: wrapped[at] for entry in entries if (at := bodies.get(entry, entry)) in wrapped}
+    return bodies
 
-    Pointers keep such an entry, while the function's name goes with its body. A tail call has a name of its own.
-    """
+
+def _behind_thunks(image: Image, original: Original, entries: list[int]) -> dict[int, int]:
+    """Pointers keep a thunk, while the function's name goes with its body. A tail call has a name of its own."""
     if not history_of(original.uuid) or not entries:
         return {}
     at = ints(entries)

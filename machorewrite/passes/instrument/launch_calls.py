@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cache
 
 import numpy as np
 
 from ...image.imports import stubs
 from ...image.model import Image
 from ...image.sections import in_sections
-from ...inputs.layouts import BUILT_IN, SectionName
+from ...inputs.layouts import BUILT_IN, Layout, SectionName
 from ...inputs.timings import Role, Timed
 from ...macho.commands import LC, S_INIT_FUNC_OFFSETS, Section
 from ...macho.fixups.table import POINTER_SIZE, Fixups
+from ...metadata import deferred
 from ...metadata.initializers import entries_of, initializer_sections
 from ...metadata.loads import loads
 from ...metadata.tables import entry_points
@@ -46,18 +48,25 @@ class Call:
 
 def launch_calls(image: Image, task_sections: Sequence[SectionName] = ()) -> list[Call]:
     slots = image.fixups.winners()
-    calls = [
-        Call(Role.LOAD, Holder.SELF_RELATIVE if load.is_relative else Holder.POINTER, load.site, load.implementation,
-             load.name)
-        for load in loads(image)
-        if load.implementation
-    ]  # fmt: skip
+    calls, replays = list(_loads(image)), {each.task for each in deferred.deferred_loads(image).values()}
     calls += _in_commands(image, LC.ROUTINES_64, Role.INITIALIZER)
     calls += [call for call in _initializers(image, slots) if not _runs_stages(image, call.function)]
-    calls += _tasks(image, slots, task_sections)
+    calls += [call for call in _tasks(image, slots, task_sections) if call.function not in replays]
     calls += _in_commands(image, LC.MAIN, Role.MAIN)
     # Two classes can share one method list.
     return list({(call.role, call.site): call for call in reversed(calls)}.values())[::-1]
+
+
+def _loads(image: Image) -> Iterator[Call]:
+    """A deferred one is timed behind its gate, where it really runs. Its gate and its task are not."""
+    gated, table = deferred.deferred_loads(image), image.section(deferred.SECTION[1], deferred.SECTION[0])
+    for row, load in enumerate(loads(image)):
+        if table and row in gated:
+            site = table.addr + deferred.table_size(row) + deferred.METHOD
+            yield Call(Role.LOAD, Holder.POINTER, site, gated[row].method, load.name, gated[row].stage)
+        elif load.implementation:
+            holder = Holder.SELF_RELATIVE if load.is_relative else Holder.POINTER
+            yield Call(Role.LOAD, holder, load.site, load.implementation, load.name)
 
 
 def _in_commands(image: Image, kind: LC, role: Role) -> Iterator[Call]:
@@ -86,20 +95,24 @@ def _runs_stages(image: Image, function: int) -> bool:
 
 def _tasks(image: Image, slots: Fixups, others: Sequence[SectionName]) -> Iterator[Call]:
     layouts = {layout.section: layout for layout in BUILT_IN.values() if layout.function}
-    names = {*layouts, *(name for name, _ in listed_stages(image)), *others}
+    names, called = {*layouts, *(name for name, _ in listed_stages(image)), *others}, cache(lambda: stubs(image))
     for section in (section for section in image.sections if (section.segname, section.sectname) in names):
         layout = layouts.get((section.segname, section.sectname))
         for site, function, name in _functions_in(image, slots, section):
-            record = site - layout.offset(layout.function) if layout and layout.function else None
-            is_in_place = layout and record is not None and (record - section.addr) % layout.size == 0
-            # An import may be data, unless the layout calls it or the code does.
-            if not function and not (is_in_place and layout != BUILT_IN["gaia"]) and name not in stubs(image):
-                continue
-            stage = None
-            if layout and record is not None and is_in_place and (field := layout.field("stage")):
-                text = int(slots.values_at(ints([record + layout.offset(field)]))[0])
-                stage = image.string_at(text) if text else None
-            yield Call(Role.TASK, Holder.POINTER, site, function, name, stage)
+            record = _record_of(layout, section, site)
+            # An import may be data, unless the code calls it or the layout is sure to.
+            if function or (record and layout != BUILT_IN["gaia"]) or name in called():
+                field = layout.field("stage") if layout and record else None
+                stage = int(slots.values_at(ints([record + layout.offset(field)]))[0]) if layout and field else 0
+                yield Call(Role.TASK, Holder.POINTER, site, function, name, image.string_at(stage) if stage else None)
+
+
+def _record_of(layout: Layout | None, section: Section, site: int) -> int:
+    """The address of the record whose function is at the site, or 0."""
+    if not layout or not layout.function:
+        return 0
+    record = site - layout.offset(layout.function)
+    return 0 if (record - section.addr) % layout.size else record
 
 
 def _functions_in(image: Image, slots: Fixups, section: Section) -> Iterator[tuple[int, int, bytes]]:

@@ -27,6 +27,9 @@ def initial_state(name: str, uuid: UUID | None, offsets: Ints) -> bytes:
 
 
 def state_for(name: str, uuid: UUID | None, blank: bytes) -> bytes:
-    stem = re.sub(r"[^\w.+-]", "_", name, flags=re.ASCII).lstrip(".")[:64]
-    path = f"%s/{stem}-{uuid.hex[:8] if uuid else 0}-%d-%d.trace"
+    path = f"%s/{trace_stem(name)}-{uuid.hex[:8] if uuid else 0}-%d-%d.trace"
     return _HEAD.pack(len(blank), b"MACHOREWRITE_TRACE", b"TMPDIR", b"/tmp", path.encode()) + blank
+
+
+def trace_stem(name: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", name, flags=re.ASCII).lstrip(".")[:64]

@@ -16,10 +16,11 @@ from ...arch import cpu_of
 from ...edit.code_space import add_functions, write_bytes, write_function
 from ...edit.data_space import add_section
 from ...edit.libraries import LIBSYSTEM, import_from
-from ...edit.unwind_records import describe_frame
+from ...edit.unwind_records import add_unwind_record
 from ...image import timed
 from ...image.identity import is_instrumented, uuid_of
 from ...image.model import Image
+from ...image.sections import unwind_section
 from ...inputs.layouts import SectionName
 from ...inputs.timings import Role, blank_timings
 from ...macho.commands import LC
@@ -32,7 +33,7 @@ from . import state
 from .launch_calls import Call, Holder, launch_calls
 from .result import InstrumentResult, TimedCounts
 
-_PACIBSP, _AUTIBSP, _NOP = 0xD503237F, 0xD50323FF, 0xD503201F
+_ARM64_FRAME, _X86_64_RBP_FRAME = 0x04000000, 0x01000000
 
 
 def time_launch(image: Image, name: str, task_sections: Sequence[SectionName]) -> InstrumentResult:
@@ -66,7 +67,9 @@ def _wrap(image: Image, name: str, calls: list[Call]) -> None:
     size, entry_size = len(_shared_code(image, image.base, image.base)), routine_size(image, "time_entry")
     added = ints(add_functions(image, [size, *[entry_size] * len(calls)]))
     later_moves = len(image.moves)
-    describe_frame(image, int(added[0]), size, int(added[-1]) + entry_size)
+    add_unwind_record(image, int(added[0]), size, _X86_64_RBP_FRAME if image.is_x86_64 else _ARM64_FRAME)
+    if image.section("__eh_frame") and not unwind_section(image):
+        image.warnings.append("it has no __unwind_info, so no exception can leave a timed function.")
 
     # Addresses are final from here on.
     shared, wrappers = int(image.moved(added, later_moves)[0]), image.moved(added[1:], later_moves)
@@ -89,9 +92,6 @@ def _wrap(image: Image, name: str, calls: list[Call]) -> None:
 
 def _shared_code(image: Image, address: int, recorder: int) -> bytes:
     code = linked(image, "time_call", address, recorder)
-    if not image.is_x86_64 and image.arch != "arm64e":
-        words = np.frombuffer(code, "<u4")
-        code = np.where(np.isin(words, (_PACIBSP, _AUTIBSP)), _NOP, words).astype("<u4").tobytes()
     return code + linked(image, "open_trace", address + len(code), recorder)
 
 

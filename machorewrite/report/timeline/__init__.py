@@ -1,0 +1,1 @@
+"""What `timeline` says: a ranking, trace events and a waterfall."""
