@@ -29,12 +29,21 @@ from .passes.instrument import InstrumentOptions
 from .passes.rebind import RebindOptions
 from .passes.reorder import ReorderOptions
 from .passes.sign import SignOptions
-from .results import CheckResult, InspectResult, OrderResult, RewriteResult, TimelineResult, TranslateResult, VerifyResult
+from .results import (
+    CheckResult,
+    InspectResult,
+    OrderResult,
+    RewriteResult,
+    TimelineResult,
+    TranslateResult,
+    VerifyResult,
+)
 from .support import RewriteError
 
 __all__ = ["CheckResult", "InspectResult", "OrderResult", "RewriteError", "RewriteResult", "TimelineResult",
            "TranslateResult", "VerifyResult", "apply", "check_signature", "convert", "header", "inject", "inspect",
-           "instrument", "order", "rebind", "reorder", "resolve_weak", "sign", "timeline", "translate", "verify"]  # fmt: skip
+           "instrument", "order", "rebind", "reorder", "resolve_weak", "sign", "timeline", "translate",
+           "verify"]  # fmt: skip
 
 
 @refusing

@@ -36,14 +36,15 @@ def command(**options: Any) -> None:
 
 
 def _summary(result: TimelineResult, verbose: bool) -> Iterator[str]:
-    functions = result["functions"]
-    yield f"{counted(len(functions), 'function')} timed in {counted(len(result['launches']), 'run')}. Times are medians."
+    functions, runs = result["functions"], len(result["launches"])
+    yield f"{counted(len(functions), 'function')} timed in {counted(runs, 'run')}. Times are medians."
     for main in result["mains"]:
-        yield f"{shown(main['image'])} ({main['arch']}) reaches main {_time(main['median_us'])} after the first timed call."
+        program = f"{shown(main['image'])} ({main['arch']})"
+        yield f"{program} reaches main {_time(main['median_us'])} after the first timed call."
     has_several_archs = len({function["arch"] for function in functions}) > 1
     for function in functions if verbose else functions[:_FUNCTIONS_SHOWN]:
         place = shown(function["image"]) + f" ({function['arch']})" * has_several_archs
-        facts = ", ".join(_facts(function, place, len(result["launches"])))
+        facts = ", ".join(_facts(function, place, runs))
         yield f"{_time(function['median_us']):>12}  {click.style(function['name'], bold=True)}  {facts}"
         if function["defer"]:
             yield f"{'':>12}    {function['defer']}"

@@ -9,7 +9,13 @@ from ..inputs.config import DEFAULT_NAME
 from ..inputs.options import Guessed, StrPath, declared
 from ..support import RewriteError, shown
 
-_OUTPUTS = {"output": "-o", "dsym_output": "--dsym-output", "html": "--html", "chrome": "--chrome", "address_map": "--address-map"}
+_OUTPUTS = {
+    "output": "-o",
+    "dsym_output": "--dsym-output",
+    "html": "--html",
+    "chrome": "--chrome",
+    "address_map": "--address-map",
+}
 
 
 def dsym_sources(options: Mapping[str, Any], binary: Path | None) -> list[StrPath]:

@@ -29,7 +29,14 @@ PASSES: list[type[Pass]] = [Convert, Rebind, ResolveWeak, Inject, Instrument, Re
 
 
 class ApplyOptions(
-    ConvertRequest, RebindRequest, ResolveWeakRequest, InjectRequest, InstrumentOptions, ReorderRequest, SignOptions, total=False
+    ConvertRequest,
+    RebindRequest,
+    ResolveWeakRequest,
+    InjectRequest,
+    InstrumentOptions,
+    ReorderRequest,
+    SignOptions,
+    total=False,
 ):
     config: Annotated[
         StrPath | None, Option("Take options from here. [default: machorewrite.toml]", "FILE.toml", config=None)

@@ -57,11 +57,11 @@ def read_timings(given: Sequence[Path], builds: Sequence[UUID | None]) -> list[T
         elif path in named or not timings.is_of_another_build(data, builds):
             # A file that was given twice, or copied, is still one run.
             found.setdefault(bytes(data), Timings.parse(data, source))
+    if not found and has_function_traces:
+        raise _untimed(f"the traces in {shown(str(given[0]))} record")
     if not found:
-        folder = shown(str(given[0]))
-        raise _untimed(f"the traces in {folder} record") if has_function_traces else RewriteError(
-            f"every trace in {folder} is from another build or image. Give the binary or bundle that was instrumented."
-        )
+        raise RewriteError(f"every trace in {shown(str(given[0]))} is from another build or image. Give the binary or "
+                           "bundle that was instrumented.")  # fmt: skip
     for stray in (each for each in found.values() if each.uuid not in builds):
         raise RewriteError(f"{stray.source} is from another build or image, {str(stray.uuid).upper()}. Give the binary "
                            "or bundle that was instrumented, or give the traces' folder.")  # fmt: skip

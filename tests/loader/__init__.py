@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import threads
+from . import clock, threads
 from .errors import BadImage, Fault, LoaderError, Runaway, UnknownImport, UnwindError
 from .files import Files, System
 from .image import Image
@@ -18,7 +18,7 @@ from .linker import link
 from .process import Process
 
 __all__ = ["BadImage", "Fault", "Image", "LoaderError", "Result", "Runaway", "System", "UnknownImport", "UnwindError",
-           "run"]  # fmt: skip
+           "clock", "run"]  # fmt: skip
 
 PAGE_SIZE = 0x4000
 

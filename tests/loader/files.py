@@ -22,6 +22,7 @@ class System:
     pid: int = 77
     largest_file: int = 1 << 30  # As if the disk were then full.
     can_map: bool = True
+    uptime: int = 5_000_000_000  # In nanoseconds, as the process starts.
 
 
 @dataclass

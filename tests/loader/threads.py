@@ -12,6 +12,7 @@ from .system.libsystem import libsystem
 STACK_SIZE = 0x10000
 LONGEST_TURN = 3
 RECURSIVE_MUTEX = 0x32AAABA2
+MAIN_THREAD = 0x1F00
 
 
 @dataclass
@@ -75,3 +76,8 @@ def pthread_mutex_unlock(process: Process, mutex: int) -> int:
         raise Fault(f"{process.describe(mutex)} was unlocked by a thread that does not hold it")
     threads.holders[mutex].pop()
     return 0
+
+
+@libsystem.export("_pthread_self")
+def pthread_self(process: Process) -> int:
+    return process.state(Threads).current or MAIN_THREAD

@@ -116,7 +116,9 @@ def _put_back_pointers(side: Side, state: Section, proved: dict[int, int], findi
     """Lists of initializers, and the records of tasks."""
     binary, fixups = side.binary, side.fixups
     rows = np.flatnonzero(np.isin(fixups.targets, column(proved)) & ~inside([(state.start, state.end)], fixups.slots))
-    is_stray = inside([(s.start, s.end) for s in binary.sections if s.name.endswith(_NOT_FOR_TASKS)], fixups.slots[rows])
+    is_stray = inside(
+        [(s.start, s.end) for s in binary.sections if s.name.endswith(_NOT_FOR_TASKS)], fixups.slots[rows]
+    )
     findings.fail_each(
         fixups.slots[rows[is_stray]], lambda slot: f"the pointer at {binary.place(slot)} is timed, and is no task's"
     )
@@ -132,4 +134,6 @@ def _put_back_pointers(side: Side, state: Section, proved: dict[int, int], findi
                 fixups.fallback_binds[slot] = fixups.fallback_binds[entry]
         else:
             fixups.targets[row] = pointer(side, entry)
-    fixups.slots, fixups.targets, fixups.extras = (each[is_kept] for each in (fixups.slots, fixups.targets, fixups.extras))
+    fixups.slots, fixups.targets, fixups.extras = (
+        each[is_kept] for each in (fixups.slots, fixups.targets, fixups.extras)
+    )

@@ -14,7 +14,7 @@ from ..readers import Binary, Side, column
 
 _Value: TypeAlias = tuple[str, int]
 """A symbol, and a distance from it."""
-_RECORDERS = {True: "ARMDIGEST", False: "X86DIGEST"}
+_RECORDERS = {True: "334597393825eae5a22d8b0cc9dd46ac", False: "91a05549f98c846a8142dc6d26dc0e52"}
 """By whether the CPU is arm64: format 1's instructions, without their addresses."""
 _RETURNS, _LONGEST_CODE, _DEEPEST_THUNK = 4, 2048, 8
 _FRAME_ENCODINGS = {True: 0x04000000, False: 0x01000000}

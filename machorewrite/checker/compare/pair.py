@@ -6,6 +6,7 @@ import numpy as np
 
 from ...support import progress
 from ..added.gates import take_out_gates
+from ..added.timing import take_out_timing
 from ..control.flow import Flow
 from ..decoding.functions import Functions, Shapes, unlisted_starts
 from ..decoding.hooks import STATE, take_out_hooks
@@ -20,6 +21,7 @@ class Pair:
     def __init__(self, before: Side, after: Side, expected: Expectations, findings: Findings) -> None:
         self.before, self.after, self.expected, self.findings = before, after, expected, findings
         self.old, self.new = before.binary, after.binary
+        take_out_timing(before, after, findings)
         recognize_code(self.old, before.unwind, self.new)
         self.hooked = column() if self.old.section(STATE) else take_out_hooks(after, findings)
         take_out_gates(before, after, expected, findings)

@@ -30,7 +30,9 @@ from ..paths import check_paths
 
 def make_timeline(binary: StrPath, traces: Sequence[StrPath], options: TimelineOptions) -> TimelineResult:
     if not (given := [Path(path) for path in traces]):
-        raise RewriteError("there is no trace. Run the output of `instrument --time`, and give the files that it writes.")
+        raise RewriteError(
+            "there is no trace. Run the output of `instrument --time`, and give the files that it writes."
+        )
     with read_binaries(Path(binary), {**options, "all_images": not options.get("images")}) as binaries:
         check_paths(options, TimelineOptions, [binary, *trace_paths(given), *binaries.dsyms.paths])
         result = _timeline(binary, binaries, given, options)
@@ -96,7 +98,9 @@ class _Owners:
             return not trace.source.startswith(trace_stem(PurePosixPath(subject.path).name) + "-")
 
         # A bundle can hold two copies of one build.
-        candidates = sorted((each for each in self._subjects if each.original.uuid == trace.uuid), key=is_named_otherwise)
+        candidates = sorted(
+            (each for each in self._subjects if each.original.uuid == trace.uuid), key=is_named_otherwise
+        )
         for subject in candidates:
             if (key := (subject, tuple(trace.functions))) not in self._matches:
                 with located(subject.place):
@@ -104,8 +108,8 @@ class _Owners:
             if calls := self._matches[key]:
                 self.calls.setdefault(subject, {}).update(calls)
                 return subject
-        raise RewriteError(f"{trace.source} has the UUID of {candidates[0].place}, but other initializers or tasks. Give "
-                           "the very binary that was instrumented, and keep each one's traces in a folder of its own.")  # fmt: skip
+        raise RewriteError(f"{trace.source} has the UUID of {candidates[0].place}, but other initializers or tasks. "
+                           "Give the very binary that was instrumented, and only its own traces.")  # fmt: skip
 
 
 def _warnings(traces: list[Timings], functions: list[TimedFunction]) -> Iterator[str]:

@@ -24,7 +24,11 @@ class InstrumentResult(TypedDict):
 
 def summary(result: InstrumentResult, verbose: bool) -> Lines:
     if timed := result.get("timed"):
-        counts = (timed["load_methods"], "+load method"), (timed["initializers"], "initializer"), (timed["tasks"], "task")
+        counts = (
+            (timed["load_methods"], "+load method"),
+            (timed["initializers"], "initializer"),
+            (timed["tasks"], "task"),
+        )
         parts = [counted(*pair) for pair in counts if pair[0]] + ["the entry to main"] * timed["main"]
         yield "timed", ", ".join(parts) or "nothing, as it has no +load, initializer or task"
         return
