@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import machorewrite
@@ -17,7 +18,7 @@ MISTAKES = [
     (ARM64, "ldp     q6, q7, [sp, #192]", "ldp q6, q7, [sp, #160]", "changes an argument"),
     (ARM64, "ldp     x0, x1, [sp]\n    ldp     q0", "ldp x1, x0, [sp]\nldp q0", "changes a result"),
     (ARM64, "ldr     x16, [x16]\n", "ldr x16, [x16, #8]\n", "does not call its entry's function"),
-    (ARM64, "sub     sp, sp, #224", "sub sp, sp, #208", "writes outside its frame|does not restore|changes"),
+    (ARM64, "sub     sp, sp, #224", "sub sp, sp, #208", "aligned frame"),
     (ARM64, "ldp     x29, x30, [sp], #16", "ldp x29, x30, [sp], #32", "does not restore the stack"),
     (ARM64, "ldr     x0, [x16, #16]", "ldr x19, [x16, #16]", "changes x19"),
     (ARM64, "ldr     x0, [sp, #80]", "ldr x0, [sp, #72]", "misuses its recorder"),
@@ -49,7 +50,7 @@ def test_a_mistake_in_the_shared_code(kind, right: str, wrong: str, fault: str, 
 @each_cpu
 def test_wrappers_that_change_places(kind, out: Path, monkeypatch) -> None:
     redirect = timing._redirect
-    monkeypatch.setattr(timing, "_redirect", lambda *given: redirect(*given[:-1], given[-1][::-1]))
+    monkeypatch.setattr(timing, "_redirect", lambda *given: redirect(*given[:-1], np.roll(given[-1], 1)))
     found = faults_of(sleeper(kind), out)
     assert all(text in found for text in ("the entry point reached _main", "_slow", "+[Child load]", "_warm"))
 
