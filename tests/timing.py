@@ -17,7 +17,7 @@ EIGHT = list(product(build.ARCHITECTURES, build.LINKERS, build.FORMS))
 each_build = pytest.mark.parametrize("kind", EIGHT, ids="-".join)
 each_cpu = pytest.mark.parametrize("kind", [("arm64", "ld64", "chained"), ("x86_64", "lld", "opcodes")], ids="-".join)
 
-PRELUDE = '#include "system.h"\nint usleep(unsigned);\n'
+PRELUDE = '#include "system.h"\nint usleep(unsigned) __asm("_usleep");\n'
 SLEEPER = """
 __attribute__((objc_root_class)) @interface Base { Class isa; } @end
 @interface Child : Base @end

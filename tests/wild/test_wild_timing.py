@@ -11,11 +11,10 @@ from machorewrite.checker.readers import Binary, Side
 from machorewrite.checker.readers.container import read_slices
 from machorewrite.checker.readers.loads import load_sites
 from verifying import faults
-from wild.test_wild import original, out
+from wild.test_wild import each_binary, original, out
 
 __all__ = ["original", "out"]
 pytestmark = pytest.mark.wild
-OBJECTIVE_C = [entry for entry in wild.binaries("objc") if not {"dsym", "classic"} & set(entry.traits)]
 
 
 def load_methods(path: Path) -> dict[str, tuple[list[int], set[int]]]:
@@ -24,7 +23,7 @@ def load_methods(path: Path) -> dict[str, tuple[list[int], set[int]]]:
     return {arch: ([load.target for load in load_sites(side)], set(side.binary.starts)) for arch, side in sides.items()}
 
 
-@pytest.mark.parametrize("entry", OBJECTIVE_C, ids=str)
+@each_binary("objc")
 def test_every_load_is_timed(entry: wild.Entry, original: Path, out: Path) -> None:
     result = machorewrite.instrument(original, time=True, output=out)
     before, after = load_methods(original), load_methods(out)
