@@ -42,8 +42,9 @@ def header() -> None:
     click.echo(api.header(), nl=False)
 
 
+_REWRITING = [rewrite.apply, rewrite.instrument, rewrite.rebind, rewrite.sign]
 _READING = [header, inspect.command, order.command, timeline.command, translate.command, verify.command]
 # A later command takes the place of an earlier one with its name.
-for command in [*map(rewrite.command_for, PASSES), rewrite.apply, rewrite.rebind, rewrite.sign, *_READING]:
+for command in [*map(rewrite.command_for, PASSES), *_REWRITING, *_READING]:
     command.short_help = (command.help or "").partition("\n")[0]  # click would cut it short.
     commands.add_command(command)

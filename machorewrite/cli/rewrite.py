@@ -9,7 +9,7 @@ import click
 
 from .. import api
 from ..inputs.options import RewriteOptions, declared
-from ..passes import PASSES, ApplyOptions, Pass, Rebind, Sign
+from ..passes import PASSES, ApplyOptions, Instrument, Pass, Rebind, Sign
 from ..passes.rebind import RebindOptions
 from ..passes.sign import SignOptions
 from . import flags
@@ -44,6 +44,13 @@ def apply(**options: Any) -> None:
       machorewrite apply App --to chained --order app.order --task _warm_caches
     """
     run_rewrite(api.apply, options)
+
+
+@click.command("instrument", help=Instrument.__doc__)
+@flags.binary
+@flags.of(Instrument.options)
+def instrument(**options: Any) -> None:
+    run_rewrite(api.instrument, options)
 
 
 @click.command("rebind", help=Rebind.__doc__)

@@ -30,7 +30,7 @@ class Instrument(Pass):
       machorewrite instrument App.app --all-images --time -o Timed.app
     """
 
-    name, options, activity = "instrument", InstrumentOptions, "Instrumenting"
+    name, options, asked_by, activity = "instrument", InstrumentOptions, ("time",), "Instrumenting"
     suits_any_image = True
     summary = staticmethod(summary)
     time: bool = False
