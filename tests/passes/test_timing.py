@@ -118,7 +118,8 @@ def test_threads_that_race_to_the_first_call_lose_none(kind, out: Path) -> None:
     library = """void job(void) { usleep(0); }
         __attribute__((section("__DATA,__startup"))) void (*volatile task)(void) = job;
         void *work(void *unused) { for (int i = 0; i < 4; i++) task(); return 0; }"""
-    text = """int pthread_create(long *, void *, void *(*)(void *), void *), pthread_join(long, void *); void *work(void *);
+    text = """int pthread_create(long *, void *, void *(*)(void *), void *), pthread_join(long, void *);
+        void *work(void *);
         int main(void) {
             long threads[3];
             for (int i = 0; i < 3; i++) pthread_create(threads + i, 0, work, 0);
@@ -226,6 +227,12 @@ def test_a_library_with_nothing_to_time_is_left_as_it_is(out: Path) -> None:
     kit = link(out, {"kit.c": "int f(void) { return 1; }"}, link_flags=["-dylib"])
     assert "nothing, as it has no +load" in cli(f"instrument {kit} --time").stdout
     assert not machorewrite.instrument(kit, time=True)["changed"]
+
+
+def test_a_program_that_never_slides_gets_a_warning(out: Path) -> None:
+    text = "__attribute__((constructor)) void first(void) { usleep(1); } int main(void) { return 0; }"
+    app = program(out.with_name("App"), text, ("x86_64", "ld64", "opcodes"), "-no_pie", "-headerpad", "0x4000")
+    assert "Link it with -pie" in machorewrite.instrument(app, time=True, verify=True)["warnings"][0]
 
 
 def test_a_config_can_ask_for_it(out: Path) -> None:

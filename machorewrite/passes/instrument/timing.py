@@ -23,7 +23,7 @@ from ...image.model import Image
 from ...image.sections import unwind_section
 from ...inputs.layouts import SectionName
 from ...inputs.timings import Role, blank_timings
-from ...macho.commands import LC
+from ...macho.commands import LC, MH_PIE
 from ...macho.fixups.table import POINTER_SIZE, Fixups, Kind
 from ...metadata.tables import entry_points
 from ...runtime.linking import linked, routine_size
@@ -47,6 +47,9 @@ def time_launch(image: Image, name: str, task_sections: Sequence[SectionName]) -
     for segment, section in task_sections:
         if image.is_executable and not image.section(section, segment):
             image.warnings.append(f"it has no section {segment},{section}, so no task of that is timed.")
+    if image.is_executable and not image.header.flags & MH_PIE:
+        image.warnings.append("it is not position independent, so the pointers to its +load methods, initializers and "
+                              "tasks are unmarked, and cannot be timed. Link it with -pie.")  # fmt: skip
     if calls := launch_calls(image, task_sections):
         _wrap(image, PurePosixPath(name).name, calls)
     if image.command(LC.UNIXTHREAD):
