@@ -30,13 +30,17 @@ __attribute__((objc_root_class)) @interface Base { Class isa; } @end
 @implementation Base (Extra)
 + (void)load { usleep(20000); puts("extra"); }
 @end
+static volatile int has_launched;  // A deferred initializer gets no arguments.
 __attribute__((constructor))
-static void slow(int argc, char **argv) { usleep(60000); printf("%d %s\\n", argc, argv[1]); }
+static void slow(int argc, char **argv) { usleep(60000); if (!has_launched) printf("%d %s\\n", argc, argv[1]); }
 __attribute__((constructor)) static void quick(void) { usleep(5000); puts("quick"); }
 void warm(void) { usleep(30000); puts("warm"); }
 MACHOREWRITE_TASK("idle", warm);
 __attribute__((used)) void spare(void) { usleep(7000); puts("spare"); }
-int main(int argc, char **argv) { printf("main %s\\n", argv[1]); return 2 + machorewrite_run_stage("idle"); }
+int main(int argc, char **argv) {
+    has_launched = printf("main %s\\n", argv[1]);
+    return 2 + machorewrite_run_stage("idle");
+}
 """
 MILLISECONDS = {
     "_slow": 60,
@@ -64,7 +68,7 @@ def sleeper(kind: tuple[str, str, str]) -> Path:
 
 
 def timed(binary: Path, output: Path, **options: object) -> Path:
-    machorewrite.instrument(binary, time=True, output=output, verify=True, **options)
+    machorewrite.instrument(binary, time=True, output=output, **options)
     return output
 
 

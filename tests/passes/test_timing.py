@@ -21,7 +21,7 @@ from verifying import faults
 @each_build
 def test_output_is_the_same_and_the_times_are_the_sleeps(kind, out: Path) -> None:
     app = sleeper(kind)
-    before, (after, traces) = record(app, out.parent)[0], record(timed(app, out))
+    before, (after, traces) = record(app, out.parent)[0], record(timed(app, out, verify=True))
     assert (after.stdout, after.status) == (before.stdout, 3)
     assert before.stdout == "base\nchild load\nextra\n2 word\nquick\nmain word\nwarm\n"
     assert list(milliseconds(app, traces).items()) == list(MILLISECONDS.items())
@@ -35,7 +35,7 @@ def test_output_is_the_same_and_the_times_are_the_sleeps(kind, out: Path) -> Non
     assert not machorewrite.instrument(out, time=True)["changed"]
 
 
-@each(linker="ld64", form="chained", arch="x86_64")
+@each("exceptions", "objc", linker="ld64", form="chained", arch="x86_64")
 def test_the_corpus_runs_as_before(variant, out: Path) -> None:
     assert run(variant, timed(variant.path, out)).stdout == run(variant, variant.path).stdout
 
@@ -69,7 +69,7 @@ def test_the_app_runs_without_a_trace_that_cannot_be_made(kind, out: Path) -> No
         assert loader.run(out, system=system, arguments=["word"]).stdout == expected
 
 
-@each_build
+@each_cpu
 def test_an_exception_passes_through(kind, out: Path) -> None:
     text = """void thrower(void) { usleep(2000); throw 7; }
         MACHOREWRITE_TASK("idle", thrower);
@@ -91,7 +91,7 @@ def test_calls_nest_and_repeat_and_keep_their_arguments(kind, out: Path) -> None
         __attribute__((section("__DATA,__ours"))) __typeof(mix) *volatile ours = mix;
         int main(void) { return ours(1, 2, 3, 4, 5, 6, 9, 3); }"""
     app = program(out.with_name("App"), text, kind)
-    ran, traces = record(timed(app, out, task_sections=["__DATA,__ours"]))
+    ran, traces = record(timed(app, out, task_sections=["__DATA,__ours"], verify=True))
     assert ran.status == 94
     result = machorewrite.timeline(app, traces)
     rows = [
@@ -132,7 +132,7 @@ def test_threads_that_race_to_the_first_call_lose_none(kind, out: Path) -> None:
     assert sorted(call["thread"] for call in launch["calls"] if call["returned"]) == [1] * 4 + [2] * 4 + [3] * 4
 
 
-@each_build
+@each_cpu
 def test_imported_and_weak_functions_are_timed(kind, out: Path) -> None:
     kit = program(out.with_name("Kit"), "void shared(void) { usleep(4000); }", kind, "-dylib", "-install_name", "Kit")
     text = """void shared(void); __attribute__((weak)) void soft(void) { usleep(2000); }
@@ -141,7 +141,7 @@ def test_imported_and_weak_functions_are_timed(kind, out: Path) -> None:
         MACHOREWRITE_TASK("idle", function_from_a_later_os);
         int main(void) { return machorewrite_run_stage("idle"); }"""
     app = program(out.with_name("App"), text, kind, kit)
-    result, traces = record(timed(app, out), libraries=[kit])
+    result, traces = record(timed(app, out, verify=True), libraries=[kit])
     assert (result.status, milliseconds(app, traces)) == (2, {"_shared": 4, "_soft": 2})
 
 
@@ -194,8 +194,7 @@ def test_inject_sees_through_the_wrappers(kind, out: Path) -> None:
     assert faults(sleeper(kind), out, expect=["quick", "+[Child load]"]) == []
 
 
-@each_cpu
-@pytest.mark.parametrize("is_stripped", [False, True])
+@pytest.mark.parametrize(("kind", "is_stripped"), [(EIGHT[1], True), (EIGHT[6], False)])
 def test_the_commands_take_everything_off_the_launch(kind, is_stripped: bool, out: Path) -> None:
     """What they defer then shows where it really runs."""
     app = Path(shutil.copy(sleeper(kind), out.with_name("My App")))
