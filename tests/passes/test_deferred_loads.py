@@ -10,7 +10,7 @@ from corpus.build import SOURCES
 from deferring import BASE, EXTRA, FAMILY, MORE, OTHER, SUB, build, said
 from harness import OBJDUMP, complaints, image_of, link, make_fat, need, run_tool, uuid_of, write_order
 from machorewrite import RewriteError
-from startup import ALL, Toolchain, each_cpu, every_toolchain, some_toolchains, task_file
+from startup import ALL, Toolchain, each_cpu, every_toolchain, notes_of, some_toolchains, task_file
 from symbolication import frames
 from verifying import faults
 
@@ -259,6 +259,15 @@ def test_a_binary_whose_methods_cannot_be_found(out: Path) -> None:
         defer(build(ALL[6], out, MAIN), BASE)
     with pytest.raises(RewriteError, match="without -no_pie"):
         defer(build(ALL[4], out, FAMILY, "-no_pie"), BASE)
+
+
+def test_the_image_shifts_when_its_unwind_table_has_nowhere_to_grow(out: Path) -> None:
+    """Neighbours with different frames make the table larger than the header's padding."""
+    many = "".join(f'SAY(f{n}) int g{n}(void) {{ puts("a"); return {n}; }}\n' for n in range(200))
+    plain = hex(image_of(build(ALL[0], out, FAMILY + many)).symbols["_plain"])
+    result = machorewrite.inject(out, [plain], defer=[EXTRA, BASE], stage="idle", verify=True)
+    assert "to make room for an unwind record" in notes_of(result)
+    assert said(out) == "sub other more init main plain base extra again plain"
 
 
 def test_the_dsym_follows(out: Path) -> None:
