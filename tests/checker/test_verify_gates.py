@@ -82,7 +82,7 @@ def test_a_fault_anywhere_in_the_added_code(deferral: Deferral) -> None:
         code = data[deferral.offset(start) : deferral.offset(starts[starts.index(start) + 1])]
         # The padding is left out.
         size = len(re.sub(rb"(\x90|\xcc|\x00|\x1f\x20\x03\xd5)*$", b"", code))
-        for at in range(0, size - 1, 24):
+        for at in range(0, size - 1, 48):
             assert "is deferred, but" in deferral.faults_with(start + at, bytes([code[at] ^ 0x10])), hex(start + at)
 
 

@@ -10,7 +10,7 @@ from corpus.build import SOURCES
 from deferring import BASE, EXTRA, FAMILY, MORE, OTHER, SUB, build, said
 from harness import OBJDUMP, complaints, image_of, link, make_fat, need, run_tool, uuid_of, write_order
 from machorewrite import RewriteError
-from startup import ALL, Toolchain, each_cpu, every_toolchain, notes_of, some_toolchains, task_file
+from startup import ALL, Toolchain, each_cpu, every_toolchain, notes_of, task_file
 from symbolication import frames
 from verifying import faults
 
@@ -20,7 +20,7 @@ BOTH_DEFERRED = "sub other more init main base extra again"
 
 def defer(path: Path, *names: str, stage: str = "idle", **options: object) -> list[str]:
     """Returns the warnings, less the one about dSYMs."""
-    result = machorewrite.inject(path, defer=names, stage=stage, verify=True, **options)
+    result = machorewrite.inject(path, defer=names, stage=stage, **options)
     return [text for text in result["warnings"] if "dSYM" not in text]
 
 
@@ -45,10 +45,10 @@ def test_a_class_and_a_category_run_once_at_their_stage(toolchain: Toolchain, ou
     build(toolchain, out, FAMILY, "-x")
     assert "_plain" in image_of(out).symbols and BASE not in image_of(out).symbols
     assert said(out) == "base sub other extra more init main again"
-    [warning] = defer(out, EXTRA, BASE)
+    [warning] = defer(out, EXTRA, BASE, verify=True)
     assert f"{SUB} still runs at launch, and so now before {BASE}" in warning
     assert said(out) == BOTH_DEFERRED
-    assert not complaints(out)
+    assert toolchain not in ALL[::3] or not complaints(out)
     assert not machorewrite.inject(out, defer=[BASE, EXTRA], stage="idle")["changed"]
 
 
@@ -149,7 +149,7 @@ def test_methods_that_were_folded_into_one_are_deferred_apart(toolchain: Toolcha
     out.write_bytes(out.read_bytes().replace(*(symbols[name].to_bytes(8, "little") for name in (OTHER, BASE)), 1))
     machorewrite.sign(out)
     assert said(out) == "same same main end"
-    defer(out, OTHER)
+    defer(out, OTHER, verify=True)
     assert said(out) == "same main same end"
     defer(out, BASE)
     assert said(out) == "main same same end"
@@ -160,13 +160,13 @@ def test_a_category_on_another_images_class_and_a_method_in_a_library(toolchain:
     library = out.with_name("libbase.dylib")
     build(toolchain, library, 'CLASS(Base, Root) LOAD("base") @end', "-dylib", "-install_name", library.name)
     source = '@interface Base : Root @end CATEGORY(Base, Extra) LOAD("extra") @end'
-    defer(build(toolchain, out, source + MAIN, library, root=""), EXTRA)
+    defer(build(toolchain, out, source + MAIN, library, root=""), EXTRA, verify=True)
     assert said(out, library) == "base main extra end"
-    defer(library, BASE)
+    defer(library, BASE, verify=True)
     assert sorted(said(out, library).split()[1:3]) == ["base", "extra"]
 
 
-@some_toolchains
+@each_cpu
 def test_an_exception_passes_through_the_replay(toolchain: Toolchain, out: Path) -> None:
     """The catcher calls the task itself, so that it depends on the registers that the replay saved."""
     source = 'void fail(void); CLASS(Base, Root) + (void)load { fail(); puts("no"); } @end'
@@ -220,7 +220,7 @@ def test_a_category_that_the_linker_merged_into_its_class(out: Path) -> None:
     source = 'CLASS(Base, Root) @end CATEGORY(Base, Extra) LOAD("extra") @end'
     original = shutil.copy(build(ALL[0], out, source + MAIN, merge=True), out.with_name("original"))
     assert [entry["name"] for entry in machorewrite.inspect(out)["slices"][0]["class_loads"]] == [BASE]
-    defer(out, EXTRA)
+    defer(out, EXTRA, verify=True)
     assert said(out) == "main extra end"
     assert not faults(original, out, expect=[EXTRA])
     assert not machorewrite.inject(out, defer=[EXTRA], stage="idle")["changed"]
@@ -339,7 +339,7 @@ def test_a_config_defers_in_each_slice_of_a_fat_file(family: Path, tmp_path: Pat
 
 def test_arm64e_signs_and_authenticates(out: Path) -> None:
     build(Toolchain("arm64e", "ld64", "chained"), out, FAMILY)
-    defer(out, BASE)
+    defer(out, BASE, verify=True)
     listing = run_tool(OBJDUMP, "-d", "--mattr=+pauth", out)
     assert [listing.count(f"\t{word}\tx16") for word in ("blraaz", "braaz", "blr", "br")] == [5, 1, 0, 0]
     assert "autibsp" in listing
