@@ -18,7 +18,8 @@ from ..support import RewriteError, counted, shell_word
 
 _PAGES_WORTH_ORDERING = 3
 _STALE_BELOW = 0.9
-_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "record": 2, "resolve-weak": 2, "instrument": 3, "defer": 4}
+_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "record": 2, "resolve-weak": 2, "instrument": 3, "time": 4, "defer-load": 5,
+          "defer": 5}  # fmt: skip
 """What stops the launch, then pages that were counted, then what must be measured or decided first."""
 
 
@@ -73,17 +74,31 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
         when = "until it has saved the answers" if policy.saves_launch_results(image) else "at every launch"
         text = f"dyld searches for {counted(count, 'weak definition')} that the executable has itself, {when}."
         yield _suggestion("resolve-weak", count, text, f"apply {target} --resolve-weak")
+    yield from _before_main(facts, image, given)
+    if facts["signature"]["faults"] or (facts["signature"]["kind"] == "none" and not image.is_x86_64):
+        yield _suggestion("sign", 0, "It needs a valid signature to load.", f"sign {target}")
+
+
+def _before_main(facts: InspectedSlice, image: Image, given: Arguments) -> Iterator[Suggestion]:
+    if not image.form or is_instrumented(image):
+        return
+    named, loads = given.target + given.maps + given.dsym, [*facts["class_loads"], *facts["category_loads"]]
+    if (calls := len(loads) + len(facts["initializers"])) > 1:
+        text = f"{calls:,} calls come before main. Run a timed copy, and `timeline` shows which are slow."
+        yield _suggestion("time", calls, text, f"instrument {given.target} --time -o {given.copy}")
+    if loads:
+        text = f"{counted(len(loads), '+load method')} could wait for a stage, which the app must then run."
+        command = f"inject {named} --defer {shell_word(loads[0]['name'])} --stage after-launch"
+        yield _suggestion("defer-load", len(loads), text, command)
     # `inject` finds a function by its name, or among the function starts.
     known = [entry for entry in facts["initializers"] if entry["name"] or entry["address"] in image.function_starts]
-    if own := [entry for entry in known if entry["address"] and image.form]:
+    if own := [entry for entry in known if entry["address"]]:
         text = f"{counted(len(own), 'initializer')} before main could wait for a stage, which the app must then run."
         names = [entry["name"] for entry in own]
         # An address serves where the name is missing or shared, and is only accepted with its build's UUID.
         is_named = names[0] and names.count(names[0]) == 1
         first = shell_word(names[0]) if is_named else hex(own[0]["address"]) + _flag("uuid", facts["uuid"])
         yield _suggestion("defer", len(own), text, f"inject {named} --defer {first} --stage after-launch")
-    if facts["signature"]["faults"] or (facts["signature"]["kind"] == "none" and not image.is_x86_64):
-        yield _suggestion("sign", 0, "It needs a valid signature to load.", f"sign {target}")
 
 
 def ranked(slices: Sequence[InspectedSlice]) -> list[NextStep]:
