@@ -1,0 +1,35 @@
+"""Instructions that reach a pointer slot."""
+
+from enum import Enum
+from typing import NamedTuple
+
+
+class Access(Enum):
+    LOAD = "load"
+    """Reads the slot. On arm64 it is an LDR of all of it into a general register, with an offset or a literal.
+    On x86_64 it is any other instruction that only reads memory: MOV, CMP, PUSH, ADD, a move to a vector register."""
+    ADDRESS = "address"
+    """Forms the slot's own address, with ADD, ADR or LEA. It must give that of a slot which is bound already."""
+    CALL = "call"
+    """x86_64 `call *slot(%rip)`."""
+    JUMP = "jump"
+    """x86_64 `jmp *slot(%rip)`, outside a stub."""
+
+
+class SlotRead(NamedTuple):
+    site: int
+    """The instruction's first byte."""
+    length: int
+    slot: int
+    access: Access
+    register: int = -1
+    """arm64: the one that it writes."""
+    base: int = -1
+    """arm64: the register that holds the slot's page; -1 in an ADR or a literal load."""
+    is_certain: bool = True
+    """arm64: if not, `base` may hold something else, and only its value at run time tells.
+    One site may then be listed for several slots, which lie at the same offset in different pages."""
+    is_link_dead: bool = False
+    """arm64: x30 is overwritten before anything reads it, so a BL may take this instruction's place."""
+    displacement: int = -1
+    """x86_64: the address of its four bytes of displacement."""
