@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..image.model import Image
 from ..image.policy import is_system_library
 from ..macho.commands import DYLIB_COMMANDS, LC
+from ..macho.dylibs import Link, link_of
 from ..results import MissingLibrary
 from ..support import shown
 from .tree import TOP, Name, Tree, composed
@@ -29,7 +30,7 @@ class Links:
     def of(cls, image: Image) -> "Links":
         eager = (command for command in image.find_commands(*DYLIB_COMMANDS) if command.cmd != LC.LAZY_LOAD_DYLIB)
         return cls(
-            [(os.fsdecode(command.path), command.cmd == LC.LOAD_WEAK_DYLIB) for command in eager],
+            [(os.fsdecode(command.path), Link.WEAK in link_of(command)) for command in eager],
             [os.fsdecode(command.path) for command in image.find_commands(LC.RPATH)],
             next((os.fsdecode(command.path) for command in image.find_commands(LC.ID_DYLIB)), None),
         )

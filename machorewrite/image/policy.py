@@ -76,6 +76,7 @@ WEAK_LOOKUP_ORDINAL = Since("10.14", "12", "12", "5")
 DYLD4 = Since("12", "15", "15", "8")
 SYSTEM_SWIFT = Since("10.14.4", "12.2", "12.2", "5.2")
 SHA256_ALONE = Since("10.11.4", "11", "11", "12")
+DELAY_INIT = Since("15", "18", "18", "11", "2")
 READ_ONLY_CLASS_REFERENCES = Since("14.4", "17.4", "17.4", "10.4", "1.1")
 # The Objective-C runtime writes to these sections. From these releases, dyld lifts a segment's protection meanwhile.
 WRITTEN_BY_THE_RUNTIME = {
@@ -166,6 +167,11 @@ def always_has(image: Image, feature: Since) -> bool:
 
 def is_system_library(install_name: bytes) -> bool:
     return install_name.startswith((b"/usr/lib/", b"/System/", b"/Library/Apple/"))
+
+
+def can_delay_init(image: Image, install_name: bytes) -> bool:
+    """Delay-init still maps and binds the library, which is nearly free only in the shared cache."""
+    return install_name.startswith((b"/usr/lib/", b"/System/")) and always_has(image, DELAY_INIT)
 
 
 def saves_launch_results(image: Image) -> bool:

@@ -8,7 +8,8 @@ from ..image.identity import uuid_text
 from ..image.model import Image
 from ..image.signing import find_signature, has_certificate, signature_faults
 from ..macho import signature
-from ..macho.commands import DYLIB_COMMANDS, LC
+from ..macho.commands import DYLIB_COMMANDS, LC, Command
+from ..macho.dylibs import Link, link_of
 from ..macho.fixups.table import ORDINAL_FLAT, ORDINAL_WEAK, Kind
 from ..macho.signature import Slot
 from ..passes.convert.cost import fixup_cost, segment_linking
@@ -18,8 +19,7 @@ from ..support import shown
 from ..support.columns import ints
 from ..symbols.names import Names
 
-_KINDS = {LC.LOAD_WEAK_DYLIB: "weak", LC.REEXPORT_DYLIB: "re-exported", LC.LOAD_UPWARD_DYLIB: "upward",
-          LC.LAZY_LOAD_DYLIB: "lazy"}  # fmt: skip
+_KINDS = {Link.DELAYED: "delayed", Link.REEXPORT: "re-exported", Link.WEAK: "weak", Link.UPWARD: "upward"}
 
 
 def facts_of(path: str, image: Image, names: Names) -> InspectedSlice:
@@ -61,12 +61,18 @@ def _libraries(image: Image) -> list[Library]:
     return [
         {
             "name": shown(command.path),
-            "kind": _KINDS.get(LC(command.cmd), "required"),
+            "kind": _kind(command),
             "imports": count,
-            "unused": not count and not is_flat and command.cmd != LC.REEXPORT_DYLIB,
+            "unused": not count and not is_flat and Link.REEXPORT not in link_of(command),
         }
         for command, count in zip(commands, counts[1:])
     ]
+
+
+def _kind(command: Command) -> str:
+    if command.cmd == LC.LAZY_LOAD_DYLIB:
+        return "lazy"
+    return next((kind for link, kind in _KINDS.items() if link in link_of(command)), "required")
 
 
 def _fixups(image: Image) -> FixupCounts:

@@ -1,0 +1,39 @@
+"""How a load command links its library. Older commands say it by their number, and a `dylib_use_command` by flags."""
+
+import struct
+from enum import IntFlag
+
+from ..support.columns import padded
+from .commands import LC, Command
+
+_USE = struct.Struct("<5I")
+_USE_NAME_OFFSET, _USE_MARKER, _USE_COMPATIBILITY = 28, 0x1A741800, 0x10000
+_MARKER, _CURRENT_VERSION, _FLAGS = 4, 8, 16
+
+
+class Link(IntFlag):
+    REQUIRED = 0
+    WEAK = 1
+    REEXPORT = 2
+    UPWARD = 4
+    DELAYED = 8
+    """The library is mapped and bound at launch, and initialized by the first `dlopen`."""
+
+
+_BY_NUMBER: dict[int, Link] = {
+    LC.LOAD_WEAK_DYLIB: Link.WEAK,
+    LC.REEXPORT_DYLIB: Link.REEXPORT,
+    LC.LOAD_UPWARD_DYLIB: Link.UPWARD,
+}
+
+
+def link_of(command: Command) -> Link:
+    has_flags = command.get(0) == _USE_NAME_OFFSET and command.get(_MARKER) == _USE_MARKER
+    return Link(command.get(_FLAGS)) if has_flags else _BY_NUMBER.get(command.cmd, Link.REQUIRED)
+
+
+def use_command(command: Command, link: Link) -> Command:
+    """A `dylib_use_command` for the same library. It can be 8 bytes longer."""
+    head = _USE.pack(_USE_NAME_OFFSET, _USE_MARKER, command.get(_CURRENT_VERSION), _USE_COMPATIBILITY, link)
+    cmd = LC.LOAD_WEAK_DYLIB if Link.WEAK in link else LC.LOAD_DYLIB
+    return Command(cmd, bytearray(padded(head + command.path + b"\0")))
