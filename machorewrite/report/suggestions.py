@@ -9,8 +9,10 @@ from ..analysis.survey import refuse_undividable
 from ..image import policy
 from ..image.identity import is_instrumented
 from ..image.model import PAGE_SIZE, Image
+from ..image.timed import is_timed
 from ..inputs.options import Guessed, StrPath
 from ..passes.declaration import Neighbours
+from ..passes.inject.stages import is_stage_runner
 from ..passes.reorder.result import ReorderResult
 from ..passes.resolve_weak.lookups import lookups_of, reasons_to_leave
 from ..results import InspectedSlice, NextStep, Suggestion
@@ -18,8 +20,8 @@ from ..support import RewriteError, counted, shell_word
 
 _PAGES_WORTH_ORDERING = 3
 _STALE_BELOW = 0.9
-_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "record": 2, "resolve-weak": 2, "instrument": 3, "time": 4, "defer-load": 5,
-          "defer": 5}  # fmt: skip
+_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "record": 2, "resolve-weak": 2, "instrument": 3, "time": 4,
+          "defer-load": 5, "defer": 5}  # fmt: skip
 """What stops the launch, then pages that were counted, then what must be measured or decided first."""
 
 
@@ -80,7 +82,7 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
 
 
 def _before_main(facts: InspectedSlice, image: Image, given: Arguments) -> Iterator[Suggestion]:
-    if not image.form or is_instrumented(image):
+    if not image.form or is_instrumented(image) or is_timed(image):
         return
     named, loads = given.target + given.maps + given.dsym, [*facts["class_loads"], *facts["category_loads"]]
     if (calls := len(loads) + len(facts["initializers"])) > 1:
@@ -92,7 +94,7 @@ def _before_main(facts: InspectedSlice, image: Image, given: Arguments) -> Itera
         yield _suggestion("defer-load", len(loads), text, command)
     # `inject` finds a function by its name, or among the function starts.
     known = [entry for entry in facts["initializers"] if entry["name"] or entry["address"] in image.function_starts]
-    if own := [entry for entry in known if entry["address"]]:
+    if own := [entry for entry in known if entry["address"] and not is_stage_runner(image, entry["address"])]:
         text = f"{counted(len(own), 'initializer')} before main could wait for a stage, which the app must then run."
         names = [entry["name"] for entry in own]
         # An address serves where the name is missing or shared, and is only accepted with its build's UUID.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -246,7 +247,7 @@ def test_help_has_an_example_that_parses(name: str) -> None:
     examples = re.findall(rf"^ +machorewrite {name}\b([^>\n]*)", cli(f"{name} --help").stdout, re.MULTILINE)
     assert examples
     for arguments in examples:
-        commands.get_command(None, name).make_context(name, arguments.split())
+        commands.get_command(None, name).make_context(name, shlex.split(arguments))
 
 
 def test_the_overview_lists_every_command_and_option() -> None:

@@ -172,6 +172,25 @@ def test_every_suggested_command_works(kind: str, tmp_path: Path) -> None:
         assert "would be written" in cli(command.removeprefix("machorewrite") + " --dry-run").stdout
 
 
+def test_timing_and_deferring_are_suggested_for_load_methods(tmp_path: Path) -> None:
+    shutil.copy(build.Variant("objc", "arm64", "ld64", "chained").path, "Loads")
+    commands = {each["kind"]: each["command"] for each in inspected("Loads")["suggestions"]}
+    before = len(inspected("Loads")["class_loads"])
+    for kind in ("time", "defer-load"):
+        cli(commands[kind].removeprefix("machorewrite"))
+    assert len(inspected("Loads")["class_loads"]) == before - 1
+    assert "time" not in {each["kind"] for each in inspected("traced")["suggestions"]}
+
+
+def test_the_initializer_that_runs_stages_is_not_suggested() -> None:
+    def deferrable() -> list[int]:
+        return [each["weight"] for each in inspected("App")["suggestions"] if each["kind"] == "defer"]
+
+    before = deferrable()
+    cli("inject App --task _task_one --stage early --run-stage early")
+    assert deferrable() == before and len(inspected("App")["initializers"]) == before[0] + 1
+
+
 def test_an_initializer_that_inject_cannot_find_is_not_suggested(tmp_path: Path, out: Path) -> None:
     source = "volatile int v; __attribute__((constructor)) static void f(void) { v = 1; } int main(void) { return 0; }"
     program = link(tmp_path / "bare", {"main.c": source}, link_flags=["-no_function_starts"])

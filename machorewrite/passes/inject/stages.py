@@ -39,6 +39,13 @@ def listed_stages(image: Image) -> list[tuple[SectionName, bytes | None]]:
     return found
 
 
+def is_stage_runner(image: Image, address: int) -> bool:
+    if not image.section(STAGE_LIST[1], STAGE_LIST[0]):
+        return False
+    code, offset = linked(image, "stages", address, image.base), int(image.file_offsets(ints([address]))[0])
+    return image.data[offset : offset + len(code)].tobytes() == code
+
+
 def add_run_stage(image: Image, run: RunStage) -> bool:
     """Returns whether it is new. Where records have no stage, all of them run."""
     layout, stage = run.layout, run.layout.field("stage")
