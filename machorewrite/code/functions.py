@@ -12,7 +12,7 @@ from ..macho.commands import S_SYMBOL_STUBS, Section
 from ..support import MalformedError, shown
 from ..support.columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
 
-_STUB_SECTIONS = ("__stub_helper", "__objc_stubs")
+_STUB_SECTIONS = ("__stub_helper", "__objc_stubs", "__delay_stubs", "__delay_helper", "__lazy_helpers")
 # libc++ tells overridable functions by their section, and JavaScriptCore finds its opcodes by position.
 _FIXED_SECTIONS = ("__lcxx_override", "__jsc_int")
 

@@ -77,6 +77,7 @@ DYLD4 = Since("12", "15", "15", "8")
 SYSTEM_SWIFT = Since("10.14.4", "12.2", "12.2", "5.2")
 SHA256_ALONE = Since("10.11.4", "11", "11", "12")
 DELAY_INIT = Since("15", "18", "18", "11", "2")
+DYLD_LAZY_LOADING = Since("27", "27", "27", "27", "27")
 READ_ONLY_CLASS_REFERENCES = Since("14.4", "17.4", "17.4", "10.4", "1.1")
 # The Objective-C runtime writes to these sections. From these releases, dyld lifts a segment's protection meanwhile.
 WRITTEN_BY_THE_RUNTIME = {

@@ -3,12 +3,15 @@
 import struct
 from enum import IntFlag
 
+from ..support import MalformedError
 from ..support.columns import padded
 from .commands import LC, Command
+from .linkedit import Records
 
 _USE = struct.Struct("<5I")
 _USE_NAME_OFFSET, _USE_MARKER, _USE_COMPATIBILITY = 28, 0x1A741800, 0x10000
 _MARKER, _CURRENT_VERSION, _FLAGS = 4, 8, 16
+_LAZY_RECORD_SIZE, _LAZY_FLAG, _LAZY_CHAIN = 24, 4, 12
 
 
 class Link(IntFlag):
@@ -37,3 +40,13 @@ def use_command(command: Command, link: Link) -> Command:
     head = _USE.pack(_USE_NAME_OFFSET, _USE_MARKER, command.get(_CURRENT_VERSION), _USE_COMPATIBILITY, link)
     cmd = LC.LOAD_WEAK_DYLIB if Link.WEAK in link else LC.LOAD_DYLIB
     return Command(cmd, bytearray(padded(head + command.path + b"\0")))
+
+
+def lazy_load_positions(commands: list[Command]) -> list[int]:
+    """Where the table of these LC_LAZY_LOAD_DYLIB_INFO holds an image offset: each record's flag, and its chain."""
+    if not commands:
+        return []
+    records = Records(commands)
+    if any(record.size < _LAZY_RECORD_SIZE for record in records.each):
+        raise MalformedError("a lazy-load record is cut short")
+    return [record.offset - records.offset + field for record in records.each for field in (_LAZY_FLAG, _LAZY_CHAIN)]

@@ -1,7 +1,7 @@
 """The tables in `__LINKEDIT`: which load command locates each, and the order that Apple's tools demand."""
 
+from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
 
 from .commands import LC, Command, Segment
 
@@ -19,6 +19,7 @@ class Table(Enum):
     VARIANT_FIXUPS = "function variant fixups"
     LOCAL_RELOCATIONS = "local relocations"
     SPLIT_INFO = "split-segment info"
+    LAZY_LOADS = "lazy-load records"
     FUNCTION_STARTS = "function starts"
     DATA_IN_CODE = "data in code"
     ATOM_INFO = "atom info"
@@ -38,7 +39,8 @@ class Table(Enum):
 OPCODE_TABLES = (Table.REBASE, Table.BIND, Table.WEAK_BIND, Table.LAZY_BIND)
 
 
-class Locator(NamedTuple):
+@dataclass
+class Locator:
     """A file offset at `position` in a load command, followed by a count of entries."""
 
     command: Command
@@ -57,6 +59,29 @@ class Locator(NamedTuple):
         # Linkers give an empty table a position only when it has a command to itself.
         self.command.set(self.position, offset if size or self.command.cmd in _OWN_COMMAND else 0)
         self.command.set(self.position + 4, size // self.entry_size)
+
+
+class Records(Locator):
+    """A table whose records have a command each. They move as one, and the last takes any padding."""
+
+    def __init__(self, commands: list[Command]) -> None:
+        super().__init__(commands[0], 0, 1)
+        self.each = [Locator(command, 0, 1) for command in commands]
+
+    @property
+    def offset(self) -> int:
+        return min(record.offset for record in self.each)
+
+    @property
+    def size(self) -> int:
+        return max(record.offset + record.size for record in self.each) - self.offset
+
+    def point_to(self, offset: int, size: int) -> None:
+        distance = offset - self.offset
+        for record in self.each:
+            record.point_to(record.offset + distance if size else offset, record.size if size else 0)
+        last = max(self.each, key=lambda record: record.offset)
+        last.point_to(last.offset, offset + size - last.offset)
 
 
 _OWN_COMMAND = {
@@ -99,6 +124,8 @@ def locators(commands: list[Command | Segment]) -> dict[Table, Locator]:
                 # Some linkers write LC_DYLD_EXPORTS_TRIE beside dyld info whose own trie is empty.
                 if table not in found or not found[table].size:
                     found[table] = Locator(command, position, entry_size)
+    if lazy := [each for each in commands if isinstance(each, Command) and each.cmd == LC.LAZY_LOAD_DYLIB_INFO]:
+        found[Table.LAZY_LOADS] = Records(lazy)
     return {table: found[table] for table in Table if table in found}
 
 

@@ -14,7 +14,8 @@ from .unwinding import Unwinding
 
 KINDS: list[type[Metadata]] = [
     InitializerOffsets, RelativeMethods, SwiftRecords, tables.Pointers, tables.Symbols, tables.EntryPoints,
-    tables.FunctionStarts, tables.DataInCode, tables.Variants, tables.StaleTables, Exports, Unwinding,
+    tables.FunctionStarts, tables.DataInCode, tables.Variants, tables.DyldLazyLoads, tables.StaleTables, Exports,
+    Unwinding,
 ]  # fmt: skip
 """`Unwinding` is last, as making room for its table can shift the image, and that reads the rest again."""
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..image.addresses import AddressMap
 from ..image.model import Image
-from ..macho import functions
+from ..macho import dylibs, functions
 from ..macho.commands import LC, Command
 from ..macho.linkedit import Table
 from ..support import SelfCheckError
@@ -103,6 +103,22 @@ class Variants(Metadata):
             moved = move.pointer(self.references()) - self.image.base
             at_every_byte(table, "<u4")[functions.variant_positions(table.data)] = moved
             self.image.tables[Table.VARIANTS] = table.tobytes()
+
+
+class DyldLazyLoads(Metadata):
+    """dyld's own lazy loading. The chain holds only binds, and no other table lists it, so its bytes are plain data."""
+
+    def references(self) -> Ints:
+        table = octets(self.image.table(Table.LAZY_LOADS))
+        return self.image.base + ints(at_every_byte(table, "<u4")[self._positions()])
+
+    def apply(self, move: AddressMap) -> None:
+        if len(table := octets(self.image.table(Table.LAZY_LOADS)).copy()):
+            at_every_byte(table, "<u4")[self._positions()] = move(self.references()) - self.image.base
+            self.image.tables[Table.LAZY_LOADS] = table.tobytes()
+
+    def _positions(self) -> Ints:
+        return ints(dylibs.lazy_load_positions(list(self.image.find_commands(LC.LAZY_LOAD_DYLIB_INFO))))
 
 
 class StaleTables(Metadata):

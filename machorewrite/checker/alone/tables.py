@@ -11,7 +11,7 @@ from ..readers.container import LC
 _INDIRECT_SPECIAL = 0xC0000000
 _TOOL_ORDER = (
     *("rebase", "bind", "weak bind", "lazy bind", "export", "chained fixups", "exports trie"),
-    *("function variants", "variant fixups", "local relocations", "split info"),
+    *("function variants", "variant fixups", "local relocations", "split info", "lazy loads"),
     *("function starts", "data in code", "atom info", "code-signing requirements", "optimization hints"),
     *("symbols", "two-level hints", "external relocations", "indirect symbols", "strings", "signature"),
 )

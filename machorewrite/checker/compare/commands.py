@@ -17,6 +17,7 @@ _JUDGED_ELSEWHERE = (
     *(LC.SEGMENT_64, LC.SYMTAB, LC.DYSYMTAB, LC.FUNCTION_STARTS, LC.DATA_IN_CODE, LC.UUID, LC.CODE_SIGNATURE),
     *(*DYLD_INFOS, LC.DYLD_CHAINED_FIXUPS, LC.DYLD_EXPORTS_TRIE, *DYLIBS, *OLD_VERSIONS, LC.BUILD_VERSION),
     *(LC.ENCRYPTION_INFO_64, LC.FUNCTION_VARIANTS, LC.FUNCTION_VARIANT_FIXUPS, LC.DYLIB_CODE_SIGN_DRS),
+    LC.LAZY_LOAD_DYLIB_INFO,
 )
 _MAY_BE_DROPPED = (LC.SOURCE_VERSION, LC.SEGMENT_SPLIT_INFO, LC.ATOM_INFO, LC.LINKER_OPTIMIZATION_HINT)
 _POINT_AT_A_TABLE = (*_MAY_BE_DROPPED[1:], LC.TWOLEVEL_HINTS)
@@ -39,6 +40,7 @@ def compare_commands(pair: Pair) -> None:
     for command in was - now:
         (findings.changes if command.kind in _MAY_BE_DROPPED else findings.faults).append(f"{command.name} is gone")
     findings.faults += [f"{command.name} is new, or changed" for command in now - was]
+    _compare_dyld_lazy_loads(pair)
     _compare_versions(pair)
     _compare_sections(pair)
     compare_encryption(pair)
@@ -56,6 +58,16 @@ def _others(binary: Binary) -> Counter[Command]:
         return command._replace(data=command.data[:at] + command.data[at + 8 :]) if at else command
 
     return Counter(without_addresses(command) for command in binary.commands if command.kind not in _JUDGED_ELSEWHERE)
+
+
+def _compare_dyld_lazy_loads(pair: Pair) -> None:
+    """Their chains are compared as data."""
+    expected = []
+    for load in pair.before.dyld_lazy_loads:
+        flag, chain = pair.layout.moved(column([load.flag, load.chain])).tolist()
+        expected.append(load._replace(flag=flag, chain=chain))
+    for path in sorted({load.path for load in set(expected) ^ set(pair.after.dyld_lazy_loads)}):
+        pair.findings.faults.append(f"the record by which dyld loads {shown(path)} on first use changed")
 
 
 def _compare_versions(pair: Pair) -> None:

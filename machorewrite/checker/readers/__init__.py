@@ -4,6 +4,7 @@ from .arrays import NOTHING, Column, among, at_every_byte, column, distinct, hol
 from .binary import Binary, Section
 from .fixups import Fixups
 from .layout import PAGE, Layout, Ranges, delta
+from .libraries import dyld_lazy_loads
 from .unwind import CompactUnwind, frame_fields
 
 __all__ = ["NOTHING", "PAGE", "Binary", "Column", "Layout", "Ranges", "Section", "Side", "among", "at_every_byte",
@@ -18,3 +19,4 @@ class Side:
         self.fixups = Fixups(binary)
         self.unwind = CompactUnwind(binary)
         self.frames = frame_fields(binary)
+        self.dyld_lazy_loads = dyld_lazy_loads(binary)

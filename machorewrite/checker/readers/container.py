@@ -65,6 +65,7 @@ class LC(IntEnum):
     ATOM_INFO = 0x36
     FUNCTION_VARIANTS = 0x37
     FUNCTION_VARIANT_FIXUPS = 0x38
+    LAZY_LOAD_DYLIB_INFO = 0x3A
 
 
 DYLIBS = (LC.LOAD_DYLIB, LC.LOAD_WEAK_DYLIB, LC.REEXPORT_DYLIB, LC.LOAD_UPWARD_DYLIB)
@@ -84,7 +85,7 @@ ONE_TABLE = {
     LC.CODE_SIGNATURE: "signature",
 }
 _EXACT_SIZES: dict[int, int] = {
-    **dict.fromkeys([*ONE_TABLE, *OLD_VERSIONS, LC.SOURCE_VERSION, LC.TWOLEVEL_HINTS], 16),
+    **dict.fromkeys([*ONE_TABLE, *OLD_VERSIONS, LC.SOURCE_VERSION, LC.TWOLEVEL_HINTS, LC.LAZY_LOAD_DYLIB_INFO], 16),
     **dict.fromkeys([LC.SYMTAB, LC.UUID, LC.MAIN, LC.ENCRYPTION_INFO_64], 24),
     **dict.fromkeys(DYLD_INFOS, 48),
     LC.ROUTINES_64: 72,
@@ -199,4 +200,7 @@ def read_tables(commands: list[Command], file_size: int) -> dict[str, tuple[int,
                 raise Broken(f"the table of {name} is given twice, or runs past the end of the file")
             if count:
                 tables[name] = offset, count * width
+    if records := [command.fields("2I") for command in commands if command.kind == LC.LAZY_LOAD_DYLIB_INFO]:
+        first = min(records)[0]
+        tables["lazy loads"] = first, max(map(sum, records)) - first
     return tables

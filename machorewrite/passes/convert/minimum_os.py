@@ -6,7 +6,8 @@ from ...edit.initializers import replace_initializers
 from ...image import policy
 from ...image.model import Image
 from ...image.policy import MinimumOS, Since, Target, Version
-from ...macho.commands import LC, SG_READ_ONLY
+from ...macho.commands import DYLIB_COMMANDS, LC, SG_READ_ONLY
+from ...macho.dylibs import Link, link_of
 from ...macho.fixups.table import ORDINAL_WEAK, Kind
 from ...metadata import objc
 from ...metadata.initializers import initializer_offsets
@@ -92,6 +93,10 @@ def _requirements(image: Image) -> dict[str, Since]:
         needs["thread-local variables"] = policy.THREAD_LOCALS
     if image.command(LC.MAIN):
         needs["LC_MAIN"] = policy.MAIN_COMMAND
+    if image.command(LC.LAZY_LOAD_DYLIB_INFO):
+        needs["dyld's lazy loading"] = policy.DYLD_LAZY_LOADING
+    if any(Link.DELAYED in link_of(command) for command in image.find_commands(*DYLIB_COMMANDS)):
+        needs["delay-init libraries"] = policy.DELAY_INIT
     if image.arch == "arm64e":
         needs["arm64e code"] = policy.BUILD_VERSION
     if (
