@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from ..code import Functions, References, Uses
+from ..code.slot_reads import SlotReads
 from ..image.model import Image
 from ..macho.commands import Section
 from ..support.columns import Column, Ints, Mask
@@ -157,3 +158,12 @@ class Cpu(Protocol):
 
     def possible_uses(self, image: Image, low: int, high: int) -> Ints:
         """The sites of instructions that may form an address in a range of data."""
+
+    def stub_slots(self, image: Image, section: Section) -> tuple[Ints, Ints]:
+        """The stubs of a section that only jump through a slot, and those slots."""
+
+    def slot_reads(self, image: Image, functions: Functions, has_landing_pads: Mask, slots: Ints) -> SlotReads:
+        """Every instruction that may read one of these sorted pointer slots, or form its address."""
+
+    def called_starts(self, image: Image) -> Ints:
+        """For code with no function starts: those that `slot_reads` needs, and that calls give away."""

@@ -3,6 +3,8 @@
 from enum import Enum
 from typing import NamedTuple
 
+from ..support.columns import Ints
+
 
 class Access(Enum):
     LOAD = "load"
@@ -33,3 +35,13 @@ class SlotRead(NamedTuple):
     """arm64: x30 is overwritten before anything reads it, so a BL may take this instruction's place."""
     displacement: int = -1
     """x86_64: the address of its four bytes of displacement."""
+
+
+class SlotReads(NamedTuple):
+    reads: list[SlotRead]
+    """By site. Those of the stubs are among them."""
+    unproved_site: Ints
+    """What may reach a slot in some other way, or may not be an instruction."""
+    unproved_slot: Ints
+    descriptors: Ints
+    """The slots that are used as a thread-local variable's is."""

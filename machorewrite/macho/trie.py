@@ -5,6 +5,7 @@ children, and for each child a NUL-terminated label and the child's offset. All 
 Moving code changes no name, so the trie is edited as a list of numbers and never taken apart into names.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -168,18 +169,32 @@ def find_export(table: bytes, name: bytes) -> Export | None:
 @reading("export trie")
 def export_names(table: bytes) -> dict[int, bytes]:
     """A name for each exported image offset. Slow, and only for a trie that `read_trie` has accepted."""
-    names, pending = {}, [(0, b"")] if table else []
-    name_bytes = 0
+    return {
+        number: name
+        for name, flags, number in _entries(table)
+        if not flags & REEXPORT and flags & KIND_MASK != KIND_ABSOLUTE
+    }
+
+
+@reading("export trie")
+def flagged_exports(trie: Trie, flag: int) -> list[tuple[bytes, int]]:
+    """The names that have a flag, each with its offset, or a re-export's ordinal. Quick if none has it."""
+    if not (read_ulebs(octets(trie.data), trie._sizes.end)[0] & flag).any():
+        return []
+    return sorted((name, number) for name, flags, number in _entries(bytes(trie.data)) if flags & flag)
+
+
+def _entries(table: bytes) -> Iterator[tuple[bytes, int, int]]:
+    pending, name_bytes = [(0, b"")] if table else [], 0
     while pending:
         node, name = pending.pop()
         check_reuse("export trie", name_bytes := name_bytes + len(name), len(table) + _LONGEST_NAME)
         size, position = read_uleb(table, node)
-        flags, after_flags = read_uleb(table, position) if size else (REEXPORT, 0)
-        if not flags & REEXPORT and flags & KIND_MASK != KIND_ABSOLUTE:
-            names[read_uleb(table, after_flags)[0]] = name
+        if size:
+            flags, after_flags = read_uleb(table, position)
+            yield name, flags, read_uleb(table, after_flags)[0]
         position += size + 1
         for _ in range(table[position - 1]):
             label = table[position : table.index(0, position)]
             child, position = read_uleb(table, position + len(label) + 1)
             pending.append((child, (name + label)[-_LONGEST_NAME:]))
-    return names

@@ -5,6 +5,9 @@ It errs one way only: a register field that is not understood counts as read, an
 
 from functools import lru_cache
 
+import numpy as np
+
+from ...support.columns import Ints, ints
 from .encoding import LOAD_STORE, SIMD_BIT, Pattern, ra, rd, rm, rn
 
 # The first match decides. Letters name the fields: d for Rd or Rt, n for Rn, m for Rm or Rs, a for Ra or Rt2.
@@ -66,3 +69,19 @@ def effects(word: int) -> tuple[frozenset[int], frozenset[int]]:
             return frozenset(_FIELDS[f](word) for f in read), frozenset(_FIELDS[f](word) for f in written)
     # Some atomics also use the register after the one that they name.
     return frozenset(field(word) + extra for field in _FIELDS.values() for extra in (0, 1)), frozenset()
+
+
+_MASKS, _VALUES = (ints([*(row[0][part] for row in _EFFECTS), 0]) for part in range(2))
+_READS, _WRITES = (
+    {letter: ints([*(letter in row[part] for row in _EFFECTS), part == 1]) for letter in _FIELDS} for part in (1, 2)
+)
+
+
+def effect_bits(words: Ints) -> tuple[Ints, Ints]:
+    """`effects` for a column of words, with a bit for each register."""
+    row = (words[:, None] & _MASKS == _VALUES).argmax(axis=1)
+    read, written = np.zeros((2, len(words)), np.int64)
+    for letter, field in _FIELDS.items():
+        read |= _READS[letter][row] << field(words)
+        written |= _WRITES[letter][row] << field(words)
+    return np.where(row == len(_EFFECTS), read | read << 1, read), written

@@ -11,11 +11,37 @@ from .data_uses import header_references, possible_uses, references_to_pages
 from .decoding import control, decode
 from .displacements import CALL_REL32, IMMEDIATE_SIZES, JMP_REL32, REL8, REL32, guesses, possible_references
 from .skimming import skim
+from .slots import called_starts, slot_reads, stub_slots
 
-__all__ = ["BRANCH_SIZE", "DATA_OFTEN_DECODES", "FILLER", "INSTRUCTION_ALIGNMENT", "NOP", "control", "decode",
-           "header_references", "is_call", "is_linkable", "may_check_distance", "opens_like_code", "patch",
-           "possible_targets", "possible_uses", "reach", "read_branches", "read_targets", "references_to_pages",
-           "skim", "starts_with_jump", "table_targets", "targets_in_data", "write_branches"]  # fmt: skip
+__all__ = [
+    "BRANCH_SIZE",
+    "DATA_OFTEN_DECODES",
+    "FILLER",
+    "INSTRUCTION_ALIGNMENT",
+    "NOP",
+    "called_starts",
+    "control",
+    "decode",
+    "header_references",
+    "is_call",
+    "is_linkable",
+    "may_check_distance",
+    "opens_like_code",
+    "patch",
+    "possible_targets",
+    "possible_uses",
+    "reach",
+    "read_branches",
+    "read_targets",
+    "references_to_pages",
+    "skim",
+    "slot_reads",
+    "starts_with_jump",
+    "stub_slots",
+    "table_targets",
+    "targets_in_data",
+    "write_branches",
+]  # fmt: skip
 
 INSTRUCTION_ALIGNMENT = 1
 BRANCH_SIZE = 1 + REL32
