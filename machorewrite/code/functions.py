@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from string import digits
 from typing import Self
 
 import numpy as np
@@ -12,14 +13,14 @@ from ..macho.commands import S_SYMBOL_STUBS, Section
 from ..support import MalformedError, shown
 from ..support.columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
 
-_STUB_SECTIONS = ("__stub_helper", "__objc_stubs", "__delay_stubs", "__delay_helper", "__lazy_helpers")
+_STUB_SECTIONS = ("__stub_helper", "__objc_stubs", "__delay_stubs", "__delay_helper", "__lazy_helpers", "__lazy_code")
 # libc++ tells overridable functions by their section, and JavaScriptCore finds its opcodes by position.
 _FIXED_SECTIONS = ("__lcxx_override", "__jsc_int")
 
 
 def is_stubs(section: Section) -> bool:
-    """The linker wrote it, so it is all instructions."""
-    return section.type == S_SYMBOL_STUBS or section.sectname in _STUB_SECTIONS
+    """The linker or `lazy` wrote it, so it is all instructions."""
+    return section.type == S_SYMBOL_STUBS or section.sectname.rstrip(digits) in _STUB_SECTIONS
 
 
 def has_starts(image: Image, section: Section) -> bool:

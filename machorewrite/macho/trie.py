@@ -6,6 +6,7 @@ Moving code changes no name, so the trie is edited as a list of numbers and neve
 """
 
 from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -83,6 +84,15 @@ class Trie:
         for edit in (*edits, children):
             write_ulebs(out, _pushed_back(edit.position, inserted), edit.value, edit.width)
         return padded(out.tobytes()) if len(inserted) else out.tobytes()
+
+    def with_ordinals(self, ordinals: Mapping[int, int]) -> Buffer:
+        """The trie with lower library ordinals in its re-exports."""
+        out = octets(self.data).copy()
+        flags, after = read_ulebs(out, self._sizes.end)
+        position = after[flags & REEXPORT != 0]
+        old, end = read_ulebs(out, position)
+        write_ulebs(out, position, ints([ordinals.get(each, each) for each in old.tolist()]), end - position)
+        return out.tobytes()
 
 
 def _pushed_back(positions: Ints, inserted: Ints) -> Ints:

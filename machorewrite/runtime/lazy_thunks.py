@@ -25,18 +25,21 @@ A hooked load becomes `b thunk`; on x86_64 `jmp thunk`, and then one-byte NOPs. 
 
 A literal load has none of the lines marked `?`. With them, it is harmless to hook a load that reads something else.
 S is x30, or x16 if Xn is x30. Both CPUs step over a red zone of 128 bytes.
+`add Xt, Xn, #offset` and `adr Xt` of a slot are hooked as the two loads are, but end in `add Xt, Xt, R+8`.
+A site that may read several slots has a chain of thunks: each later hook is on the instruction at the last `other`.
 """
 
 import struct
 from typing import NamedTuple
 
-from ..arch.arm64.encoding import PAGE_OFFSET_MASK, PAGE_SHIFT, WORD, Pattern, page_offsets, rd, rn
+from ..arch.arm64.encoding import ADD_IMMEDIATE, PAGE_OFFSET_MASK, PAGE_SHIFT, WORD, Pattern, page_offsets, rd, rn
 from ..metadata.lazy import CALL, VALUE
 from ..support.columns import ints
 
 ROUTINE = "lazy_bind"
 OFFSET_LOAD, LITERAL_LOAD = Pattern(0xFFE00000, 0xF9400000), Pattern(0xFF000000, 0x58000000)
-"""Of 64 bits. The first has an offset below 16 KiB."""
+"""Of 64 bits."""
+ADR = Pattern(0x9F000000, 0x10000000)
 _SAVE, _RESTORE, _BR_X16, _LDAR_X30, _SKIP_IF_X30 = 0xA9B77BF0, 0xA8C97BF0, 0xD61F0200, 0xC8DFFE1E, 0xB500005E
 _B, _BL, _ADD, _SUB, _SUB_REGISTER, _CBNZ = 0x14000000, 0x94000000, 0x91000000, 0xD1000000, 0xCB000000, 0xB5000000
 
@@ -51,6 +54,8 @@ class Load(NamedTuple):
 
 class Arm64:
     BIND, STUB_SIZE, RESOLVER_SIZE = 24, 12, 12
+    OTHER = 16 * WORD
+    """Where a guarded thunk has the instruction itself."""
     FRAMES = 0x04000000, 0x04000000
     """The unwind encodings of the routine before `bind`, and from there."""
 
@@ -73,14 +78,14 @@ class Arm64:
         def here() -> int:
             return at + WORD * len(words)
 
-        if is_guarded := not LITERAL_LOAD(word):
+        if is_guarded := not (LITERAL_LOAD(word) or ADR(word)):
             spare, offset = 16 if rn(word) == 30 else 30, int(page_offsets(ints([word]))[0])
             words += _form(here(), spare, load.slot)
             words += [_SUB_REGISTER | rn(word) << 16 | spare << 5 | spare, _SUB | offset << 10 | spare << 5 | spare]
             words += [_CBNZ | 10 << 5 | spare]
         words += [*_form(here(), 16, record), _LDAR_X30, _SKIP_IF_X30]
         words += [_branch(_BL, here(), routine + cls.BIND), _RESTORE]
-        words += _read(here(), rd(word), record + VALUE)
+        words += (_form if ADR(word) or ADD_IMMEDIATE(word) else _read)(here(), rd(word), record + VALUE)
         words += [_branch(_B, here(), load.site + WORD)]
         if is_guarded:
             words += [_RESTORE, word, _branch(_B, here() + 2 * WORD, load.site + WORD)]

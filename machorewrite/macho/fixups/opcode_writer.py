@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ...support import RewriteError
-from ...support.columns import Buffer, Ints, among, ints, offsets_of, padded, run_starts
+from ...support.columns import Buffer, Ints, among, ints, octets, offsets_of, padded, run_starts
 from ..leb import sleb, uleb, uleb_widths, write_ulebs
 from ..linkedit import Table
 from . import opcodes, pointers
@@ -176,6 +176,21 @@ def _lazy_stream(old: Buffer, kept: Ints, slots: Slots) -> Buffer:
         start, end = program.end[before[-1]] if len(before) else 0, program.end[row]
         stream[start:end] = bytes(int(end - start))
     return stream
+
+
+def with_ordinals(lazy: Buffer, ordinals: Mapping[int, int]) -> Buffer:
+    """A lazy stream with lower library ordinals. Each keeps its width, so that no entry moves."""
+    if not len(lazy):
+        return lazy
+    program, stream = opcodes.read_program(lazy, Kind.LAZY), octets(lazy).copy()
+    short, long = program.where(Bind.SET_DYLIB_ORDINAL_IMM), program.where(Bind.SET_DYLIB_ORDINAL_ULEB)
+    new_short, new_long = (
+        ints([ordinals.get(old, old) for old in column.tolist()])
+        for column in (program.immediate[short], program.first[long])
+    )
+    stream[program.position[short]] = Bind.SET_DYLIB_ORDINAL_IMM | new_short
+    write_ulebs(stream, program.position[long] + 1, new_long, (program.end - program.position - 1)[long])
+    return stream.tobytes()
 
 
 def _set_ordinal(ordinal: int) -> bytes:
