@@ -42,13 +42,13 @@ from .support import RewriteError
 
 __all__ = ["CheckResult", "InspectResult", "OrderResult", "RewriteError", "RewriteResult", "TimelineResult",
            "TranslateResult", "VerifyResult", "apply", "check_signature", "convert", "header", "inject", "inspect",
-           "instrument", "order", "rebind", "reorder", "resolve_weak", "sign", "timeline", "translate",
+           "instrument", "lazy", "order", "rebind", "reorder", "resolve_weak", "sign", "timeline", "translate",
            "verify"]  # fmt: skip
 
 
 @refusing
 def apply(binary: StrPath | None = None, **options: Unpack[ApplyOptions]) -> RewriteResult:
-    """Runs any of the passes in one read and one write: convert, rebind, resolve_weak, inject, reorder, then sign.
+    """Runs any of the passes in one read and one write: convert, rebind, resolve_weak, inject, lazy, reorder, sign.
 
     Options given here override those of a `config` file, which may also name the binary.
     """
@@ -85,6 +85,14 @@ def rebind(binary: StrPath, pairs: str | Sequence[str], **options: Unpack[Rebind
 def resolve_weak(binary: StrPath, **options: Unpack[RewriteOptions]) -> RewriteResult:
     """Turns an executable's lookups of its own weak definitions into rebases."""
     return apply(binary, resolve_weak=True, **checked_options(options, RewriteOptions))
+
+
+@refusing
+def lazy(binary: StrPath, libraries: str | Sequence[str], **options: Unpack[RewriteOptions]) -> RewriteResult:
+    """Loads libraries on their first use. Each is named by its install name, file name or framework's name."""
+    if not (names := checked("libraries", libraries, TEXTS)):
+        raise RewriteError("no library is named. Give at least one.")
+    return apply(binary, lazy=names, **checked_options(options, RewriteOptions))
 
 
 @refusing

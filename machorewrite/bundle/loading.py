@@ -1,8 +1,10 @@
 """Which images of a bundle load at launch: dyld's search, as far as it stays inside the bundle."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Self
 
 from ..image.model import Image
 from ..image.policy import is_system_library
@@ -25,6 +27,8 @@ class Links:
     """Each install name, and whether it is weak."""
     rpaths: list[str] = field(default_factory=list)
     install_name: str | None = None
+    postponed: list[str] = field(default_factory=list)
+    """The install names of the libraries that wait for their first use."""
 
     @classmethod
     def of(cls, image: Image) -> "Links":
@@ -36,36 +40,82 @@ class Links:
         )
 
 
+@dataclass
+class Search:
+    """The images that a process has loaded so far."""
+
+    find: Callable[[str], str | None]
+    links_of: Callable[[str], Links | None]
+    """None for a file with no fitting slice."""
+    main: str
+    loaded: dict[str, Links]
+    """In the order that dyld loads them."""
+    found: dict[tuple[str, str], str] = field(default_factory=dict)
+    """The path that each image's link to an install name led to."""
+    missing: list[MissingLibrary] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, find: Callable[[str], str | None], main: str, links_of: Callable[[str], Links | None]) -> Self:
+        search = cls(find, links_of, main, {main: links_of(main) or Links()})
+        search._load(main, search.loaded[main].libraries, [])
+        return search
+
+    def opening(self, caller: str, library: str) -> Self:
+        """After a `dlopen`, which has only the caller's rpaths and then the executable's."""
+        after = replace(self, loaded=dict(self.loaded), found=dict(self.found), missing=list(self.missing))
+        if caller in self.loaded:
+            after._load(caller, [(library, False)], self._rpaths(self.main) if self._executable else [])
+        return after
+
+    def opening_all(self, links: Iterable[tuple[str, str]]) -> Self:
+        return reduce(lambda search, link: search.opening(*link), links, self)
+
+    def route(self, path: str) -> list[tuple[str, str]]:
+        """The links by which an image was first reached, from the main one."""
+        if path == self.main:
+            return []
+        link = next(link for link, found in self.found.items() if found == path)
+        return [*self.route(link[0]), link]
+
+    @property
+    def _executable(self) -> str | None:
+        """A library cannot know the executable that will load it."""
+        return None if self.loaded[self.main].install_name else self.main
+
+    def _rpaths(self, loader: str) -> list[str]:
+        return [_anchored(path, loader, self._executable) for path in self.loaded[loader].rpaths]
+
+    def _load(self, first: str, libraries: list[tuple[str, bool]], inherited: list[str]) -> None:
+        by_name = {links.install_name: path for path, links in reversed(self.loaded.items())}
+        pending = [(first, libraries, inherited)]
+        while pending:
+            loader, libraries, inherited = pending.pop()
+            rpaths, new = [*self._rpaths(loader), *inherited], []
+            for library, is_weak in libraries:
+                if library in by_name:
+                    self.found[loader, library] = by_name[library]
+                if library in by_name or is_system_library(os.fsencode(library)):
+                    continue
+                for place in _places(library, loader, self._executable, rpaths):
+                    if place.startswith(_SWIFT_FOLDER) and library.startswith(_SWIFT_LIBRARY):
+                        break
+                    if (found := self.find(place)) and (links := self.links_of(found)):
+                        self.found[loader, library] = found
+                        if found not in self.loaded:
+                            self.loaded[found] = links
+                            by_name.setdefault(links.install_name, found)
+                            new.append(found)
+                        break
+                else:
+                    self.missing.append({"name": shown(library), "needed_by": loader, "weak": is_weak})
+            pending += [(path, self.loaded[path].libraries, rpaths) for path in reversed(new)]
+
+
 def follow(
     find: Callable[[str], str | None], main: str, links_of: Callable[[str], Links | None]
 ) -> tuple[list[str], list[MissingLibrary]]:
-    """The images in the order that dyld loads them. `links_of` gives None for a file with no fitting slice."""
-    loaded = {main: links_of(main) or Links()}
-    install_names = {loaded[main].install_name}
-    # A library cannot know the executable that will load it.
-    executable = None if loaded[main].install_name else main
-    missing: list[MissingLibrary] = []
-    pending: list[tuple[str, list[str]]] = [(main, [])]
-    while pending:
-        loader, inherited = pending.pop()
-        rpaths = [*(_anchored(path, loader, executable) for path in loaded[loader].rpaths), *inherited]
-        new = []
-        for library, is_weak in loaded[loader].libraries:
-            if library in install_names or is_system_library(os.fsencode(library)):
-                continue
-            for place in _places(library, loader, executable, rpaths):
-                if place.startswith(_SWIFT_FOLDER) and library.startswith(_SWIFT_LIBRARY):
-                    break
-                if (found := find(place)) and (links := links_of(found)):
-                    if found not in loaded:
-                        loaded[found] = links
-                        install_names.add(links.install_name)
-                        new.append(found)
-                    break
-            else:
-                missing.append({"name": shown(library), "needed_by": loader, "weak": is_weak})
-        pending += [(path, rpaths) for path in reversed(new)]
-    return list(loaded), missing
+    search = Search.of(find, main, links_of)
+    return list(search.loaded), search.missing
 
 
 def finder(tree: Tree | None) -> Callable[[str], str | None]:

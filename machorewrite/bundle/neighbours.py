@@ -19,7 +19,7 @@ from .tree import Name, Tree
 def in_bundle(tree: Tree, contents: Contents, code: Code, image: Image) -> Neighbours:
     """Every library counts, linked or not. They are read as they were found, whatever other jobs have done to them."""
     outer = next(each for each in contents.outermost if code in each.inside_out())
-    load = _loader(lambda path: tree.read(Name(path), edited=False), image.arch)
+    load = loader(lambda path: tree.read(Name(path), edited=False), image.arch)
     others = {path: it for each in outer.inside_out() if each is not code and (it := load(path := str(each.binary)))}
     libraries = {path: other for path, other in others.items() if not other.is_executable}
     linked = _linked(finder(tree), str(code.binary), image, load)
@@ -29,13 +29,17 @@ def in_bundle(tree: Tree, contents: Contents, code: Code, image: Image) -> Neigh
 
 def on_disk(binary: Path, image: Image) -> Neighbours:
     folder = binary.resolve().parent
+    load = loader(lambda path: read_bytes(folder / path), image.arch)
+    return _linked(disk_finder(folder), binary.resolve().name, image, load)
 
+
+def disk_finder(folder: Path) -> Callable[[str], str | None]:
     def find(place: str) -> str | None:
         # A relative install name counts from the working folder, which is most often the binary's.
         path = folder / place.removeprefix("?/")
         return os.path.relpath(path.resolve(), folder) if os.path.isfile(path) else None
 
-    return _linked(find, binary.resolve().name, image, _loader(lambda path: read_bytes(folder / path), image.arch))
+    return find
 
 
 def _linked(
@@ -49,7 +53,7 @@ def _linked(
     return Neighbours(libraries, list(dict.fromkeys(each["name"] for each in missing)))
 
 
-def _loader(read: Callable[[str], bytes], arch: str) -> Callable[[str], Image | None]:
+def loader(read: Callable[[str], bytes], arch: str) -> Callable[[str], Image | None]:
     @cache
     def load(path: str) -> Image | None:
         """None for what dyld would pass over. Whatever needed it is then reported as unseen."""

@@ -42,7 +42,7 @@ def header() -> None:
     click.echo(api.header(), nl=False)
 
 
-_REWRITING = [rewrite.apply, rewrite.instrument, rewrite.rebind, rewrite.sign]
+_REWRITING = [rewrite.apply, rewrite.instrument, rewrite.lazy, rewrite.rebind, rewrite.sign]
 _READING = [header, inspect.command, order.command, timeline.command, translate.command, verify.command]
 # A later command takes the place of an earlier one with its name.
 for command in [*map(rewrite.command_for, PASSES), *_REWRITING, *_READING]:

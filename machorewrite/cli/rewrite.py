@@ -9,12 +9,12 @@ import click
 
 from .. import api
 from ..inputs.options import RewriteOptions, declared
-from ..passes import PASSES, ApplyOptions, Instrument, Pass, Rebind, Sign
+from ..passes import PASSES, ApplyOptions, Instrument, Lazy, Pass, Rebind, Sign
 from ..passes.rebind import RebindOptions
 from ..passes.sign import SignOptions
 from . import flags
 from .display import place_of, run_rewrite, running
-from .surroundings import completed
+from .surroundings import completed, is_binary
 
 
 def command_for(kind: type[Pass]) -> click.Command:
@@ -63,6 +63,19 @@ def rebind(**options: Any) -> None:
     if not (pairs := options.pop("pairs")):
         raise click.UsageError("Give at least one OLD=NEW.")
     run_rewrite(partial(api.rebind, pairs=pairs), options)
+
+
+@click.command("lazy", help=Lazy.__doc__)
+@flags.binary
+@click.argument("libraries", nargs=-1, metavar="LIBRARY...")
+@flags.of(RewriteOptions)
+def lazy(**options: Any) -> None:
+    libraries = options.pop("libraries")
+    if (first := options["binary"]) and not is_binary(first, is_alone=not libraries):
+        options["binary"], libraries = None, (first, *libraries)
+    if not libraries:
+        raise click.UsageError("Give at least one LIBRARY.")
+    run_rewrite(partial(api.lazy, libraries=libraries), options)
 
 
 @click.command("sign", help=Sign.__doc__)

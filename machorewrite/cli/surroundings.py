@@ -15,6 +15,14 @@ def in_xcode() -> bool:
     return bool(_setting("TARGET_BUILD_DIR", "EXECUTABLE_PATH"))
 
 
+def is_binary(first: str, is_alone: bool) -> bool:
+    """Whether the first argument of `lazy` is BINARY. A source folder often has the name of its framework."""
+    if not in_xcode() and not os.path.isfile(DEFAULT_NAME):
+        return True
+    is_bundle = os.path.isdir(first) and Path(first).suffix
+    return not is_alone and not first.startswith("@") and bool(os.path.isfile(first) or is_bundle)
+
+
 def completed(options: dict[str, Any], only_reads: bool = False) -> dict[str, Any]:
     """Only what the user typed, so that a flag's default does not override the config."""
     context = click.get_current_context()
@@ -43,9 +51,12 @@ def completed(options: dict[str, Any], only_reads: bool = False) -> dict[str, An
         typed["verify"] = True
     typed["binary"] = typed["binary"] or config.binary
     if not typed["binary"] and in_xcode():
-        is_for_all = settings.get("all_images") or os.path.isdir(settings.get("order") or "")
+        is_lazy = settings.get("lazy") or context.command.name == "lazy"
+        is_for_all = is_lazy or settings.get("all_images") or os.path.isdir(settings.get("order") or "")
         has_images = typed.get("images") or own.by_image or is_for_all or (only_reads and config.has_budget)
         typed["binary"] = _setting("TARGET_BUILD_DIR", "WRAPPER_NAME" if has_images else "EXECUTABLE_PATH")
+        if is_lazy and not typed["binary"]:  # A command-line tool has no bundle.
+            typed["binary"] = _setting("TARGET_BUILD_DIR", "EXECUTABLE_PATH")
         if not (dsyms or typed.get("images")) and (settings.get("dsym_output") or not settings.get("output")):
             dsyms = _xcode_dsym()
     if not typed["binary"]:

@@ -11,7 +11,7 @@ from ..image.model import Image
 from ..image.signing import find_signature
 from ..inputs.config import Config
 from ..inputs.files import name_bytes, read_bytes
-from ..inputs.options import check_values
+from ..inputs.options import Guessed, check_values
 from ..macho import fat
 from ..operations.paths import named_inputs
 from ..passes import PASSES, ApplyOptions
@@ -38,6 +38,8 @@ def rewrite_output(arguments: Arguments, scratch: str) -> list[str]:
     # A folder is an input too, so that a file that is added to it brings a new link.
     inputs = [config, *named_inputs(options, ApplyOptions)]
     warnings += take_from_folders(options, arguments.image_paths)
+    if options.get("lazy"):  # One config may serve every target, and not each of them links the library.
+        options["lazy"] = list(map(Guessed, options["lazy"]))
     is_strict, archs = options.pop("strict", False), options.pop("archs", None)
     arch, is_signed = _arch_and_signing(output)
     # Each architecture has its own link, so one that is not chosen is no mistake.

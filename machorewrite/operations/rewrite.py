@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..inputs.config import Config
 from ..inputs.files import read_bytes
 from ..inputs.options import Guessed, StrPath
-from ..passes import ApplyOptions, Job, Pass
+from ..passes import ApplyOptions, Job, Lazy, Pass
 from ..passes.reorder import DEFAULT_FAULT_COST
 from ..results import JSON_VERSION, RewriteResult
 from ..support import RewriteError, located
@@ -143,13 +143,18 @@ def _rewrite_binary(
     from .image_orders import with_own_order
 
     job = replace(with_own_order(job, source), find_neighbours=partial(_neighbours, source))
+    warnings: list[str] = []
+    if job.get(Lazy):
+        from ..bundle.lazy.jobs import plan_for_binary
+
+        job, warnings = plan_for_binary(source, file, job)
     if job.maps:
         from ..symbols.maps import maps_by_image
 
         with located(job.name):
             job = replace(job, maps=maps_by_image(job.maps, {source.name: lambda: file})[source.name])
     rewritten = rewrite_file(memoryview(file), job)
-    result["changed"], result["warnings"] = rewritten.changed, rewritten.warnings
+    result["changed"], result["warnings"] = rewritten.changed, warnings + rewritten.warnings
     result["images"] = [{"path": source.name, "changed": rewritten.changed, "slices": rewritten.slices}]
     if result["verified"] is not None and rewritten.changed:
         from .rewrite_check import check_rewrite

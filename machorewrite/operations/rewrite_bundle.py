@@ -13,7 +13,7 @@ from ..bundle.tree import Archive, Folder, Name, Tree
 from ..dsym.collection import Dsyms
 from ..inputs.config import Config
 from ..inputs.order_file import OrderFile
-from ..passes import ApplyOptions, Convert, Job, Sign
+from ..passes import ApplyOptions, Convert, Job, Lazy, Sign
 from ..passes.pipeline import Moved, is_rewrite, job_for
 from ..passes.reorder import Reorder
 from ..passes.reorder.shared_pins import SharedPins
@@ -52,6 +52,11 @@ def rewrite_bundle(
         jobs = with_own_orders(jobs, contents, named, is_for_all, result["warnings"])
         if is_spread:
             jobs = {code: each for code, each in jobs.items() if is_rewrite(each) or code in contents.mains}
+        if any(each.get(Lazy) for each in jobs.values()):
+            from ..bundle.lazy.jobs import plan_for_bundle
+
+            jobs, warnings = plan_for_bundle(tree, contents, jobs, job, is_for_all)
+            result["warnings"] += warnings
         # An image's own table may name other maps than the run's.
         for code, maps in zip(contents.inside_out, maps_in(tree, contents, job.maps).values()):
             if code in jobs and jobs[code].maps in ((), job.maps):
@@ -118,7 +123,7 @@ def _configured_jobs(
 
 def _refuse_if_for_one_image(job: Job) -> None:
     editing = [each for each in job.passes if each.edits_code]
-    if editing and not job.get(Convert) and not any(each.suits_any_image for each in editing):
+    if editing and not job.get(Convert) and not job.get(Lazy) and not any(each.suits_any_image for each in editing):
         raise RewriteError(f"{editing[0].name} names the symbols of one image, so --all-images does not apply. "
                            "Choose each with --image.")  # fmt: skip
 

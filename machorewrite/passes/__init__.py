@@ -13,6 +13,8 @@ from .inject import Inject, InjectRequest
 from .inject.result import InjectResult
 from .instrument import Instrument, InstrumentOptions
 from .instrument.result import InstrumentResult
+from .lazy import Lazy, LazyRequest
+from .lazy.result import LazyLibrary
 from .rebind import Rebind, RebindRequest
 from .rebind.result import Rebound
 from .reorder import Reorder, ReorderRequest
@@ -22,9 +24,9 @@ from .resolve_weak.result import ResolveWeakResult
 from .sign import Sign, SignOptions
 from .sign.result import SignResult
 
-__all__ = ["PASSES", "ApplyOptions", "Convert", "Inject", "Instrument", "Job", "Lines", "Pass", "Rebind", "Sign",
-           "SliceResult"]  # fmt: skip
-PASSES: list[type[Pass]] = [Convert, Rebind, ResolveWeak, Inject, Instrument, Reorder, Sign]
+__all__ = ["PASSES", "ApplyOptions", "Convert", "Inject", "Instrument", "Job", "Lazy", "Lines", "Pass", "Rebind",
+           "Sign", "SliceResult"]  # fmt: skip
+PASSES: list[type[Pass]] = [Convert, Rebind, ResolveWeak, Inject, Lazy, Instrument, Reorder, Sign]
 """In the order that they run."""
 
 
@@ -33,6 +35,7 @@ class ApplyOptions(
     RebindRequest,
     ResolveWeakRequest,
     InjectRequest,
+    LazyRequest,
     InstrumentOptions,
     ReorderRequest,
     SignOptions,
@@ -52,6 +55,7 @@ class SliceResult(TypedDict):
     rebind: NotRequired[list[Rebound]]
     resolve_weak: NotRequired[ResolveWeakResult]
     inject: NotRequired[InjectResult]
+    lazy: NotRequired[list[LazyLibrary]]
     reorder: NotRequired[ReorderResult]
     instrument: NotRequired[InstrumentResult]
     sign: NotRequired[SignResult]

@@ -1,0 +1,156 @@
+"""What changes for the rest of a process when links are cut: lookups, categories, and what ran unasked."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
+
+from ...analysis.launch import Launch
+from ...analysis.library_uses import Blocker
+from ...image.policy import is_system_library
+from ...macho.trie import WEAK_DEFINITION
+from ...passes.lazy.links import Obstacle
+from ...support import counted, shown, some
+from .naming import is_essential, short_name
+from .process import Edge, Process
+
+# The system's libraries look these up too.
+_NEW_AND_DELETE = [b"__Znwm", b"__Znam", b"__ZdlPv", b"__ZdaPv"]
+_S_INTERPOSING = 0xD
+
+
+class Effects:
+    def __init__(self, process: Process, cut: Sequence[Edge]) -> None:
+        self.process, self.cut = process, [edge for edge in cut if edge[0] in process.whole.loaded]
+        self.after = process.launch_without(set(cut))
+        self._opened = {edge: self.after.opening(*edge) for edge in self.cut if edge[0] in self.after.loaded}
+
+    def leaving(self, edge: Edge) -> list[str]:
+        """The images that loaded at launch, and now wait for this link's first use."""
+        loaded = self._opened[edge].loaded if edge in self._opened else ()
+        return [path for path in loaded if path in self.process.launch.loaded and path not in self.after.loaded]
+
+    def still_loaded_by(self, edge: Edge) -> list[str]:
+        process = self.process
+        same = (it for it in process.edges(self.after.loaded) if process.library(it) == process.library(edge))
+        return [other[0] for other in same if other not in self.cut]
+
+    def obstacles(self) -> Iterator[Obstacle]:
+        for edge in self.cut:
+            if is_essential(edge[1]):
+                reason = "It must be running before any other code, and every process has it. Keep it linked."
+                yield Obstacle(shown(edge[1]), "", Blocker("essential", b"", reason))
+            yield from (Obstacle(shown(edge[1]), edge[0], blocker) for blocker in self._not_found(edge))
+        for users, before, after in self._views if self._opened else ():
+            for path in users:
+                for culprit, blocker in (*self._lookups(path, before, after), *self._messages(path, before, after)):
+                    edge = next((edge for edge in self.cut if culprit in self.leaving(edge)), self.cut[0])
+                    yield Obstacle(shown(edge[1]), path, blocker)
+
+    def warnings(self, edge: Edge) -> Iterator[str]:
+        name = shown(short_name(edge[1]))
+        if others := self.still_loaded_by(edge):
+            yield (f"{name} still loads at launch, through {some([shown(path) for path in others])}. "
+                   "Give the whole bundle, or make it lazy there too.")  # fmt: skip
+            return
+        if not edge[1].startswith(("/", "@")):
+            yield f"{shown(edge[1])} is a relative path, so its first use fails if the working folder has changed."
+        if edge not in self.process.whole.found:
+            yield self._unchecked(edge)
+        leaving = self.leaving(edge)
+        for path in leaving:
+            if acts := list(self._acts(path)):
+                who = name if path == self.process.library(edge) else f"{shown(short_name(path))}, which {name} loads,"
+                yield f"{who} no longer does this at launch: {'; '.join(acts)}. Check that nothing relies on it."
+        unseen = [it["name"] for it in self.process.launch.missing if it["needed_by"] in leaving and not it["weak"]]
+        if unseen:
+            yield f"{name} loads {some(list(dict.fromkeys(unseen)))}, not at hand, so what that did went unchecked."
+
+    @cached_property
+    def _views(self) -> list[tuple[list[str], list[str], list[str]]]:
+        """Images that load together, and all that was and is sure to be loaded then, in dyld's order."""
+        process, launch = self.process, list(self.after.loaded)
+        views = [(launch, list(process.launch.loaded), launch)]
+        for edge in [*self._opened, *process.postponed(process.whole.loaded)]:
+            if edge[0] in self.after.loaded:
+                before, after = process.launch.opening(*edge), self.after.opening(*edge)
+            else:
+                route = process.whole.route(edge[0])
+                before, after = process.launch.opening_all([*route, edge]), self.after.opening_all([*route, edge])
+            view = (list(after.loaded)[len(launch) :], list(before.loaded), list(after.loaded))
+            views += [view] * (view not in views)
+        return views
+
+    def _not_found(self, edge: Edge) -> Iterator[Blocker]:
+        """At launch, dyld also has the rpaths of the images in between, and knows every loaded image by name."""
+        if edge not in self._opened:
+            return
+        opened, found = self._opened[edge], self.process.whole.found
+        for other in [edge, *self.process.edges(path for path in opened.loaded if path not in self.after.loaded)]:
+            if other in found and (now := opened.found.get(other)) != found[other]:
+                result = f"would find {shown(now)}, and not" if now else "would not find"
+                reason = (f"dlopen {result} {shown(found[other])}, as it searches only the rpaths of the caller and "
+                          f"the executable. Add an rpath that leads to {shown(other[1])}.")  # fmt: skip
+                yield Blocker("rpath", os.fsencode(other[1]), reason)
+
+    def _lookups(self, path: str, before: list[str], after: list[str]) -> Iterator[tuple[str, Blocker]]:
+        member = self.process[path]
+        weak = member.weak_lookups + _NEW_AND_DELETE * (path == self.process.main)
+        # Only an image that left, or moved, can change an answer.
+        kept = [other for other in before if other in after]
+        suspects = [other for other in before if other not in after] + [a for a, b in zip(kept, after) if a != b]
+        kinds: list[tuple[str, list[bytes], Callable[[bytes, list[str]], str | None]]] = [
+            ("weak", weak, self._weak_answer),
+            ("flat", member.flat_lookups, self._flat_answer),
+        ]
+        for kind, names, answer in kinds:
+            for name in (name for name in names if answer(name, suspects)):
+                if (old := answer(name, before)) and (new := answer(name, after)) != old:
+                    reason = (f"The {kind} lookup of {shown(name)} finds it in {shown(short_name(old))}, and would "
+                              f"{f'find it in {shown(short_name(new))}' if new else 'no longer do so'}. "
+                              "Give the symbol one definition, in a library that its users link.")  # fmt: skip
+                    yield old, Blocker(f"{kind}-lookup", name, reason)
+
+    def _weak_answer(self, name: bytes, order: list[str]) -> str | None:
+        """The first strong definition, or else the first."""
+        found = {path: export for path in order if (export := self.process[path].weak_export(name))}
+        return min(found, key=lambda path: found[path].flags & WEAK_DEFINITION, default=None)
+
+    def _flat_answer(self, name: bytes, order: list[str]) -> str | None:
+        return next((path for path in order if self.process[path].export(name)), None)
+
+    def _messages(self, path: str, before: list[str], after: Collection[str]) -> Iterator[tuple[str, Blocker]]:
+        process = self.process
+        for gone in (other for other in before if other not in after):
+            for category, selectors in process[gone].categories.items():
+                for selector in sorted(selectors & process[path].selectors_sent):
+                    if not any(selector in process[other].selectors_defined for other in after):
+                        reason = (f"It sends {shown(selector)}, which only the category {shown(category)} of "
+                                  f"{shown(short_name(gone))} defines. Move that category to an image that loads "
+                                  "at launch.")  # fmt: skip
+                        yield gone, Blocker("category-selector", selector, reason)
+
+    def _acts(self, path: str) -> Iterator[str]:
+        member, staying = self.process[path], [self.process[other] for other in self.after.loaded]
+        image, launch = member.image, Launch.of(member.image)
+        if methods := [shown(entry.label) for entry in launch.class_loads + launch.category_loads]:
+            yield f"run {some(methods)}"
+        if launch.initializers:
+            yield f"run {counted(len(launch.initializers), 'initializer')}"
+        if member.categories:
+            yield f"attach {some([shown(name) for name in member.categories])}"
+        if (section := image.section("__swift5_proto")) and section.size:
+            yield f"register {counted(section.size // 4, 'Swift conformance')}"
+        if any(section.sectname == "__interpose" or section.type == _S_INTERPOSING for section in image.sections):
+            yield "interpose functions, which a later load does not do"
+        if named := [shown(name) for name in member.class_names if any(name in other.strings for other in staying)]:
+            yield f"register {some(named)}, which another image may seek by name"
+
+    def _unchecked(self, edge: Edge) -> str:
+        is_system = is_system_library(os.fsencode(edge[1]))
+        flat = [name for path in self.after.loaded for name in self.process[path].flat_lookups]
+        flat = [name for name in dict.fromkeys(flat) if not self._flat_answer(name, list(self.after.loaded))]
+        parts = ["its +load methods, initializers, categories, conformances and weak definitions"]
+        parts += [f"whether it answers the flat lookups of {some([shown(name) for name in flat])}"] * bool(flat)
+        parts += ["whether dlopen will find it"] * (not is_system)
+        advice = "Test the screens that use it." if is_system else "Give the bundle that holds it."
+        return f"{shown(short_name(edge[1]))} is not at hand, so these went unchecked: {'; '.join(parts)}. {advice}"
