@@ -137,6 +137,28 @@ class MissingLibrary(TypedDict):
     weak: bool
 
 
+class LazyBlocker(TypedDict):
+    image: str
+    code: str
+    symbol: str
+    reason: str
+
+
+class LaunchLibrary(TypedDict):
+    name: str
+    path: str | None
+    """None if it is not at hand."""
+    linked_by: list[str]
+    state: str
+    """`unused`, `able` to be lazy, `lazy` already, or `blocked`."""
+    blockers: list[LazyBlocker]
+    used_at_launch: bool | None
+    """Whether startup code refers to it. None without an order or a trace."""
+    leaving: list[str]
+    """The images that would leave the launch with it."""
+    warnings: list[str]
+
+
 class AppLaunch(TypedDict):
     arch: str
     is_bundle: bool
@@ -145,6 +167,7 @@ class AppLaunch(TypedDict):
     total: Costs
     not_loaded: list[str]
     missing: list[MissingLibrary]
+    libraries: list[LaunchLibrary]
     next_steps: list[NextStep]
 
 

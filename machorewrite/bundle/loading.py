@@ -9,7 +9,9 @@ from typing import Self
 from ..image.model import Image
 from ..image.policy import is_system_library
 from ..macho.commands import DYLIB_COMMANDS, LC
-from ..macho.dylibs import Link, link_of
+from ..macho.dylibs import Link, lazy_load_paths, link_of
+from ..macho.linkedit import Table
+from ..metadata.lazy import lazy_libraries
 from ..results import MissingLibrary
 from ..support import shown
 from .tree import TOP, Name, Tree, composed
@@ -32,11 +34,16 @@ class Links:
 
     @classmethod
     def of(cls, image: Image) -> "Links":
-        eager = (command for command in image.find_commands(*DYLIB_COMMANDS) if command.cmd != LC.LAZY_LOAD_DYLIB)
+        linked = list(image.find_commands(*DYLIB_COMMANDS))
+        eager = [each for each in linked if each.cmd != LC.LAZY_LOAD_DYLIB and Link.DELAYED not in link_of(each)]
+        postponed = [each.path for each in linked if each not in eager]
+        postponed += lazy_load_paths(list(image.find_commands(LC.LAZY_LOAD_DYLIB_INFO)), image.table(Table.LAZY_LOADS))
+        postponed += [library.install_name for library in lazy_libraries(image)]
         return cls(
             [(os.fsdecode(command.path), Link.WEAK in link_of(command)) for command in eager],
             [os.fsdecode(command.path) for command in image.find_commands(LC.RPATH)],
             next((os.fsdecode(command.path) for command in image.find_commands(LC.ID_DYLIB)), None),
+            list(map(os.fsdecode, dict.fromkeys(postponed))),
         )
 
 

@@ -11,6 +11,7 @@ from ..macho import fat
 from ..passes.declaration import Neighbours
 from ..passes.pipeline import is_supported
 from ..support import RewriteError
+from ..support.columns import Buffer
 from .contents import Code, Contents
 from .loading import ALSO_LOADS, Links, finder, follow
 from .tree import Name, Tree
@@ -53,7 +54,7 @@ def _linked(
     return Neighbours(libraries, list(dict.fromkeys(each["name"] for each in missing)))
 
 
-def loader(read: Callable[[str], bytes], arch: str) -> Callable[[str], Image | None]:
+def loader(read: Callable[[str], Buffer], arch: str) -> Callable[[str], Image | None]:
     @cache
     def load(path: str) -> Image | None:
         """None for what dyld would pass over. Whatever needed it is then reported as unseen."""

@@ -8,7 +8,7 @@ from .. import api
 from ..operations.options import InspectOptions
 from ..passes.reorder.result import line_notes
 from ..report.markdown import markdown
-from ..report.overview import Section, budget_sections, change_sections, launch_sections
+from ..report.overview import Note, Section, budget_sections, change_sections, launch_sections, library_sections
 from ..results import InspectedSlice, InspectResult, LaunchEntry
 from ..support import counted, shown
 from . import flags
@@ -46,6 +46,12 @@ def _report(result: InspectResult, verbose: bool) -> Iterator[str]:
             yield from (*_section(section, verbose), "")
     for piece in [*result["slices"], *result["other_slices"] * verbose]:
         yield from _slice(piece, result, verbose)
+    for launch in (launch for launch in result["launches"] if not launch["is_bundle"]):
+        for section in library_sections(launch):
+            steps = [
+                Note(step["text"], command=step["command"]) for step in launch["next_steps"] if step["kind"] == "lazy"
+            ]
+            yield from ("", *_section(section._replace(notes=section.notes + steps), verbose))
     for section in (*change_sections(result), *budget_sections(result)):
         yield from ("", *_section(section, verbose))
 

@@ -4,7 +4,7 @@ import struct
 from enum import IntFlag
 
 from ..support import MalformedError
-from ..support.columns import padded
+from ..support.columns import Buffer, padded
 from .commands import LC, Command
 from .linkedit import Records
 
@@ -50,3 +50,12 @@ def lazy_load_positions(commands: list[Command]) -> list[int]:
     if any(record.size < _LAZY_RECORD_SIZE for record in records.each):
         raise MalformedError("a lazy-load record is cut short")
     return [record.offset - records.offset + field for record in records.each for field in (_LAZY_FLAG, _LAZY_CHAIN)]
+
+
+def lazy_load_paths(commands: list[Command], table: Buffer) -> list[bytes]:
+    """The install names in these LC_LAZY_LOAD_DYLIB_INFO. Each record starts with the offset of its own."""
+    if not commands:
+        return []
+    records = Records(commands)
+    contents = (bytes(table[record.offset - records.offset :][: record.size]) for record in records.each)
+    return [content[int.from_bytes(content[:4], "little") :].partition(b"\0")[0] for content in contents]

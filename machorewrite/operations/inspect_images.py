@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..bundle.contents import Code, Contents, is_called
+from ..bundle.lazy.jobs import scope_of_binary, scope_of_bundle
+from ..bundle.lazy.plan import Scope
 from ..bundle.loading import ALSO_LOADS, Links, finder, follow
 from ..bundle.tree import Name, Tree
 from ..dsym.collection import Dsyms, open_dsyms
@@ -22,12 +25,15 @@ from ..passes.pipeline import choose_slices, is_supported
 from ..passes.reorder import DEFAULT_FAULT_COST
 from ..passes.reorder.matches import Matches
 from ..passes.reorder.reordering import reorder
+from ..profile.recordings import Recordings
 from ..report.costs import costs_of, total_of
 from ..report.facts import facts_of
+from ..report.libraries import launch_libraries
 from ..report.page import slice_data
-from ..report.suggestions import Arguments, ranked, suggestions
+from ..report.suggestions import Arguments, lazy_steps, ranked, suggestions
 from ..results import AppLaunch, InspectedSlice, LaunchImage
 from ..support import RewriteError, located, progress, shown
+from ..support.columns import Ints, joined
 from ..symbols.maps import maps_by_image
 from ..symbols.names import Names, Original
 from .binaries import maps_in, open_binaries
@@ -58,6 +64,7 @@ class Inspection:
         self.contents = Contents.of(self.tree) if self.tree else Contents([Code(Name(self.source.name))])
         self.paths = [str(code.binary) for code in self.contents.inside_out]
         self.mains = [str(code.binary) for code in self.contents.mains]
+        self._startup: dict[tuple[str, str], Ints] = {}
         self._last_read: tuple[str, memoryview] | None = None
         maps = [LinkMap.read(Path(each)) for each in self.options.get("maps", ())]
         if not self.tree:
@@ -124,13 +131,30 @@ class Inspection:
             for key in map(keys.__getitem__, loaded)
         ]  # fmt: skip
         (outer,) = (code for code in self.contents.mains if str(code.binary) == main)
+        libraries = [] if self.is_baseline else launch_libraries(self._scope, main, arch, self._startup_of(keys))
+        steps = lazy_steps(libraries, self.source, main, arch if len(self.archs_of(main)) > 1 else None)
         return {
             "arch": arch, "is_bundle": bool(self.tree), "images": images,
             "total": total_of([image["costs"] for image in images]),
             "not_loaded": [path for code in outer.inside_out() if (path := str(code.binary)) not in loaded],
-            "missing": missing,
-            "next_steps": ranked([self.slices[keys[path]] for path in loaded if keys[path] in self.slices]),
+            "missing": missing, "libraries": libraries,
+            "next_steps": ranked([self.slices[keys[path]] for path in loaded if keys[path] in self.slices], steps),
         }  # fmt: skip
+
+    @cached_property
+    def _scope(self) -> Scope:
+        if self.tree:
+            return scope_of_bundle(self.tree, self.contents)
+        return scope_of_binary(self.source, self._file(self.source.name), self.source.name)
+
+    @cached_property
+    def _recordings(self) -> Recordings:
+        files = (fat.read_slices(self._file(path)) for path in self.paths)
+        builds = [uuid_of(Image(piece.data)) for pieces in files for piece in pieces if is_supported(piece)]
+        return Recordings.read([Path(path) for path in self.options["traces"]], builds)
+
+    def _startup_of(self, keys: dict[str, tuple[str, str]]) -> dict[str, Ints]:
+        return {path: self._startup[key] for path, key in keys.items() if key in self._startup}
 
     def _file(self, path: str) -> memoryview:
         """Only one is held at a time."""
@@ -168,6 +192,14 @@ class Inspection:
             archs = [each.arch for each in pieces if is_supported(each) and (not wanted or each.arch in wanted)]
             self.orders_read.append(Path(order))
             matches = self._try_order(facts, image, Original(names, uuid_of(image), archs), settings)
+        runs = [matches.address] if matches and len(matches.address) else []
+        if self.options.get("traces"):
+            fresh, archs = Image(piece.data), [each.arch for each in pieces if is_supported(each)]
+            # A list of functions does not say whose they are.
+            own = self._recordings if path in self.chosen else replace(self._recordings, lists=[])
+            runs += own.runs(fresh, Original(Names(fresh, maps, self.dsyms.slices), uuid_of(fresh), archs))
+        if runs:
+            self._startup[path, piece.arch] = joined(runs)
         if self.options.get("html"):
             pictures = slice_data(path, image if matches else Image(piece.data), names, matches, facts.get("order"))
             self.pictures.append(pictures)

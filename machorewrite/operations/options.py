@@ -16,6 +16,9 @@ class OrderOptions(ChoosingOptions, MapOptions, total=False):
 
 class InspectOptions(ChoosingOptions, MapOptions, ReportOptions, total=False):
     order: Annotated[StrPath | None, Option("Count the pages of this order, or a folder of them.", "FILE|FOLDER")]
+    traces: Annotated[
+        Sequence[StrPath], Option("Tell from this trace, or folder, which libraries launch uses.", "TRACE", "--trace")
+    ]
     baseline: Annotated[StrPath | None, Option("Compare with this binary, bundle or saved --json.", "OLD")]
     config: Annotated[StrPath | None, Option("Check this file's budget. [default: machorewrite.toml]", "FILE.toml")]
     dsym: Dsym

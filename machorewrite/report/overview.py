@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..results import AppLaunch, BudgetCheck, Change, Comparison, Costs, InspectResult
-from ..support import counted, shown
+from ..results import AppLaunch, BudgetCheck, Change, Comparison, Costs, InspectResult, LaunchLibrary
+from ..support import counted, shown, some
 from .costs import COLUMNS, IMAGES, PAGE_IN
 
 TOTAL = "Total"
@@ -35,8 +35,16 @@ def launch_sections(result: InspectResult) -> Iterator[Section]:
         table = [["Image", *(column.heading for column in COLUMNS)], *rows, [TOTAL, *_cells(launch["total"])]]
         title = f"{counted(len(rows), 'image')} at launch ({shown(launch['arch'])})"
         yield Section(title, list(_left_out(launch, label)), table)
+        yield from library_sections(launch)
         if steps := [Note(step["text"], "", label[step["image"]], step["command"]) for step in launch["next_steps"]]:
             yield Section("What to do next", steps, [], most=5)
+
+
+def library_sections(launch: AppLaunch) -> Iterator[Section]:
+    if libraries := launch["libraries"]:
+        label = _labels([library["name"] for library in libraries])
+        notes = [_library_note(library, label[library["name"]]) for library in libraries]
+        yield Section(f"Loading on first use ({shown(launch['arch'])})", notes, [], most=30)
 
 
 def change_sections(result: InspectResult) -> Iterator[Section]:
@@ -65,6 +73,19 @@ def budget_sections(result: InspectResult) -> Iterator[Section]:
         broken = sum(not check["passed"] for check in checks)
         title = f"Budget: {broken:,} of {counted(len(checks), 'cap')} failed" if broken else "Budget: met"
         yield Section(title, [], [["Image", "Arch", "Key", "Now", "Cap", "Result"], *rows])
+
+
+def _library_note(library: LaunchLibrary, label: str) -> Note:
+    if library["state"] == "blocked":
+        codes = list(dict.fromkeys(blocker["code"].replace("-", " ") for blocker in library["blockers"]))
+        symbols = list(dict.fromkeys(blocker["symbol"] for blocker in library["blockers"] if blocker["symbol"]))
+        return Note(f"blocked by {some(codes)}" + (":" if symbols else "."), some(symbols, 2), label)
+    text = {"unused": "unused", "able": "can be lazy", "lazy": "already lazy"}[library["state"]]
+    if library["state"] == "able" and library["used_at_launch"] is not None:
+        text += ", but startup code uses it" if library["used_at_launch"] else ", and startup code does not use it"
+    if library["warnings"]:
+        text += f", with {counted(len(library['warnings']), 'warning')}"
+    return Note(f"{text}.", image=label)
 
 
 def _verdict(check: BudgetCheck) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..analysis.survey import refuse_undividable
+from ..bundle.lazy.naming import matches, short_name
 from ..image import policy
 from ..image.identity import is_instrumented
 from ..image.model import PAGE_SIZE, Image
@@ -15,12 +16,12 @@ from ..passes.declaration import Neighbours
 from ..passes.inject.stages import is_stage_runner
 from ..passes.reorder.result import ReorderResult
 from ..passes.resolve_weak.lookups import lookups_of, reasons_to_leave
-from ..results import InspectedSlice, NextStep, Suggestion
+from ..results import InspectedSlice, LaunchLibrary, NextStep, Suggestion
 from ..support import RewriteError, counted, shell_word
 
 _PAGES_WORTH_ORDERING = 3
 _STALE_BELOW = 0.9
-_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "record": 2, "resolve-weak": 2, "instrument": 3, "time": 4,
+_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "lazy": 2, "record": 2, "resolve-weak": 2, "instrument": 3, "time": 4,
           "defer-load": 5, "defer": 5}  # fmt: skip
 """What stops the launch, then pages that were counted, then what must be measured or decided first."""
 
@@ -103,9 +104,25 @@ def _before_main(facts: InspectedSlice, image: Image, given: Arguments) -> Itera
         yield _suggestion("defer", len(own), text, f"inject {named} --defer {first} --stage after-launch")
 
 
-def ranked(slices: Sequence[InspectedSlice]) -> list[NextStep]:
+def lazy_steps(libraries: Sequence[LaunchLibrary], source: Path, main: str, arch: str | None) -> list[NextStep]:
+    """Only for what is at hand and the launch is not known to use: a first use in it would cost as much as the link."""
+    free = [each for each in libraries if each["state"] in ("unused", "able") and not each["used_at_launch"]]
+    if not (free := [each for each in free if each["leaving"]]):
+        return []
+    known, count = [each["name"] for each in libraries], len({path for each in free for path in each["leaving"]})
+    names = [min((name for name in (short_name(each["name"]), each["name"]) if len(matches(name, known)) == 1), key=len)
+             for each in free]  # fmt: skip
+    text = f"{counted(count, 'image')} could load on first use, and not at launch."
+    if any(each["state"] == "able" and each["used_at_launch"] is None for each in free):
+        text += " Give --order or --trace to see whether launch uses them anyway."
+    command = f"lazy {shell_word(str(source))} {' '.join(map(shell_word, names))}{_flag('arch', arch)}"
+    return [{**_suggestion("lazy", count, text, command), "image": main}]
+
+
+def ranked(slices: Sequence[InspectedSlice], more: Sequence[NextStep] = ()) -> list[NextStep]:
     steps: list[NextStep] = [{**each, "image": piece["path"]} for piece in slices for each in piece["suggestions"]]
     steps = [step for step in steps if step["weight"] or step["kind"] != "convert"]  # It dirties no page as it is.
+    steps += more
     return sorted(steps, key=lambda step: (_RANKS[step["kind"]], -step["weight"]))
 
 

@@ -71,11 +71,8 @@ class Effects:
         process, launch = self.process, list(self.after.loaded)
         views = [(launch, list(process.launch.loaded), launch)]
         for edge in [*self._opened, *process.postponed(process.whole.loaded)]:
-            if edge[0] in self.after.loaded:
-                before, after = process.launch.opening(*edge), self.after.opening(*edge)
-            else:
-                route = process.whole.route(edge[0])
-                before, after = process.launch.opening_all([*route, edge]), self.after.opening_all([*route, edge])
+            route = [*process.whole.route(edge[0]) * (edge[0] not in self.after.loaded), edge]
+            before, after = process.launch.opening_all(route), self.after.opening_all(route)
             view = (list(after.loaded)[len(launch) :], list(before.loaded), list(after.loaded))
             views += [view] * (view not in views)
         return views

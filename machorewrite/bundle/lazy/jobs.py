@@ -11,6 +11,7 @@ from ...macho import fat
 from ...passes import PASSES, Job, Lazy, Sign
 from ...passes.pipeline import is_supported
 from ...support import located, shown
+from ...support.columns import Buffer
 from ..contents import Code, Contents
 from ..loading import ALSO_LOADS, finder
 from ..neighbours import disk_finder, loader
@@ -19,9 +20,9 @@ from .plan import Scope, plan
 from .process import Files
 
 
-def scope_of_binary(source: Path, file: bytes) -> Scope:
+def scope_of_binary(source: Path, file: Buffer, name: str) -> Scope:
     """The libraries that its load commands find on disk are read, and never edited."""
-    folder, name = source.resolve().parent, source.resolve().name
+    folder = source.resolve().parent
     read = cache(lambda path: file if path == name else read_bytes(folder / path))
     return Scope(_files(disk_finder(folder), read), [name], [name])
 
@@ -33,10 +34,10 @@ def scope_of_bundle(tree: Tree, contents: Contents) -> Scope:
 
 
 def plan_for_binary(source: Path, file: bytes, job: Job) -> tuple[Job, list[str]]:
-    scope, name, lazy = scope_of_binary(source, file), source.resolve().name, job.get(Lazy)
+    name, lazy = source.resolve().name, job.get(Lazy)
     assert lazy
     with located(job.name):
-        planned = plan(scope, {name: lazy.names}, {name: _archs(file, job)})
+        planned = plan(scope_of_binary(source, file, name), {name: lazy.names}, {name: _archs(file, job)})
     return job.changing(Lazy, links=planned.links.get(name, {})), planned.warnings
 
 
@@ -66,7 +67,7 @@ def plan_for_bundle(
     return jobs, planned.warnings
 
 
-def _files(find: Callable[[str], str | None], read: Callable[[str], bytes]) -> Callable[[str], Files]:
+def _files(find: Callable[[str], str | None], read: Callable[[str], Buffer]) -> Callable[[str], Files]:
     return cache(lambda arch: Files(find, loader(read, arch)))
 
 

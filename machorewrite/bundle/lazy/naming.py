@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from ...support import RewriteError, shown, some
 from ..tree import composed
@@ -25,12 +25,18 @@ def short_name(install_name: str) -> str:
 def matches(name: str, install_names: Collection[str]) -> list[str]:
     """The closest kind of match wins: the whole name, then its end or its framework, then a stem such as `libz`."""
     name = composed(name.strip().rstrip("/"))
-    tiers = (
+    tiers: tuple[Callable[[str], bool], ...] = (
         lambda known: known == name,
         lambda known: known.endswith(f"/{name}") or (name.endswith(".framework") and f"/{name}/" in f"/{known}"),
         lambda known: short_name(known).partition(".")[0] == name,
     )
     return next((found for fits in tiers if (found := [it for it in install_names if fits(composed(it))])), [])
+
+
+def likely_install_names(name: str) -> list[str]:
+    stem = short_name(name.rstrip("/")).removesuffix(".framework")
+    files = [stem, f"{stem}.dylib", f"{stem}.framework/{stem}"]
+    return [name, *(f"{folder}/{file}" for folder in ("@rpath", "@loader_path") for file in files)]
 
 
 def no_such_library(name: str, install_names: Collection[str]) -> RewriteError:

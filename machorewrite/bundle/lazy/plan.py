@@ -9,7 +9,7 @@ from ...inputs.options import Guessed
 from ...passes.lazy.links import Link, Obstacle, obstacles_in, refuse, uses_by_name
 from ...support import shown
 from .effects import Effects
-from .naming import ambiguous, matches, no_such_library
+from .naming import ambiguous, likely_install_names, matches, no_such_library
 from .process import Edge, Files, Process
 
 
@@ -78,6 +78,8 @@ class _Slices:
         libraries = {process.library(edge): edge[1] for edge in reversed(edges) if edge[1] in names}
         if len(libraries) > 1:
             raise ambiguous(name, names if len(names) > 1 else libraries)
+        if not libraries and (dropped := self._unlinked(process, path, name)):
+            libraries = {dropped: dropped}
         self.chosen.setdefault(path, {}).update(libraries)
         return bool(libraries)
 
@@ -101,11 +103,18 @@ class _Slices:
                 if each.process is process or (edge in each.cut and not each.still_loaded_by(edge)):
                     plan.warnings += each.warnings(edge)
         for path in self.chosen:
-            links.setdefault(path, []).extend(self._unedited(path, cut, effects[self._process_of(path).main]))
+            links.setdefault(path, []).extend(self._unedited(path, cut))
         for (path, name), outcome in self.settled.items():
             links.setdefault(path, []).append(Link(os.fsencode(name), settled=outcome))
         for path, own in links.items():
             plan.links.setdefault(path, {})[self.arch] = own
+
+    def _unlinked(self, process: Process, path: str, name: str) -> str | None:
+        """An unused library that an earlier run dropped has left no trace, but its file is still there."""
+        nearby = [process.launch.opening(path, guess).found.get((path, guess)) for guess in likely_install_names(name)]
+        members = (self.files.member(other) for other in [*self.scope.editable, *nearby] if other and other != path)
+        names = [member.links.install_name for member in members if member and member.links.install_name]
+        return next(iter(matches(name, names)), None)
 
     def _cut_for(self, path: str) -> list[Edge]:
         process, libraries = self._process_of(path), self.chosen[path]
@@ -121,12 +130,11 @@ class _Slices:
             self.processes[path] = Process(self.files, path)
         return self.processes[path]
 
-    def _unedited(self, path: str, cut: Collection[Edge], effects: Effects) -> list[Link]:
+    def _unedited(self, path: str, cut: Collection[Edge]) -> list[Link]:
         """What the image that asked reports of the libraries that it gives up no link to."""
-        process, links = effects.process, []
+        process, links = self._process_of(path), []
         for library, name in self.chosen[path].items():
-            edges = [edge for edge in cut if process.library(edge) == library]
-            if not any(edge[0] == path for edge in edges):
+            if not any(edge[0] == path and process.library(edge) == library for edge in cut):
                 is_there = any(process.library(edge) == library for edge in process.edges(process.launch.loaded))
                 outcome = "indirect" if is_there and (path, name) not in process.postponed([path]) else "already"
                 links.append(Link(os.fsencode(name), settled=outcome))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...analysis.library_uses import Blocker, LibraryUses
-from ...image import policy
 from ...image.model import Image
+from ...image.policy import can_delay_init
 from ...support import RewriteError, counted, shown, some
 from .result import LazyLibrary
 
@@ -46,10 +46,6 @@ def obstacles_in(path: str, uses: dict[bytes, list[LibraryUses]]) -> list[Obstac
     return [Obstacle(shown(name), path, it) for name, each in uses.items() for use in each for it in use.blockers]
 
 
-def is_delayed_by_dyld(image: Image, install_name: bytes) -> bool:
-    return policy.is_system_library(install_name) and policy.always_has(image, policy.DELAY_INIT)
-
-
 def postpone(image: Image, links: Sequence[Link]) -> list[LazyLibrary]:
     uses = uses_by_name(image, links)
     refuse(obstacles_in("", uses))
@@ -59,7 +55,7 @@ def postpone(image: Image, links: Sequence[Link]) -> list[LazyLibrary]:
         own, outcome = uses.get(link.install_name, []), link.settled
         count = sum(len(use.imports) for use in own)
         if not outcome:
-            outcome = "dropped" if not count else "delayed" if is_delayed_by_dyld(image, link.install_name) else "lazy"
+            outcome = "dropped" if not count else "delayed" if can_delay_init(image, link.install_name) else "lazy"
         delayed |= {use.ordinal for use in own if outcome == "delayed"}
         results.append({"name": shown(link.install_name), "outcome": outcome, "imports": count,
                         "leaving": link.leaving})  # fmt: skip
