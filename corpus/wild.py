@@ -53,7 +53,7 @@ class Entry:
 
     @property
     def is_bundle(self) -> bool:
-        return self.group == "bundles"
+        return self.group in ("bundles", "folders")
 
 
 @cache
@@ -61,7 +61,7 @@ def entries() -> dict[str, Entry]:
     pins = json.loads(PINS.read_text())
     return {
         name: Entry(name, group, **{**facts, "traits": tuple(facts["traits"])})
-        for group in ("binaries", "archives", "releases", "bundles")
+        for group in ("binaries", "archives", "releases", "bundles", "folders")
         for name, facts in pins[group].items()
     }
 

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.wild
 
 LC_CODE_SIGNATURE = 0x1D
 XML_ENTITLEMENTS, DER_ENTITLEMENTS = 5, 7
-BUNDLES = [name for name, entry in wild.entries().items() if entry.is_bundle]
+BUNDLES = [name for name, entry in wild.entries().items() if entry.group == "bundles"]
 SIGNED = [entry.name for entry in wild.binaries() if {"signed-adhoc", "signed-cms", "signed-linker"} & {*entry.traits}]
 
 
