@@ -22,6 +22,8 @@ _S_MOD_TERM_FUNC_POINTERS, _S_THREAD_LOCAL_VARIABLE_POINTERS, _S_THREAD_LOCAL_IN
 _CALLED_BY_DYLD = (commands.S_MOD_INIT_FUNC_POINTERS, _S_MOD_TERM_FUNC_POINTERS, _S_THREAD_LOCAL_INIT_FUNCTION_POINTERS)
 _BY_PREFIX = {b"__ZTV": "vtable", b"__ZTC": "vtable", b"__ZTT": "vtable", b"__ZTI": "type-info", b"__ZTS": "type-info"}
 _SWIFT_PREFIXES = (b"_$s", b"_$S", b"__T0")
+_ABSOLUTE = ("__cfstring", "__objc_", "__thread_vars", "__info_plist", "__entitlements", "__ents_der")
+"""Sections whose formats have no relative pointer to a slot, and many small numbers that look like one."""
 _SWIFT_TAGS = 3
 """The low bits of a relative pointer say that it is indirect, and what kind of thing it reaches."""
 _SYMBOLIC_REFERENCES = range(0x01, 0x18)
@@ -81,12 +83,14 @@ def references_to(image: Image, slots: Ints) -> Iterator[tuple[str, Ints, Ints]]
     hits = among(target, slots) & (site % 4 == 0)
     yield "type-info", site[hits], target[hits]
 
-    sections = [section for section in scans.data_sections(image) if not holds_slots(section)]
+    sections = [s for s in scans.data_sections(image) if not holds_slots(s) and not s.sectname.startswith(_ABSOLUTE)]
     has_swift = any(section.sectname.startswith("__swift") for section in sections)
     site, target = scans.relative_hits(image, sections, low, high)
     slot = target & ~_SWIFT_TAGS if has_swift else target
     # Only mangled names, and sections that the program lays out, hold relative pointers at odd places.
     is_placed = (site % 4 == 0) | (in_sections(site, list(filter(is_custom, sections))) & (slot == target))
     is_placed |= has_swift & np.isin(image.read(site - 1, "u1"), _SYMBOLIC_REFERENCES) & (slot == target)
-    hits = among(slot, slots) & is_placed
+    # A negative number of 64 bits, such as a vtable's offset to the top of its object.
+    is_long = (site % 8 == 0) & (target < site) & (image.read(site + 4, "<i4") == -1)
+    hits = among(slot, slots) & is_placed & ~is_long
     yield "swift-metadata" if has_swift else "slot-in-data", site[hits], slot[hits]
