@@ -6,6 +6,7 @@ from functools import cached_property
 
 from ...analysis.launch import Launch
 from ...analysis.library_uses import Blocker
+from ...analysis.library_uses.linkage import is_interposing
 from ...image.policy import is_system_library
 from ...macho.trie import WEAK_DEFINITION
 from ...passes.lazy.links import Obstacle
@@ -15,7 +16,6 @@ from .process import Edge, Process
 
 # The system's libraries look these up too.
 _NEW_AND_DELETE = [b"__Znwm", b"__Znam", b"__ZdlPv", b"__ZdaPv"]
-_S_INTERPOSING = 0xD
 
 
 class Effects:
@@ -137,7 +137,7 @@ class Effects:
             yield f"attach {some([shown(name) for name in member.categories])}"
         if (section := image.section("__swift5_proto")) and section.size:
             yield f"register {counted(section.size // 4, 'Swift conformance')}"
-        if any(section.sectname == "__interpose" or section.type == _S_INTERPOSING for section in image.sections):
+        if any(map(is_interposing, image.sections)):
             yield "interpose functions, which a later load does not do"
         if named := [shown(name) for name in member.class_names if any(name in other.strings for other in staying)]:
             yield f"register {some(named)}, which another image may seek by name"

@@ -66,6 +66,7 @@ class Process:
         return [edge for edge in every if edge[0] in staying]
 
     def is_function(self, edge: Edge, name: bytes) -> bool | None:
+        """None if a library that may export it is not at hand."""
         pending, seen = [edge], set()
         while pending:
             if (path := self.whole.found.get(pending.pop(0))) is None:
@@ -74,4 +75,4 @@ class Process:
                 return None if export.offset is None else self[path].is_code(export.offset)
             pending += [(path, os.fsdecode(other)) for other in self[path].reexported if path not in seen]
             seen.add(path)
-        return None
+        return False
