@@ -5,8 +5,7 @@ children, and for each child a NUL-terminated label and the child's offset. All 
 Moving code changes no name, so the trie is edited as a list of numbers and never taken apart into names.
 """
 
-from collections.abc import Iterator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -9,16 +9,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import clock, threads
+from . import clock, dyld, threads
 from .errors import BadImage, Fault, LoaderError, Runaway, UnknownImport, UnwindError
 from .files import Files, System
 from .image import Image
-from .launch import launch
+from .launch import Launch, launch
 from .linker import link
 from .process import Process
 
 __all__ = ["BadImage", "Fault", "Image", "LoaderError", "Result", "Runaway", "System", "UnknownImport", "UnwindError",
-           "clock", "run"]  # fmt: skip
+           "clock", "dyld", "run"]  # fmt: skip
 
 PAGE_SIZE = 0x4000
 
@@ -30,12 +30,14 @@ class Result:
     pages: set[int]  # The 16 KiB pages of the main image's __text that were executed, unslid.
     calls: list[int]  # Its function starts, unslid, in the order first reached.
     library_pages: list[set[int]]  # As `pages`, for each of `libraries`.
+    loads: dict[str, str]  # By file name: "launch" if its initializers began before main, else "later".
 
 
 def run(
     path: str | Path,
     *,
     libraries: Iterable[str | Path] = (),
+    on_demand: Iterable[str | Path] = (),
     arch: str | None = None,
     arguments: Sequence[str] = (),
     block_limit: int = 200_000,
@@ -46,22 +48,25 @@ def run(
 
     `libraries` are the dylibs that it needs, in load order; they are matched by install name. `arch` picks a slice of
     a fat file, and defaults to arm64 if there is one. `block_limit` is the most basic blocks that may execute.
+    `on_demand` libraries are only on disk, until `dlopen` or a load command names them.
     `system` gives it an environment and files, and `seed` decides how its threads interleave.
     """
     main = Image(path, arch)
     loaded = [Image(library, main.arch) for library in libraries]
     process = Process([main, *loaded], block_limit)
+    process.on_demand = [Image(library, main.arch) for library in on_demand]
     process.state(Files).system = system or System()
     process.state(threads.Threads).random.seed(seed)
     try:
         link(process)
         status = launch(process, arguments)
     except LoaderError as error:
-        error.stdout = process.stdout.decode(errors="replace")
+        error.stdout, error.stderr = (text.decode(errors="replace") for text in (process.stdout, process.stderr))
         raise
     blocks = process.machine.blocks
     library_pages = [_coverage(library, blocks)[0] for library in loaded]
-    return Result(process.stdout.decode(errors="replace"), status, *_coverage(main, blocks), library_pages)
+    loads = {image.name: phase for image, phase in process.state(Launch).started.items()}
+    return Result(process.stdout.decode(errors="replace"), status, *_coverage(main, blocks), library_pages, loads)
 
 
 def _coverage(image: Image, blocks: dict[int, int]) -> tuple[set[int], list[int]]:

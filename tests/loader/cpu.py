@@ -23,6 +23,9 @@ class Cpu:
     results: tuple[int, int]
     callee_saved: tuple[int, ...]
     variadics_in_registers: bool
+    unicorn_scratch: tuple[int, ...]
+    unicorn_flags: int
+    flag_bits: int
 
 
 ARM64_D0 = 64
@@ -45,6 +48,12 @@ ARM64 = Cpu(
     results=(0, 1),
     callee_saved=(*range(19, 30), *range(ARM64_D0 + 8, ARM64_D0 + 16)),
     variadics_in_registers=False,  # Unlike the standard Arm convention, Darwin's passes them all on the stack.
+    unicorn_scratch=(
+        *(getattr(arm64, f"UC_ARM64_REG_X{number}") for number in range(18)),
+        *(getattr(arm64, f"UC_ARM64_REG_Q{number}") for number in (*range(8), *range(16, 32))),
+    ),
+    unicorn_flags=arm64.UC_ARM64_REG_NZCV,
+    flag_bits=0xF000_0000,
 )
 
 _X86_NAMES = ("RAX", "RDX", "RCX", "RBX", "RSI", "RDI", "RBP", "RSP", *(f"R{number}" for number in range(8, 16)))
@@ -64,6 +73,12 @@ X86_64 = Cpu(
     results=(RAX, RDX),
     callee_saved=(RBX, RBP, R12, R13, R14, R15),
     variadics_in_registers=True,
+    unicorn_scratch=(
+        *(getattr(x86, f"UC_X86_REG_{_X86_NAMES[number]}") for number in (RAX, RDX, RCX, RSI, RDI, R8, R9, R10, R11)),
+        *(getattr(x86, f"UC_X86_REG_XMM{number}") for number in range(16)),
+    ),
+    unicorn_flags=x86.UC_X86_REG_EFLAGS,
+    flag_bits=0x8C5,
 )
 
 CPUS = {cpu.name: cpu for cpu in (ARM64, X86_64)}

@@ -2,9 +2,9 @@
 
 
 class LoaderError(Exception):
-    """The program did not run to its end. `stdout` holds what it printed first."""
+    """The program did not run to its end. `stdout` and `stderr` hold what it printed first."""
 
-    stdout = ""
+    stdout = stderr = ""
 
 
 class BadImage(LoaderError):

@@ -26,6 +26,7 @@ LC_MAIN = 0x80000028
 LC_DYLD_EXPORTS_TRIE = 0x80000033
 LC_DYLD_CHAINED_FIXUPS = 0x80000034
 DEPENDENCY_COMMANDS = {0xC, LC_LOAD_WEAK_DYLIB, 0x8000001F, 0x80000023}  # Also plain, re-exported and upward.
+DYLIB_USE_MARKER, DYLIB_USE_WEAK, DYLIB_USE_DELAYED = 0x1A741800, 1, 8
 
 VM_PROT_WRITE = 2
 SECTION_TYPE_MASK = 0xFF
@@ -66,6 +67,7 @@ class Segment:
 class Dependency:
     install_name: str
     weak: bool
+    delayed: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,10 @@ class Image:
             self.install_name = Cursor(command.data, command.integer("I")).string()
         elif kind in DEPENDENCY_COMMANDS:
             install_name = Cursor(command.data, command.integer("I")).string()
-            self.dependencies.append(Dependency(install_name, kind == LC_LOAD_WEAK_DYLIB))
+            name_offset, marker = struct.unpack_from("<2I", command.data, 8)
+            use = command.data[24] if (name_offset, marker) == (28, DYLIB_USE_MARKER) else 0
+            weak = kind == LC_LOAD_WEAK_DYLIB or bool(use & DYLIB_USE_WEAK)
+            self.dependencies.append(Dependency(install_name, weak, bool(use & DYLIB_USE_DELAYED)))
         elif kind == LC_MAIN:
             self.entry_offset = command.integer("Q")
         elif kind in (LC_DYLD_INFO, LC_DYLD_INFO_ONLY):

@@ -20,15 +20,25 @@ SLIDE_STEP = 0x3_0000_8000
 SG_READ_ONLY = 0x10
 
 
-def link(process: Process) -> None:
-    for index, image in enumerate(process.images):
-        image.slide = FIRST_SLIDE + index * SLIDE_STEP
-        _map(process, image)
-    for image in process.images:
+def link(process: Process, first: int = 0) -> None:
+    """Links the images from this position on, and with them the libraries on disk that they name."""
+    for index, image in enumerate(process.images):  # The list grows.
+        if index >= first:
+            image.slide = FIRST_SLIDE + index * SLIDE_STEP
+            _map(process, image)
+            for dependency in image.dependencies:
+                bring_in(process, dependency.install_name)
+    for image in process.images[first:]:
         _apply_fixups(process, image)
         for segment in image.segments:
             if segment.flags & SG_READ_ONLY and segment.size:
                 process.machine.make_read_only(segment.address + image.slide, _whole_pages(process, segment.size))
+
+
+def bring_in(process: Process, install_name: str) -> None:
+    for library in process.on_demand:
+        if library.install_name == install_name and library not in process.images:
+            process.images.append(library)
 
 
 def find_library(process: Process, image: Image, dependency: Dependency) -> Image | SystemLibrary | None:

@@ -26,6 +26,7 @@ UNKNOWN_IMPORTS_START = 0x7F_8000_0000
 UNKNOWN_IMPORT_SIZE = 0x1000
 
 RED_ZONE = 128
+SPOILED = 0x5A5A_5A5A_5A5A_5A5A
 TRANSLATION_BUFFER_SIZE = 8 << 20  # The default reserves 1 GiB for each run.
 
 ACCESS_NAMES = {
@@ -128,6 +129,16 @@ class Machine:
 
     def set_register(self, number: int, value: int) -> None:
         self._emulator.reg_write(self.cpu.unicorn_registers[number], value & MASK64)
+
+    def spoil_scratch(self) -> None:
+        """In a shim, does the worst that a function may to registers, flags and the stack below its caller's."""
+        cpu = self.cpu
+        if self.caller()[1] % 16:
+            raise Fault(f"{self._describe(self.caller()[0])} made a call with a misaligned stack")
+        for register in cpu.unicorn_scratch:
+            self._emulator.reg_write(register, SPOILED)
+        self._emulator.reg_write(cpu.unicorn_flags, self._emulator.reg_read(cpu.unicorn_flags) ^ cpu.flag_bits)
+        self.write(self.register(cpu.stack_pointer) - 2 * RED_ZONE, b"\xa5" * 2 * RED_ZONE)
 
     def caller(self) -> tuple[int, int]:
         """In a shim, the pc and the stack pointer that a return would leave."""

@@ -43,7 +43,9 @@ class Process:
         self.images = images
         self.main = images[0]
         self.machine = Machine(CPUS[self.main.arch], block_limit, self.describe)
-        self.stdout = bytearray()
+        self.on_demand: list[Image] = []
+        """Only on disk, until something names them."""
+        self.stdout, self.stderr = bytearray(), bytearray()
         self._shim_addresses: dict[str, int] = {}
         self._states: dict[type, object] = {}
 

@@ -21,16 +21,21 @@ class Threads:
     running: dict[int, Callable[[int], bool]] = field(default_factory=dict)
     current: int = 0
     """0 is the main thread."""
+    in_turn: set[int] = field(default_factory=set)
     holders: dict[int, list[int]] = field(default_factory=dict)
     """By mutex: its owner, once for each time that it has locked it."""
 
     def take_turn(self) -> bool:
-        if self.running:
-            thread = self.current = self.random.choice(list(self.running))
+        """A thread whose shim calls back into the program gives the others turns from within its own."""
+        if ready := [thread for thread in self.running if thread not in self.in_turn]:
+            interrupted, thread = self.current, self.random.choice(ready)
+            self.current = thread
+            self.in_turn.add(thread)
             if not self.running[thread](self.random.randint(1, LONGEST_TURN)):
                 del self.running[thread]
-            self.current = 0
-        return bool(self.running)
+            self.in_turn.remove(thread)
+            self.current = interrupted
+        return len(self.running) > len(self.in_turn)
 
 
 @libsystem.export("_pthread_create")

@@ -13,7 +13,7 @@ from ...runtime.lazy_thunks import ADR, LITERAL_LOAD, OFFSET_LOAD, X86_64, Arm64
 from ...support import RewriteError, SelfCheckError, shown
 from ...support.columns import ints
 from ..code_space import write_bytes
-from .plan import Plan
+from .plan import Plan, Tracker
 
 
 class Hook(NamedTuple):
@@ -28,12 +28,12 @@ class Hook(NamedTuple):
 def hooks_of(image: Image, plan: Plan) -> list[Hook]:
     rows = {slot.address: row for row, slot in enumerate(plan.slots)}
     hooks = [
-        Hook(read, rows[read.slot], symbol.uses.name, _load(image, read, plan.moves).instruction)
+        Hook(read, rows[read.slot], symbol.uses.name, _load(image, read, plan.now).instruction)
         for symbol in plan.symbols
         for read in symbol.uses.loads
     ]
     # An earlier run's hook and the instruction in its thunk are one use.
-    unique = {(_load(image, hook.read, plan.moves).site, hook.slot): hook for hook in hooks}
+    unique = {(_load(image, hook.read, plan.now).site, hook.slot): hook for hook in hooks}
     return [unique[key] for key in sorted(unique)]
 
 
@@ -42,8 +42,8 @@ def thunk_size(image: Image, hook: Hook) -> int:
     return len((X86_64 if image.is_x86_64 else Arm64).thunk(0, load, 0, 0))
 
 
-def write_thunk(image: Image, hook: Hook, thunk: int, record: int, code: Section, moves: int) -> None:
-    shapes, load = X86_64 if image.is_x86_64 else Arm64, _load(image, hook.read, moves)
+def write_thunk(image: Image, hook: Hook, thunk: int, record: int, code: Section, now: Tracker) -> None:
+    shapes, load = X86_64 if image.is_x86_64 else Arm64, _load(image, hook.read, now)
     if not image.is_x86_64 and max(load.site, code.end) - min(load.site, code.addr) > encoding.REACH[Form.BRANCH]:
         raise RewriteError(f"{image.describe(load.site)} uses {shown(hook.name)} more than 128 MiB from the start of "
                            "the code, which no branch can reach. Leave that library out.")  # fmt: skip
@@ -51,21 +51,21 @@ def write_thunk(image: Image, hook: Hook, thunk: int, record: int, code: Section
     write_bytes(image, load.site, shapes.hook(load, thunk))
 
 
-def redirect_calls(image: Image, uses: LazyImport, record: int, moves: int) -> None:
+def redirect_calls(image: Image, uses: LazyImport, record: int, now: Tracker) -> None:
     shapes = X86_64 if image.is_x86_64 else Arm64
     for stub in uses.stubs:
         if stub.size != shapes.STUB_SIZE:
             raise SelfCheckError(f"the stub of {shown(uses.name)} has an unknown size")
-        at = int(image.moved(ints([stub.address]), moves)[0])
+        at = int(now(ints([stub.address]))[0])
         write_bytes(image, at, shapes.stub(at, record))
     for call in uses.calls:
-        load = _load(image, call, moves)
+        load = _load(image, call, now)
         write_bytes(image, load.site, X86_64.with_operand(load, load.site, record + CALL))
 
 
-def _load(image: Image, read: SlotRead, moves: int) -> Load:
+def _load(image: Image, read: SlotRead, now: Tracker) -> Load:
     """The instruction as it is now. Where it is hooked already, that is its copy at the end of the chain of thunks."""
-    site, slot = image.moved(ints([read.site, read.slot]), moves).tolist()
+    site, slot = now(ints([read.site, read.slot])).tolist()
     while not image.is_x86_64 and (thunk := int(cpu_of(image).read_branches(image, ints([site]))[0])) >= 0:
         if not any(table.code.addr <= thunk < table.code.end for table in lazy_tables(image)):
             break

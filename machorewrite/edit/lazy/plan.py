@@ -9,7 +9,7 @@ from ...macho.commands import DYLIB_COMMANDS
 from ...macho.dylibs import Link, link_of
 from ...macho.fixups.table import Kind
 from ...support import RewriteError, SelfCheckError, shown
-from ...support.columns import among, distinct, ints
+from ...support.columns import Ints, among, distinct, ints
 
 
 class Library(NamedTuple):
@@ -36,16 +36,30 @@ class Slot(NamedTuple):
     kind: int
 
 
+class Tracker:
+    """Gives the present address of what was there when it was made. Making room shifts, and moves later segments."""
+
+    def __init__(self, image: Image) -> None:
+        self._image, self._moves = image, len(image.moves)
+        self._segments = [(s, s.vmaddr, s.end) for s in image.segments if s.vmaddr > image.base]
+
+    def __call__(self, addresses: Ints) -> Ints:
+        moved = self._image.moved(addresses, self._moves).copy()
+        for segment, start, end in self._segments:
+            is_inside = (addresses >= start) & (addresses < end)
+            moved[is_inside] = addresses[is_inside] + segment.vmaddr - start
+        return moved
+
+
 class Plan(NamedTuple):
     libraries: list[Library]
     symbols: list[Symbol]
     slots: list[Slot]
-    moves: int
-    """How often the image had moved."""
+    now: Tracker
 
 
 def plan_of(image: Image, uses: Sequence[LibraryUses], delayed: Collection[int]) -> Plan:
-    plan, fixups = Plan([], [], [], len(image.moves)), image.fixups
+    plan, fixups = Plan([], [], [], Tracker(image)), image.fixups
     commands, ordinals = list(image.find_commands(*DYLIB_COMMANDS)), {each.ordinal for each in uses}
     theirs = distinct(fixups.address[fixups.binds_to([entry.ordinal in ordinals for entry in fixups.imports])])
     last = fixups[among(fixups.address, theirs)].winners()

@@ -42,24 +42,24 @@ def add_loader(image: Image, plan: Plan) -> None:
         if stub:
             at = code.addr + stub
             write_bytes(image, at, shapes.stub(at, record) + shapes.resolver(at + shapes.STUB_SIZE, record, code.addr))
-            redirect_calls(image, symbol.uses, record, plan.moves)
+            redirect_calls(image, symbol.uses, record, plan.now)
     for hook, thunk in zip(hooks, thunks):
         record = int(records[plan.slots[hook.slot].symbol])
-        write_thunk(image, hook, code.addr + thunk, record, code, plan.moves)
+        write_thunk(image, hook, code.addr + thunk, record, code, plan.now)
     rows = np.arange(len(imports))
     image.fixups = Fixups.merged(
         image.fixups,
         Fixups.rows(data.addr + lazy.IMPORTS_AT + POINTER_SIZE * rows, Kind.BIND, 0, rows, imports=imports),
         Fixups.rebases(records[stubs != 0] + CALL, code.addr + stubs[stubs != 0] + shapes.STUB_SIZE),
-        *_slot_rebases(image, plan, data.addr + offsets[2], code, stubs),
+        *_slot_rebases(plan, data.addr + offsets[2], code, stubs),
     )
     add_unwind_record(image, code.addr, shapes.BIND, shapes.FRAMES[0])
     add_unwind_record(image, code.addr + shapes.BIND, routine_end - shapes.BIND, shapes.FRAMES[1])
 
 
-def _slot_rebases(image: Image, plan: Plan, first_record: int, code: Section, stubs: Ints) -> list[Fixups]:
+def _slot_rebases(plan: Plan, first_record: int, code: Section, stubs: Ints) -> list[Fixups]:
     """Of each slot's record to the slot, and of the slot to its stub."""
-    slots, symbol = image.moved(ints([slot.address for slot in plan.slots]), plan.moves), [s.symbol for s in plan.slots]
+    slots, symbol = plan.now(ints([slot.address for slot in plan.slots])), [s.symbol for s in plan.slots]
     may_be_missing = np.array([each.is_weak or plan.libraries[each.library].is_weak for each in plan.symbols])
     has_stub = ((stubs != 0) & ~may_be_missing)[symbol]
     return [

@@ -56,6 +56,14 @@ def printf(process: Process, template: int) -> int:
     return len(text)
 
 
+@libsystem.export("_dprintf")
+def dprintf(process: Process, descriptor: int, template: int) -> int:
+    machine = process.machine
+    text = _format(machine, machine.read_string(template), machine.variadic_arguments(2))
+    {1: process.stdout, 2: process.stderr}[descriptor & 0xFFFFFFFF].extend(text)
+    return len(text)
+
+
 @libsystem.export("_snprintf")
 def snprintf(process: Process, buffer: int, size: int, template: int) -> int:
     machine = process.machine
