@@ -25,7 +25,7 @@ DATA = f"""
 .p2align 3
 _chain_a: .quad {BIND | NEXT}, {BIND | 1}
 _chain_b: .quad {BIND}
-.zerofill __DATA,__bss,_full,FULL
+.zerofill __DATA,__bss,_full,{0x4000 - 24}
 .section __LATE,__flags
 .p2align 3
 .quad 0
@@ -84,9 +84,8 @@ def use_command(name, flags):
 def program(request, tmp_path_factory):
     (arch, section), path = request.param, tmp_path_factory.mktemp("dyld") / "program"
     probe, helper = PROBE[arch]
-    source = (f"{MACROS}{fillers('a', arch)}function _probe\n{probe}\n{fillers('b', arch)}"
-              f".section __TEXT,{section},regular,pure_instructions\n.p2align 2\nhelper:\n{helper}\n{DATA}")  # fmt: skip
-    source = source.replace("FULL", str(0x4000 - 24))
+    source = f"{MACROS}{fillers('a', arch)}function _probe\n{probe}\n{fillers('b', arch)}"
+    source += f".section __TEXT,{section},regular,pure_instructions\n.p2align 2\nhelper:\n{helper}\n{DATA}"
     flags = ["-no_adhoc_codesign", "-headerpad", "0x400"]
     link(path, {"main.c": PRINT_PROBE, "probe.s": source}, arch=arch, linker="lld", form="chained", link_flags=flags)
     data = with_records(path.read_bytes(), records_for(path))

@@ -10,7 +10,7 @@ import struct
 from ...support import shown
 from ..findings import Expectations, Findings, addresses_named, spellings
 from ..readers import Section, Side, column, inside, position
-from ..readers.binary import SG_READ_ONLY, WRITE
+from ..readers.binary import MH_TWOLEVEL, SG_READ_ONLY, WRITE
 from ..readers.fixups import Import
 from ..readers.loads import CATEGORY_CLASS, LoadSite, load_sites, pointer, put_back, string
 from ..readers.unwind import UNWIND_INFO
@@ -19,10 +19,10 @@ from .gate_code import replay_frame, routine_behind
 TABLE, _TASKS = "__DATA,__startup_loads", "__DATA,__startup_tasks"
 _FORMAT, _MUTEX, _RECURSIVE, _ENTRIES = 1, 40, 0x32AAABA2, 104
 _SIZE, _OWNER, _METHOD, _STAGE, _TASK = 40, 8, 16, 24, 32
-_LIBSYSTEM, _LIBOBJC, _FLAT, _MH_TWOLEVEL = b"/usr/lib/libSystem.B.dylib", b"/usr/lib/libobjc.A.dylib", -2, 0x80
+LIBSYSTEM, _LIBOBJC, _FLAT = b"/usr/lib/libSystem.B.dylib", b"/usr/lib/libobjc.A.dylib", -2
 _IMPORTS = {
-    8: (b"_pthread_mutex_lock", _LIBSYSTEM),
-    16: (b"_pthread_mutex_unlock", _LIBSYSTEM),
+    8: (b"_pthread_mutex_lock", LIBSYSTEM),
+    16: (b"_pthread_mutex_unlock", LIBSYSTEM),
     24: (b"_objc_autoreleasePoolPush", _LIBOBJC),
     32: (b"_objc_autoreleasePoolPop", _LIBOBJC),
 }
@@ -86,18 +86,18 @@ def _is_sound(side: Side, table: Section, count: int, expected: Expectations, is
         and header[_MUTEX:] == struct.pack("<Q56x", _RECURSIVE)
         and not inside([(table.start + _MUTEX, table.start + _ENTRIES)], side.fixups.all_slots).any()
         and all(
-            _is_import(side, side.fixups.binds.get(table.start + offset), name, library)
+            is_import(side, side.fixups.binds.get(table.start + offset), name, library)
             or any(name in spellings(old) for old in rebound)
             for offset, (name, library) in _IMPORTS.items()
         )
     )
 
 
-def _is_import(side: Side, found: Import | None, name: bytes, library: bytes) -> bool:
+def is_import(side: Side, found: Import | None, name: bytes, library: bytes) -> bool:
     binary = side.binary
     if not found or library not in binary.libraries:
         return False
-    ordinal = binary.libraries.index(library) + 1 if binary.flags & _MH_TWOLEVEL else _FLAT
+    ordinal = binary.libraries.index(library) + 1 if binary.flags & MH_TWOLEVEL else _FLAT
     return (found.name, found.ordinal, found.addend, found.signing) == (name, ordinal, 0, _function_signing(side))
 
 

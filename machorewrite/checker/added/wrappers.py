@@ -31,7 +31,7 @@ class _Unproved(Exception):
     pass
 
 
-def _instructions(binary: Binary, address: int, size: int) -> list[tuple[int, int, str, str]]:
+def instructions(binary: Binary, address: int, size: int) -> list[tuple[int, int, str, str]]:
     modes = (capstone.CS_ARCH_ARM64, 0) if binary.is_arm else (capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     return list(capstone.Cs(*modes).disasm_lite(binary.read(address, size), address))
 
@@ -43,7 +43,7 @@ def _number(text: str) -> int:
 def past_branches(binary: Binary, address: int) -> int:
     """A reorder may leave one at a function's old entry."""
     for _ in range(_DEEPEST_THUNK):
-        first = _instructions(binary, address, 5)[:1]
+        first = instructions(binary, address, 5)[:1]
         if not first or not re.fullmatch(r"(b|jmp) #?0x\w+", " ".join(first[0][2:])):
             break
         address = _number(first[0][3])
@@ -52,7 +52,7 @@ def past_branches(binary: Binary, address: int) -> int:
 
 def entry_and_onward(binary: Binary, wrapper: int) -> tuple[int, int] | None:
     """The address that a wrapper puts in the scratch register, and where it then jumps."""
-    text = "; ".join(" ".join(each[2:]) for each in _instructions(binary, wrapper, 12))
+    text = "; ".join(" ".join(each[2:]) for each in instructions(binary, wrapper, 12))
     if match := re.fullmatch(r"adrp x16, #(\w+); add x16, x16, #(\w+); b #(\w+)", text):
         return _number(match[1]) + _number(match[2]), _number(match[3])
     if match := re.fullmatch(r"lea r11, \[rip ([-+] \w+)\]; jmp (0x\w+)", text):
@@ -62,7 +62,7 @@ def entry_and_onward(binary: Binary, wrapper: int) -> tuple[int, int] | None:
 
 def shared_code_fault(side: Side, address: int, state: int) -> str | None:
     binary = side.binary
-    code = _instructions(binary, address, _LONGEST_CODE)
+    code = instructions(binary, address, _LONGEST_CODE)
     ends = [index + 1 for index, each in enumerate(code) if each[2] == "ret"]
     if len(ends) < _RETURNS:
         return "is not a wrapper and its recorder"

@@ -6,10 +6,11 @@ import numpy as np
 
 from ...support import progress
 from ..added.gates import take_out_gates
+from ..added.lazy import LazyLoading
 from ..added.timing import take_out_timing
 from ..control.flow import Flow
 from ..decoding.functions import Functions, Shapes, unlisted_starts
-from ..decoding.hooks import STATE, take_out_hooks
+from ..decoding.hooks import CODE, STATE, take_out_hooks
 from ..decoding.prefixes import bare_hashes
 from ..decoding.unflagged import recognize_code
 from ..findings import Expectations, Findings
@@ -23,7 +24,10 @@ class Pair:
         self.old, self.new = before.binary, after.binary
         take_out_timing(before, after, findings)
         recognize_code(self.old, before.unwind, self.new)
+        lazy = LazyLoading(before, after, expected, findings)
+        lazy.restore_code(added_after=self.new.section(CODE))
         self.hooked = column() if self.old.section(STATE) else take_out_hooks(after, findings)
+        lazy.restore_code()
         take_out_gates(before, after, expected, findings)
         self.layout = layout = Layout(self.old, self.new)
         self.is_decoded = not layout.code_is_untouched

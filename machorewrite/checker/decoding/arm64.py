@@ -88,7 +88,7 @@ class Effect(NamedTuple):
 
 
 @lru_cache(1 << 18)
-def _effect(word: int) -> Effect:
+def effect_of(word: int) -> Effect:
     for instruction in disassembler(detail=True).disasm(word.to_bytes(4, "little"), 0):
         if _CALLS.fullmatch(instruction.mnemonic):
             return Effect(False, True, _CALL_CLOBBERS)
@@ -204,12 +204,12 @@ class _Decoder:
         closed &= np.isin(following & _OPERATION, [ADD.value, *LOADS.values()]) & (index + 1 < self.end[owner])
         self.blanked[index[closed] + 1] = following[closed] & ~_LOW
         for chosen, kind in (ADD.matches(following), Kind.ADDRESS), (~ADD.matches(following), Kind.LOAD):
-            self.found.append((index[closed & chosen], (pages + _low_bits(following))[closed & chosen], kind))
+            self.found.append((index[closed & chosen], (pages + low_bits(following))[closed & chosen], kind))
         whole_page = ~closed
         for row in np.flatnonzero(~closed & inside([(start & -PAGE, end) for start, end in self.movable], pages)):
             users = column(self._users(int(index[row]), int(self.first[owner[row]]), int(self.end[owner[row]])))
             user_words = self.words[users].astype(np.int64)
-            targets = pages[row] + _low_bits(user_words)
+            targets = pages[row] + low_bits(user_words)
             exact = inside(self.movable, targets)
             whole_page[row] = not (len(users) and exact.all())
             self.blanked[users[exact]] &= ~np.uint32(_LOW)
@@ -234,7 +234,7 @@ class _Decoder:
             if form := next((form for form in (B, *CONDITIONAL) if form.matches(word)), None):
                 pending += [at + form.offset(word) // 4, *([] if form is B else [at + 1])]
                 continue
-            effect = _effect(B_OR_BL.blank(word) if B_OR_BL.matches(word) else word)
+            effect = effect_of(B_OR_BL.blank(word) if B_OR_BL.matches(word) else word)
             if not effect.leaves and register not in effect.writes:
                 pending.append(at + 1)
         return sorted(users)
@@ -245,7 +245,7 @@ class _Decoder:
         last, which = np.unique(
             np.where(is_empty, self.words[self.first], self.blanked[self.end - 1]), return_inverse=True
         )
-        falls = np.array([not (effect.leaves or effect.calls) for effect in map(_effect, last.tolist())], bool)[which]
+        falls = np.array([not (effect.leaves or effect.calls) for effect in map(effect_of, last.tolist())], bool)[which]
         self.found.append(
             (np.maximum(self.end - 1, self.first)[falls], self.address + 4 * self.limit[falls], Kind.FALL_THROUGH)
         )
@@ -255,6 +255,6 @@ def split_offset(words: Any) -> Any:
     return signed((words >> 5 & 0x7FFFF) << 2 | words >> 29 & 3, 21)
 
 
-def _low_bits(words: Column) -> Column:
+def low_bits(words: Column) -> Column:
     scale = np.where(ADD.matches(words), 0, np.where(_QUAD.matches(words), 4, words >> 30))
     return (words & _LOW) >> _LOW_SHIFT << scale

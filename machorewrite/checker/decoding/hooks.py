@@ -13,7 +13,7 @@ from ..readers import Binary, Column, Section, Side, at_every_byte, column, insi
 from . import arm64, x86_64
 from .trampolines import Arm64Trampolines, X86Trampolines
 
-STATE, _CODE = "__DATA,__trace_state", "__TEXT,__trace_code"
+STATE, CODE = "__DATA,__trace_state", "__TEXT,__trace_code"
 
 
 def hook_size(binary: Binary) -> int:
@@ -23,7 +23,7 @@ def hook_size(binary: Binary) -> int:
 def take_out_hooks(side: Side, findings: Findings) -> Column:
     """Returns the entries that had one."""
     binary = side.binary
-    code, state = binary.section(_CODE), binary.section(STATE)
+    code, state = binary.section(CODE), binary.section(STATE)
     if not (code and state):
         return column()
     reader = (Arm64Trampolines if binary.is_arm else X86Trampolines)(binary, code, state)

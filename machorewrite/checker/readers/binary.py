@@ -13,6 +13,7 @@ from .arrays import Column, Cursor, column
 from .container import DYLIBS, HEADER_SIZE, LC, OLD_VERSIONS, Broken, Command, Slice, read_commands, read_tables
 
 MH_EXECUTE, MH_DYLIB, MH_BUNDLE = 2, 6, 8
+MH_TWOLEVEL = 0x80
 READ, WRITE, EXECUTE = 1, 2, 4
 SG_READ_ONLY = 0x10
 SECTION_TYPE = 0xFF
