@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from ...arch import cpu_of
 from ...code import Functions, is_stubs
 from ...code.slot_reads import Access
 from ...image.model import Image
+from ...image.section_kinds import executable_sections, is_custom
 from ...image.sections import in_sections
 from ...macho.commands import S_SYMBOL_STUBS
 from ...macho.fixups.table import Kind
 from ...metadata.unwinding import Unwinding
-from ...support.columns import Ints, Mask, distinct, ints, joined
+from ...support.columns import Ints, Mask, among, distinct, ints, joined
 from . import in_data
 from .linkage import Linkage, image_blockers
 from .model import IsFunction, LazyImport, LibraryUses, Stub
@@ -91,9 +94,26 @@ class _Finder:
                     entry.loads.append(read)
             self._block_slots("thread-local", found.descriptors, found.descriptors)
             self._block_slots("unproved", found.unproved_site, found.unproved_slot)
+            self._block_unseen(
+                slots, distinct(joined([ints([read.slot for read in found.reads]), found.unproved_slot]))
+            )
         for uses in self._found.values():
             if not uses.blockers:
                 self._judge_pointers(uses, is_final=True)
+
+    def _block_unseen(self, slots: Ints, seen: Ints) -> None:
+        image = self._image
+        for section in executable_sections(image.segments):
+            if is_custom(section) and section not in image.code_sections:
+                targets = distinct(cpu_of(image).targets_in_data(image, section)[0])
+                targets = targets[among(targets, slots)]
+                self._block_slots("unproved", np.full(len(targets), section.addr), targets)
+        # A linker makes a GOT entry only for a reference. Class references stay when their users are stripped.
+        unused = slots[~among(slots, seen) & in_sections(slots, [s for s in image.sections if s.sectname == "__got"])]
+        for slot in unused.tolist():
+            uses, entry = self._slots[slot]
+            if not uses.blockers and not entry.name.startswith(b"_OBJC_CLASS_$_"):
+                self._block(uses, "unexplained", entry, slot)
 
     def _judge_pointers(self, uses: LibraryUses, is_final: bool) -> None:
         for entry in uses.imports:

@@ -76,6 +76,10 @@ def references_to(image: Image, slots: Ints) -> Iterator[tuple[str, Ints, Ints]]
     personalities = personalities[among(personalities, slots)]
     yield "personality", personalities, personalities
 
+    # No relocation can name a lazy pointer, so any number that reaches one does so by chance.
+    slots = slots[~in_sections(slots, [s for s in image.sections if s.type == commands.S_LAZY_SYMBOL_POINTERS])]
+    if not len(slots):
+        return
     low, high = int(slots[0]), int(slots[-1]) + POINTER_SIZE
     site, target = scans.relative_hits(
         image, [s for s in image.sections if s.sectname == "__gcc_except_tab"], low, high

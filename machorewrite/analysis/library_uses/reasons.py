@@ -21,8 +21,8 @@ REASONS = {
     "initializer": "dyld itself calls or replaces {symbol} at launch, as {place} asks. Remove that entry.",
     "swift-metadata": "Swift metadata refers to {symbol}, at {place}, and is read without running any code here. "
     "Use the library's types only inside it, behind a protocol or functions.",
-    "slot-in-data": "static data at {place} refers to the slot of {symbol}, so code may read it unseen. "
-    "Refer to the symbol from code.",
+    "slot-in-data": "static data at {place} may refer to the slot of {symbol}, which code could then read unseen. "
+    "Refer to the symbol from code. If that data is only numbers, any change to the layout of the image may help.",
     "thread-local": "{symbol} is a thread-local variable. Reach it through a function of the library.",
     "re-export": "{symbol} is re-exported, so other images find it through this one. Link those to the library itself.",
     "weak-definition": "{symbol} is a weak definition, which dyld chooses among the libraries of the launch. "
@@ -37,6 +37,8 @@ REASONS = {
     f"call dlopen. {_KEEP}.",
     "arm64e": "arm64e signs its pointers, which loading on first use does not do. Use the arm64 slice.",
     "relocations": "the image has classic relocations. Link it for macOS 10.6, iOS 3.1 or later.",
+    "unexplained": "nothing was found that reads {place}, the slot of {symbol}, so it may be read in an unknown way. "
+    "Use the symbol only by a call or a plain load of its address, and link with -dead_strip.",
     "unproved": "{place} may use {symbol} in a way that cannot be redirected. "
     "Use the symbol there only by a call, or by a plain load of its address.",
 }

@@ -25,7 +25,7 @@ _READING = [
     number
     for name, number in vars(x86).items()
     if name.startswith(("X86_INS_CMOV", "X86_INS_VPBROADCAST", "X86_INS_VBROADCASTSD"))
-    or name.removeprefix("X86_INS_").removeprefix("V") in ("CMP", "TEST", "PUSH", "IMUL", "MOVDDUP", "PINSRQ")
+    or name.removeprefix("X86_INS_").removeprefix("V") in ("BT", "CMP", "TEST", "PUSH", "IMUL", "MOVDDUP", "PINSRQ")
 ]
 # These also have forms that store, so the last byte of the opcode decides.
 _MOVES = [getattr(x86, f"X86_INS_{v}MOV{kind}") for v in ("", "V") for kind in ("Q", "SD", "HPS", "HPD", "LPS", "LPD")]

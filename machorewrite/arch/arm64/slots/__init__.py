@@ -18,10 +18,10 @@ from ..header import is_among_code
 from ..marking import Scanned, blocks_of, scan, words_at
 from ..registers import effect_bits
 from .link_register import is_link_dead
-from .page_flow import STACK_POINTER, PageFlow
+from .page_flow import JUMP_TO_X16, STACK_POINTER, PageFlow
 
 _LOAD_POINTER, _LOAD_LITERAL_POINTER = Pattern(0xFFC00000, 0xF9400000), Pattern(0xFF000000, 0x58000000)
-_STUB_SIZE, _STUB_REGISTER, _JUMP_TO_X16 = 3 * WORD, 16, 0xD61F0200
+_STUB_SIZE, _STUB_REGISTER = 3 * WORD, 16
 _LOOK_BACK, _NEAR = 32, 6
 _THROUGH_X0 = Pattern(0xFFFFFFE0, 0xF9400000)
 
@@ -34,7 +34,7 @@ def stub_slots(image: Image, section: Section) -> tuple[Ints, Ints]:
     is_literal = (first == NOP) & _LOAD_LITERAL_POINTER(load)
     paged = encoding.targets_of(first, np.full(len(stub), Form.ADRP), stub) + encoding.page_offsets(load)
     slot = np.where(is_paged, paged, encoding.targets_of(load, np.full(len(stub), Form.LITERAL), stub + WORD))
-    is_plain = (is_paged | is_literal) & (rd(load) == _STUB_REGISTER) & (jump == _JUMP_TO_X16)
+    is_plain = (is_paged | is_literal) & (rd(load) == _STUB_REGISTER) & (jump == JUMP_TO_X16)
     return stub[is_plain], slot[is_plain]
 
 
@@ -99,7 +99,8 @@ def _through_pages(
     is_possible = is_certain | (origin < 0) | encoding.LOAD_STORE(word) | flow.is_copy(word)
     user = words_at(image, site)
     is_usual = (_LOAD_POINTER(user) | encoding.ADD_IMMEDIATE(user)) & (slot % POINTER_SIZE == 0)
-    wanted = is_certain | (is_possible & is_usual) | (is_possible & was_seen & flow.is_undisturbed(site))
+    is_usual &= rd(user) != STACK_POINTER
+    wanted = is_certain | (is_possible & (is_usual | (was_seen & flow.is_undisturbed(site))))
     return site[wanted], slot[wanted], is_certain[wanted]
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from ....code import Functions, References
 from ....image.model import Image
-from ....support.columns import Ints, Mask, among, distinct, expand, ints, joined
+from ....support.columns import Ints, Mask, among, distinct, expand, ints, joined, run_starts
 from .. import encoding
 from ..encoding import PAGE_SHIFT, WORD, Form, Pattern, rd, rm, rn
 from ..marking import Scanned, words_at
 from ..registers import effect_bits
 
-STACK_POINTER = 31
+STACK_POINTER, JUMP_TO_X16 = 31, 0xD61F0200
+_PAGE_TO_X16, _ADD_TO_X16, _MOST_ISLANDS = Pattern(0x9F00001F, 0x90000010), Pattern(0xFFC003FF, 0x91000210), 8
 _FIRST_CALLEE_SAVED, _MOST_STEPS, _BATCH = 19, 400, 1 << 15
 _COPY = Pattern(0xFFE0FFE0, 0xAA0003E0)
 # SUB SP, SP, and a store that lowers SP first. Outlined code does neither, except to keep x30 across a call.
@@ -55,7 +56,8 @@ class PageFlow:
         found = scanned.references
         is_branch = found.form <= Form.COMPARE
         self._branches, self._is_jump = found[is_branch], scanned.is_jump[is_branch]
-        self._reached = functions.index(self._branches.target)
+        self._targets = self._past_islands(self._branches.target)
+        self._reached = functions.index(self._targets)
         self._seen: set[tuple[int, ...]] = set()
         self._users: list[_Paths] = [_Paths(ints(), ints(), ints(), ints())]
         self._lost: list[Ints] = []
@@ -99,10 +101,9 @@ class PageFlow:
         is_copied = _COPY(word) & (rm(word) == register)
         self._users.append(paths[is_user])
         is_odd = (form >= Form.UNUSUAL) & (word != 0)
-        is_lost = (is_read & ~is_copied & (~is_user | is_stored)) | is_odd
-        self._lose(paths[is_lost])
+        self._lose(paths[(is_read & ~is_copied & (~is_user | is_stored)) | is_odd])
 
-        going = ~(is_lost | is_written | encoding.is_trap(word) | (word == 0))
+        going = ~(is_odd | is_written | encoding.is_trap(word) | (word == 0))
         is_control = ((form >= Form.BRANCH) & (form <= Form.COMPARE)) | (form == Form.REGISTER_BRANCH)
         straight, copied = paths[going & ~is_control], paths[is_copied]
         # A copy that is made inside a call is unknown to the caller's path.
@@ -117,21 +118,20 @@ class PageFlow:
         return _Paths(*ints(list(fresh)).reshape(-1, 4).T)
 
     def _branch(self, paths: _Paths) -> list[_Paths]:
-        word, owner = words_at(self._image, paths.at), self._functions.index(paths.at)
+        functions = self._functions
+        word, owner = words_at(self._image, paths.at), functions.index(paths.at)
         form, is_call = encoding.forms_of(word), encoding.is_call(word)
         is_direct, is_kept = form <= Form.COMPARE, paths.register >= _FIRST_CALLEE_SAVED
-        target = encoding.targets_of(word, form * is_direct, paths.at)
-        reached = np.where(is_direct, self._functions.index(target), -1)
-        is_shared = self._are_fragments(reached)
+        target = self._past_islands(encoding.targets_of(word, form * is_direct, paths.at))
+        reached = np.where(is_direct, functions.index(target), -1)
         # A landing pad may use what a call preserves, and a case of a switch may use anything.
-        is_switch = encoding.JUMP_REGISTER(word) & ~self._are_fragments(owner) & ~self._functions.is_stub[owner]
-        self._lose(paths[is_switch | (is_call & is_kept & self._has_landing_pads[owner])])
+        is_switch = encoding.JUMP_REGISTER(word) & (paths.at + WORD < functions.end[owner]) & ~functions.is_stub[owner]
+        may_throw = is_call & is_kept & self._has_landing_pads[owner]
+        self._lose(paths[is_switch | may_throw | self._is_detour(owner, reached)])
 
-        is_start = self._functions.start[reached] == target
-        is_tail_call = ~is_call & (reached != owner) & is_start & ~is_shared & self._opens_frame(target)
-        is_tail_call |= ~is_call & (reached != owner) & self._functions.is_stub[reached]
-        jumps, enters = is_direct & ~is_call & ~is_tail_call, is_call & is_shared
-        runs_on, survives = is_direct & (form != Form.BRANCH), is_call & (is_shared | is_kept)
+        jumps = is_direct & ~is_call & (reached >= 0) & ~functions.is_stub[reached]
+        enters = is_call & self._are_fragments(reached)
+        runs_on = is_direct & (form != Form.BRANCH)
         leaves = ~is_call & ((reached != owner) & is_kept | ~is_direct & ~encoding.JUMP_REGISTER(word))
         leaves &= (paths.state != _INSIDE) & self._are_fragments(owner)
         later = np.where(paths.state == _INSIDE, _INSIDE, _BEYOND)
@@ -139,7 +139,8 @@ class PageFlow:
             paths[jumps].to(target[jumps]),
             paths[runs_on].to(paths.at[runs_on] + WORD),
             paths[enters].to(target[enters], _INSIDE),
-            paths[survives].to(paths.at[survives] + WORD, later[survives]),
+            # Calls for thread-locals and to probe the stack preserve nearly every register, and so may any other.
+            paths[is_call].to(paths.at[is_call] + WORD, later[is_call]),
             self._to_callers(paths[leaves], owner[leaves]),
         ]
 
@@ -182,7 +183,8 @@ class PageFlow:
         functions = self._functions
         rows, edge = _matches(self._branches.source, owner)
         other = self._reached[edge]
-        shares = self._are_fragments(other) | (self._is_jump[edge] & ~self._opens_frame(self._branches.target[edge]))
+        shares = self._are_fragments(other) | (self._is_jump[edge] & ~self._opens_frame(self._targets[edge]))
+        shares |= self._is_detour(owner[rows], other)
         shares &= (other >= 0) & ~functions.is_stub[other]
         last = words_at(self._image, functions.end[owner] - WORD)
         falls = functions.abuts_next[owner] & ~(encoding.is_stop(last) | encoding.is_call(last) | (last == 0))
@@ -206,6 +208,28 @@ class PageFlow:
         word = words_at(self._image, sites)
         return _OPENS_FRAME[0](word) | (_OPENS_FRAME[1](word) & (rd(word) != encoding.FRAME_POINTER))
 
+    def _past_islands(self, targets: Ints) -> Ints:
+        """Linkers bridge long distances with a jump, or with `adrp x16; add x16; br x16`."""
+        targets, rows = targets.copy(), np.arange(len(targets))
+        for _ in range(_MOST_ISLANDS):
+            word = words_at(self._image, targets[rows])
+            wanted = encoding.JUMP(word) | _PAGE_TO_X16(word)
+            rows, word = rows[wanted], word[wanted]
+            add, jump = (words_at(self._image, targets[rows] + WORD * index) for index in (1, 2))
+            onward = encoding.targets_of(word, encoding.forms_of(word), targets[rows])
+            is_far = _PAGE_TO_X16(word) & _ADD_TO_X16(add) & (jump == JUMP_TO_X16)
+            wanted = encoding.JUMP(word) | is_far
+            rows = rows[wanted]
+            targets[rows] = (onward + is_far * encoding.page_offsets(add))[wanted]
+            if not len(rows):
+                break
+        return targets
+
+    def _is_detour(self, source: Ints, reached: Ints) -> Mask:
+        """A pass may have moved an instruction to a thunk in another section, which keeps registers in its own way."""
+        functions = self._functions
+        return (reached >= 0) & (functions.section[source] != functions.section[reached]) & ~functions.is_stub[reached]
+
     def _are_fragments(self, rows: Ints) -> Mask:
         """Whether each may be outlined code: a straight line that works with the registers and frame of its caller."""
         if len(new := distinct(rows[self._is_fragment[rows] < 0])):
@@ -213,9 +237,12 @@ class PageFlow:
             self._is_fragment[new] = 0
             new = new[~self._opens_frame(functions.start[new]) & ~functions.is_stub[new]]
             owner, index = expand(functions.size[new] // WORD)
-            form = encoding.forms_of(words_at(self._image, functions.start[new][owner] + WORD * index))
+            word = words_at(self._image, functions.start[new][owner] + WORD * index)
+            form = encoding.forms_of(word)
+            ends = np.flatnonzero(encoding.is_stop(word) | ((form >= Form.CONDITIONAL) & (form <= Form.COMPARE)))
+            ends = ends[run_starts(owner[ends])]
             self._is_fragment[new] = 1
-            self._is_fragment[new[owner[(form >= Form.CONDITIONAL) & (form <= Form.COMPARE)]]] = 0
+            self._is_fragment[new[owner[ends]]] = encoding.is_stop(word[ends])
         return self._is_fragment[rows] == 1
 
 
