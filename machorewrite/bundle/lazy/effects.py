@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import cached_property
+from typing import NamedTuple
 
 from ...analysis.launch import Launch
 from ...analysis.library_uses import Blocker
@@ -11,6 +11,7 @@ from ...image.policy import is_system_library
 from ...macho.trie import WEAK_DEFINITION
 from ...passes.lazy.links import Obstacle
 from ...support import counted, shown, some
+from ..loading import Search
 from .naming import is_essential, short_name
 from .process import Edge, Process
 
@@ -18,16 +19,29 @@ from .process import Edge, Process
 _NEW_AND_DELETE = [b"__Znwm", b"__Znam", b"__ZdlPv", b"__ZdaPv"]
 
 
+class _Moment(NamedTuple):
+    """The launch, or a first use: what is sure to be loaded by its end, with the links as they were and once cut."""
+
+    before: Search
+    after: Search
+    new: list[str]
+    """The images that it loads."""
+
+
 class Effects:
     def __init__(self, process: Process, cut: Sequence[Edge]) -> None:
         self.process, self.cut = process, [edge for edge in cut if edge[0] in process.whole.loaded]
         self.after = process.launch_without(set(cut))
-        self._opened = {edge: self.after.opening(*edge) for edge in self.cut if edge[0] in self.after.loaded}
+        self._moments: dict[Edge | None, _Moment] = {None: _Moment(process.launch, self.after, list(self.after.loaded))}
+        for edge in [*self.cut, *process.postponed(process.whole.loaded)] if self.cut else ():
+            route = [] if edge[0] in self.after.loaded else process.whole.route(edge[0])
+            after = (earlier := self.after.opening_all(route)).opening(*edge)
+            new = list(after.loaded)[len(earlier.loaded) :]
+            self._moments[edge] = _Moment(process.launch.opening_all([*route, edge]), after, new)
 
     def leaving(self, edge: Edge) -> list[str]:
-        """The images that loaded at launch, and now wait for this link's first use."""
-        loaded = self._opened[edge].loaded if edge in self._opened else ()
-        return [path for path in loaded if path in self.process.launch.loaded and path not in self.after.loaded]
+        """The images that came with this link's image, and now wait for its first use."""
+        return self._moments[edge].new
 
     def still_loaded_by(self, edge: Edge) -> list[str]:
         process = self.process
@@ -35,20 +49,22 @@ class Effects:
         return [other[0] for other in same if other not in self.cut]
 
     def obstacles(self) -> Iterator[Obstacle]:
-        for edge in self.cut:
-            if is_essential(edge[1]):
-                reason = "It must be running before any other code, and every process has it. Keep it linked."
-                yield Obstacle(shown(edge[1]), "", Blocker("essential", b"", reason))
-            yield from (Obstacle(shown(edge[1]), edge[0], blocker) for blocker in self._not_found(edge))
-        for users, before, after in self._views if self._opened else ():
-            for path in users:
+        for name in (name for _, name in self.cut if is_essential(name)):
+            reason = "It must be running before any other code, and every process has it. Keep it linked."
+            yield Obstacle(shown(name), "", Blocker("essential", b"", reason))
+        for edge, moment in self._moments.items() if self.cut else ():
+            before, after = list(moment.before.loaded), list(moment.after.loaded)
+            links = [other for other in self.process.edges(moment.new) if other not in self.cut]
+            for other in [edge, *links] if edge else links:
+                if blocker := self._not_found(other, moment):
+                    yield Obstacle(self._blamed(self.process.library(other)), other[0], blocker)
+            for path in moment.new:
                 for culprit, blocker in (*self._lookups(path, before, after), *self._messages(path, before, after)):
-                    edge = next((edge for edge in self.cut if culprit in self.leaving(edge)), self.cut[0])
-                    yield Obstacle(shown(edge[1]), path, blocker)
+                    yield Obstacle(self._blamed(culprit), path, blocker)
 
     def warnings(self, edge: Edge) -> Iterator[str]:
         name = shown(short_name(edge[1]))
-        if others := self.still_loaded_by(edge):
+        if edge[0] in self.after.loaded and (others := self.still_loaded_by(edge)):
             yield (f"{name} still loads at launch, through {some([shown(path) for path in others])}. "
                    "Give the whole bundle, or make it lazy there too.")  # fmt: skip
             return
@@ -65,29 +81,20 @@ class Effects:
         if unseen:
             yield f"{name} loads {some(list(dict.fromkeys(unseen)))}, not at hand, so what that did went unchecked."
 
-    @cached_property
-    def _views(self) -> list[tuple[list[str], list[str], list[str]]]:
-        """Images that load together, and all that was and is sure to be loaded then, in dyld's order."""
-        process, launch = self.process, list(self.after.loaded)
-        views = [(launch, list(process.launch.loaded), launch)]
-        for edge in [*self._opened, *process.postponed(process.whole.loaded)]:
-            route = [*process.whole.route(edge[0]) * (edge[0] not in self.after.loaded), edge]
-            before, after = process.launch.opening_all(route), self.after.opening_all(route)
-            view = (list(after.loaded)[len(launch) :], list(before.loaded), list(after.loaded))
-            views += [view] * (view not in views)
-        return views
+    def _blamed(self, path: str) -> str:
+        """The library that an image leaves with."""
+        causes = (edge for edge in self.cut if path == self.process.library(edge) or path in self.leaving(edge))
+        return shown(next(causes, self.cut[0])[1])
 
-    def _not_found(self, edge: Edge) -> Iterator[Blocker]:
-        """At launch, dyld also has the rpaths of the images in between, and knows every loaded image by name."""
-        if edge not in self._opened:
-            return
-        opened, found = self._opened[edge], self.process.whole.found
-        for other in [edge, *self.process.edges(path for path in opened.loaded if path not in self.after.loaded)]:
-            if other in found and (now := opened.found.get(other)) != found[other]:
-                result = f"would find {shown(now)}, and not" if now else "would not find"
-                reason = (f"dlopen {result} {shown(found[other])}, as it searches only the rpaths of the caller and "
-                          f"the executable. Add an rpath that leads to {shown(other[1])}.")  # fmt: skip
-                yield Blocker("rpath", os.fsencode(other[1]), reason)
+    def _not_found(self, edge: Edge, moment: _Moment) -> Blocker | None:
+        """At launch dyld also has the rpaths of the images in between, and knows each loaded image by its name."""
+        old, new = self.process.whole.found.get(edge), moment.after.found.get(edge)
+        if edge not in moment.before.found or not old or new == old:
+            return None
+        result = f"would find {shown(new)}, and not" if new else "would no longer find"
+        reason = (f"dyld {result} {shown(old)}, which it reached through another image's rpaths. Give this image or "
+                  f"the executable an rpath that leads to {shown(edge[1])}.")  # fmt: skip
+        return Blocker("rpath", os.fsencode(edge[1]), reason)
 
     def _lookups(self, path: str, before: list[str], after: list[str]) -> Iterator[tuple[str, Blocker]]:
         member = self.process[path]
