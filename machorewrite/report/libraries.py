@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from ..analysis.library_uses import Blocker, LibraryUses
-from ..arch import cpu_of
+from ..arch.arm64 import encoding
 from ..bundle.lazy.effects import Effects
 from ..bundle.lazy.naming import is_essential
 from ..bundle.lazy.plan import Scope, link_for
@@ -20,7 +20,8 @@ from ..results import LaunchLibrary, LazyBlocker
 from ..support import RewriteError, shown
 from ..support.columns import Ints, among, distinct, expand, ints
 
-_ARM64_BRANCH_MASK, _ARM64_BRANCH = 0x7C000000, 0x14000000
+_X86_64_CALL_AND_JUMP = (0xE8, 0xE9)
+_LINKED_ELSEWHERE = Blocker("other-link", b"", "It links the library too, and is not being rewritten. Give the bundle.")
 
 
 def launch_libraries(scope: Scope, main: str, arch: str, startup: Mapping[str, Ints]) -> list[LaunchLibrary]:
@@ -67,9 +68,6 @@ def launch_libraries(scope: Scope, main: str, arch: str, startup: Mapping[str, I
     return sorted(entries.values(), key=lambda entry: is_system_library(entry["name"].encode()))
 
 
-_LINKED_ELSEWHERE = Blocker("other-link", b"", "It links the library too, and is not being rewritten. Give the bundle.")
-
-
 def _is_candidate(process: Process, edge: Edge) -> bool:
     """The system's libraries cost little but their initializers, so they count only where dyld can hold those."""
     name, is_main = os.fsencode(edge[1]), process.library(edge) == process.main
@@ -98,10 +96,11 @@ def _startup_code(image: Image, addresses: Ints) -> tuple[Functions, Ints]:
     owner, index = expand((functions.end - functions.start) // step)
     sites = functions.start[owner] + step * index
     if image.is_x86_64:
-        sites = sites[np.isin(image.read(sites, "u1"), (0xE8, 0xE9))]
+        sites = sites[np.isin(image.read(sites, "u1"), _X86_64_CALL_AND_JUMP)]
         return functions, distinct(sites + 5 + image.read(sites + 1, "<i4"))
-    sites = sites[image.read(sites, "<u4") & _ARM64_BRANCH_MASK == _ARM64_BRANCH]
-    return functions, distinct(cpu_of(image).read_branches(image, sites))
+    words = image.read(sites, "<u4")
+    targets = encoding.targets_of(words, np.full(len(sites), encoding.Form.BRANCH), sites)
+    return functions, distinct(targets[encoding.JUMP(words) | encoding.CALL(words)])
 
 
 def _is_used(uses: LibraryUses, functions: Functions, targets: Ints) -> bool:

@@ -79,7 +79,7 @@ def framework(path, name):
 
 
 def test_frameworks_that_link_each_other_run_the_same(built, copy):
-    result = machorewrite.lazy(copy, ["Kit", "Maps", "Spare"], verify=True)
+    result = machorewrite.lazy(copy, ["Kit", "Maps", "Spare"])
     assert outcomes(result) == {("App", "Kit"): "lazy", ("App", "Maps"): "lazy", ("App", "Spare"): "dropped",
                                 ("Core", "Kit"): "lazy"}  # fmt: skip
     assert not result["warnings"] and checked_seals(copy)
@@ -87,9 +87,11 @@ def test_frameworks_that_link_each_other_run_the_same(built, copy):
     assert at_launch(copy) == ["App", "Core"]
     assert linked(framework(copy, "Maps")) == linked(copy / "PlugIns/Widget.appex/Widget") == ["Kit"]
     for arguments, printed in (([], "-1\n"), (["screen"], "-1\n11 12 26\n")):
-        for path in (built, copy):
-            libraries = [framework(path, name) for name in ("Core", "Kit", "Maps", "Spare")]
-            assert loader.run(path / "App", libraries=libraries, arguments=arguments).stdout == printed
+        old, (core, *later) = (
+            [framework(at, name) for name in ("Core", "Kit", "Maps", "Spare")] for at in (built, copy)
+        )
+        assert loader.run(built / "App", libraries=old, arguments=arguments).stdout == printed
+        assert loader.run(copy / "App", libraries=[core], on_demand=later, arguments=arguments).stdout == printed
     again = machorewrite.lazy(copy, ["Kit", "Maps", "Spare"], strict=True)
     assert not again["changed"] and set(outcomes(again).values()) == {"already"}
     assert {name: each["state"] for name, each in states(copy).items()} == {
