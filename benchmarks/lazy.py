@@ -6,7 +6,6 @@ By default: every bundle and folder in corpus/wild.json, and each framework that
 Each link that can be lazy is then made so, in its image alone, and verified.
 """
 
-import os
 import sys
 import tempfile
 from collections import Counter
@@ -22,7 +21,6 @@ from machorewrite.bundle.lazy.naming import is_essential, short_name
 from machorewrite.bundle.lazy.plan import link_for
 from machorewrite.bundle.lazy.process import Edge, Process
 from machorewrite.bundle.tree import Folder
-from machorewrite.image.policy import is_system_library
 from machorewrite.passes.lazy.links import uses_by_name
 
 ARCH = "arm64"
@@ -38,7 +36,7 @@ def links(path: Path) -> Iterator[tuple[Process, Edge]]:
     for main in sorted(filter(files.member, scope.editable), key=lambda it: not files.member(it).image.is_executable):
         process = Process(files, main)
         for edge in process.edges(process.launch.loaded):
-            if edge not in seen and not is_system_library(os.fsencode(edge[1])) and not is_essential(edge[1]):
+            if edge not in seen and edge[1].startswith("@") and not is_essential(edge[1]):
                 seen.add(edge)
                 yield process, edge
 

@@ -26,10 +26,13 @@ _LINKED_ELSEWHERE = Blocker("other-link", b"", "It links the library too, and is
 
 def launch_libraries(scope: Scope, main: str, arch: str, startup: Mapping[str, Ints]) -> list[LaunchLibrary]:
     """`startup` has the addresses of the functions that run at launch, for the images where they are known."""
-    if not scope.files(arch).member(main):
+    try:
+        if not scope.files(arch).member(main):
+            return []
+        process = Process(scope.files(arch), main)
+        edges = [edge for edge in process.edges(process.launch.loaded) if _is_candidate(process, edge)]
+    except RewriteError:  # The launch table names the image that cannot be read.
         return []
-    process = Process(scope.files(arch), main)
-    edges = [edge for edge in process.edges(process.launch.loaded) if _is_candidate(process, edge)]
 
     @cache
     def uses_in(path: str) -> dict[bytes, list[LibraryUses]]:

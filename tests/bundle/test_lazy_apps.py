@@ -79,7 +79,7 @@ def framework(path, name):
 
 
 def test_frameworks_that_link_each_other_run_the_same(built, copy):
-    result = machorewrite.lazy(copy, ["Kit", "Maps", "Spare"])
+    result = machorewrite.lazy(copy, ["Kit", "Maps", "Spare"], verify=True)
     assert outcomes(result) == {("App", "Kit"): "lazy", ("App", "Maps"): "lazy", ("App", "Spare"): "dropped",
                                 ("Core", "Kit"): "lazy"}  # fmt: skip
     assert not result["warnings"] and checked_seals(copy)
@@ -91,7 +91,12 @@ def test_frameworks_that_link_each_other_run_the_same(built, copy):
             [framework(at, name) for name in ("Core", "Kit", "Maps", "Spare")] for at in (built, copy)
         )
         assert loader.run(built / "App", libraries=old, arguments=arguments).stdout == printed
-        assert loader.run(copy / "App", libraries=[core], on_demand=later, arguments=arguments).stdout == printed
+        run = loader.run(copy / "App", libraries=[core], on_demand=later, arguments=arguments)
+        assert run.stdout == printed
+        assert [run.loads.get(name) for name in ("Kit", "Maps", "Spare")] == [
+            *["later" if arguments else None] * 2,
+            None,
+        ]
     again = machorewrite.lazy(copy, ["Kit", "Maps", "Spare"], strict=True)
     assert not again["changed"] and set(outcomes(again).values()) == {"already"}
     assert {name: each["state"] for name, each in states(copy).items()} == {
@@ -204,6 +209,7 @@ def test_a_flat_lookup_of_what_the_library_brought_in(tmp_path):
     assert machorewrite.lazy(app.path, "Core", dry_run=True)["changed"]
     shutil.rmtree(app.path / "Frameworks/Base.framework")
     assert f"Kit loads {install_name('Base')}, not at hand" in warnings(app.path, "Kit")
+    assert "Base loads at launch and is not at hand, so whether it relies on Core" in warnings(app.path, "Core")
     shutil.rmtree(kit.parent)
     assert "whether it answers the flat lookups of _base" in warnings(app.path, "Kit")
 
@@ -260,6 +266,11 @@ def test_a_plug_in_that_shares_an_edited_framework_is_checked(tmp_path):
     app.main("int main() {}", core)
     app.plug_in("Widget", "extern int hidden; int main() { return hidden; }", core, "-U", "_hidden")
     assert "Widget: The flat lookup of _hidden" in refusal(app, "Kit")
+
+
+def test_a_library_that_the_same_run_links(built):
+    line = f"apply {built} --image Widget --rebind _kit=_core --from {install_name('Core')} --lazy Core --dry-run"
+    assert "Make it lazy in a second run" in cli(line, 1).output
 
 
 def test_a_relative_install_name(tmp_path):

@@ -72,14 +72,15 @@ class Effects:
             yield f"{shown(edge[1])} is a relative path, so its first use fails if the working folder has changed."
         if edge not in self.process.whole.found:
             yield self._unchecked(edge)
+        elif unseen := _unseen(self.after, self.after.loaded):
+            yield f"{unseen} loads at launch and is not at hand, so whether it relies on {name} went unchecked."
         leaving = self.leaving(edge)
         for path in leaving:
             if acts := list(self._acts(path)):
                 who = name if path == self.process.library(edge) else f"{shown(short_name(path))}, which {name} loads,"
                 yield f"{who} no longer does this at launch: {'; '.join(acts)}. Check that nothing relies on it."
-        unseen = [it["name"] for it in self.process.launch.missing if it["needed_by"] in leaving and not it["weak"]]
-        if unseen:
-            yield f"{name} loads {some(list(dict.fromkeys(unseen)))}, not at hand, so what that did went unchecked."
+        if unseen := _unseen(self.process.launch, leaving):
+            yield f"{name} loads {unseen}, not at hand, so what that did went unchecked."
 
     def _blamed(self, path: str) -> str:
         """The library that an image leaves with."""
@@ -158,3 +159,8 @@ class Effects:
         parts += ["whether dlopen will find it"] * (not is_system)
         advice = "Test the screens that use it." if is_system else "Give the bundle that holds it."
         return f"{shown(short_name(edge[1]))} is not at hand, so these went unchecked: {'; '.join(parts)}. {advice}"
+
+
+def _unseen(search: Search, needed_by: Collection[str]) -> str:
+    names = (it["name"] for it in search.missing if it["needed_by"] in needed_by and not it["weak"])
+    return some([name for name in dict.fromkeys(names) if not is_essential(name)])

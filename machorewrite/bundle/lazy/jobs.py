@@ -6,14 +6,13 @@ from functools import cache
 from pathlib import Path
 
 from ...inputs.files import read_bytes
-from ...inputs.options import Guessed
 from ...macho import fat
 from ...passes import PASSES, Job, Lazy, Sign
 from ...passes.pipeline import is_supported
 from ...support import located, shown
 from ...support.columns import Buffer
 from ..contents import Code, Contents
-from ..loading import ALSO_LOADS, finder
+from ..loading import finder
 from ..neighbours import disk_finder, loader
 from ..tree import Name, Tree
 from .plan import Scope, plan
@@ -53,14 +52,12 @@ def plan_for_bundle(
     if is_for_all and (everywhere := run.get(Lazy)):
         for path in (path for path in codes if path not in asked):
             if any((member := scope.files(arch).member(path)) and member.image.is_executable for arch in archs[path]):
-                asked[path] = tuple(map(Guessed, everywhere.names))
+                asked[path] = everywhere.names
     planned, jobs = plan(scope, asked, archs), dict(jobs)
     signing = run.changing(Sign, identifier=None, entitlements=None).get(Sign)
     plain = Job(run.name, (signing,) if signing else (), run.archs, debug_files=run.optional_debug_files)
     for path, links in planned.links.items():
         job = jobs.get(codes[path], plain).without(Lazy)
-        # An image may hold a more general slice than the process that loads it.
-        links = {**{ALSO_LOADS.get(arch, arch): own for arch, own in links.items()}, **links}
         passes = sorted([*job.passes, Lazy(links=links)], key=lambda each: PASSES.index(type(each)))
         # If one image kept its link, the launch would not be the one that was checked.
         jobs[codes[path]] = replace(job, passes=tuple(passes), is_optional=False)

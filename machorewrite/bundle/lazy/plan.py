@@ -35,16 +35,17 @@ def plan(scope: Scope, asked: Mapping[str, Sequence[str]], archs: Mapping[str, S
     """An image that starts a launch asks for all of that launch. Any other asks for itself."""
     result, known = Plan(), dict[str, None]()
     slices = [_Slices(scope, arch, known) for arch in dict.fromkeys(arch for path in asked for arch in archs[path])]
-    for path, names in asked.items():
-        for name in dict.fromkeys(names):
-            own = [each for each in slices if each.arch in archs[path] and each.files.member(path)]
-            found = [each for each in own if each.choose(path, name)]
-            if not found and isinstance(name, Guessed):
-                result.warnings.append(f"{shown(path)} does not link {shown(name)}, so that is not made lazy.")
-            elif not found and own:
-                raise no_such_library(name, known)
-            for each in (each for each in own if found and each not in found):
-                each.settled[path, name] = "absent"
+    for name in dict.fromkeys(name for names in asked.values() for name in names):
+        askers = [(each, path) for each in slices for path in asked if name in asked[path] and each.arch in archs[path]]
+        askers = [(each, path) for each, path in askers if each.files.member(path)]
+        without = [(each, path) for each, path in askers if not each.choose(path, name)]
+        if without != askers:
+            for each, path in without:
+                each.absent.append((path, name))
+        elif askers and isinstance(name, Guessed):
+            result.warnings.append(f"{shown(askers[0][1])} does not link {shown(name)}, so that is not made lazy.")
+        elif askers:
+            raise no_such_library(name, known)
     for each in slices:
         each.add_to(result)
     result.warnings = list(dict.fromkeys(result.warnings))
@@ -67,7 +68,7 @@ class _Slices:
         }
         self.chosen: dict[str, dict[str, str]] = {}
         """For each image that asks: the libraries, each with an install name."""
-        self.settled: dict[Edge, str] = {}
+        self.absent: list[Edge] = []
 
     def choose(self, path: str, name: str) -> bool:
         process = self._process_of(path)
@@ -104,10 +105,11 @@ class _Slices:
                     plan.warnings += each.warnings(edge)
         for path in self.chosen:
             links.setdefault(path, []).extend(self._unedited(path, cut))
-        for (path, name), outcome in self.settled.items():
-            links.setdefault(path, []).append(Link(os.fsencode(name), settled=outcome))
+        for path, name in self.absent:
+            links.setdefault(path, []).append(Link(os.fsencode(name), settled="absent"))
         for path, own in links.items():
-            plan.links.setdefault(path, {})[self.arch] = own
+            # An image may hold a more general slice than the process that loads it.
+            plan.links.setdefault(path, {})[self._process_of(path)[path].image.arch] = own
 
     def _unlinked(self, process: Process, path: str, name: str) -> str | None:
         """An unused library that an earlier run dropped has left no trace, but its file is still there."""

@@ -50,9 +50,11 @@ def postpone(image: Image, links: Sequence[Link]) -> list[LazyLibrary]:
     uses = uses_by_name(image, links)
     refuse(obstacles_in("", uses))
     results: list[LazyLibrary] = []
-    delayed: set[int] = set()
+    delayed, added = set[int](), set(image.libraries) - set(Image(image.source).libraries)
     for link in links:
         own, outcome = uses.get(link.install_name, []), link.settled
+        if outcome == "already" and link.install_name in added:
+            raise RewriteError(f"this run is what links {shown(link.install_name)}. Make it lazy in a second run.")
         count = sum(len(use.imports) for use in own)
         if not outcome:
             outcome = "dropped" if not count else "delayed" if can_delay_init(image, link.install_name) else "lazy"
