@@ -20,17 +20,12 @@ from .model import IsFunction, LazyImport, LibraryUses, Stub
 from .reasons import blocker
 
 
-def uses_of(
-    image: Image, ordinals: Iterable[int], is_function: IsFunction, exports: IsFunction | None = None
-) -> dict[int, LibraryUses]:
-    """Reads the image once for all these libraries.
-
-    `exports` tells whether a library has a name at all, as code or as data. Without it, `is_function` is asked.
-    """
+def uses_of(image: Image, ordinals: Iterable[int], is_function: IsFunction) -> dict[int, LibraryUses]:
+    """Reads the image once for all these libraries."""
     everywhere = image_blockers(image)
     found = {ordinal: LibraryUses(ordinal, [], list(everywhere)) for ordinal in ordinals}
     if found and image.form:
-        finder = _Finder(image, found, Linkage(image, exports or is_function), is_function)
+        finder = _Finder(image, found, Linkage(image, is_function), is_function)
         finder.read_stubs()
         finder.read_data()
         finder.read_code()
@@ -82,7 +77,7 @@ class _Finder:
         """Only for the libraries that nothing blocks yet."""
         slots = ints(sorted(slot for slot, (uses, _) in self._slots.items() if not uses.blockers))
         if len(slots) and self._image.code_sections:
-            found = cpu_of(self._image).slot_reads(self._image, *_functions(self._image), slots)
+            found = cpu_of(self._image).slot_reads(self._image, *pieces_of(self._image), slots)
             for read in found.reads:
                 entry = self._slots[read.slot][1]
                 if any(stub.address <= read.site < stub.address + stub.size for stub in entry.stubs):
@@ -134,7 +129,7 @@ class _Finder:
             uses.blockers.append(blocker(code, entry.name, self._image.describe(site)))
 
 
-def _functions(image: Image) -> tuple[Functions, Mask]:
+def pieces_of(image: Image) -> tuple[Functions, Mask]:
     """The code in pieces, and which of them have landing pads."""
     unwinding, starts = Unwinding(image), image.function_starts
     unlisted = [s for s in image.code_sections if not is_stubs(s) and not in_sections(starts, [s]).any()]

@@ -12,7 +12,7 @@ from ...macho import commands, eh_frame
 from ...macho.commands import Section
 from ...macho.fixups.table import POINTER_SIZE
 from ...metadata import objc
-from ...support.columns import Ints, among, distinct, joined
+from ...support.columns import Ints, Mask, among, distinct, ints, joined
 from .linkage import is_interposing
 from .model import LazyImport
 
@@ -26,6 +26,8 @@ _ABSOLUTE = ("__cfstring", "__objc_", "__thread_vars", "__info_plist", "__entitl
 """Sections whose formats have no relative pointer to a slot, and many small numbers that look like one."""
 _SWIFT_TAGS = 3
 """The low bits of a relative pointer say that it is indirect, and what kind of thing it reaches."""
+_NEIGHBOURS, _FEWEST_NUMBERS = ints([*range(-6, 0), *range(1, 7)]), 2
+_UNWINDING = ("__unwind_info", "__eh_frame", "__gcc_except_tab")
 _SYMBOLIC_REFERENCES = range(0x01, 0x18)
 
 
@@ -97,4 +99,23 @@ def references_to(image: Image, slots: Ints) -> Iterator[tuple[str, Ints, Ints]]
     # A negative number of 64 bits, such as a vtable's offset to the top of its object.
     is_long = (site % 8 == 0) & (target < site) & (image.read(site + 4, "<i4") == -1)
     hits = among(slot, slots) & is_placed & ~is_long
+    site, slot = site[hits], slot[hits]
+    hits = ~_is_among_numbers(image, site) | has_swift
     yield "swift-metadata" if has_swift else "slot-in-data", site[hits], slot[hits]
+
+
+def _is_among_numbers(image: Image, sites: Ints) -> Mask:
+    """Whether words beside each are of about its size and yet point at nothing, as in a table of plain numbers.
+
+    ld64 puts the constants just below the GOT, so that in a small image a switch's table is enough to reach a slot.
+    """
+    near = (sites[:, None] + 4 * _NEIGHBOURS).ravel()
+    value, own = image.read(near, "<i4"), np.repeat(image.read(sites, "<i4"), len(_NEIGHBOURS))
+    target = near + value
+    is_between = in_sections(target, list(filter(holds_slots, image.sections))) & (target % POINTER_SIZE != 0)
+    is_nowhere = ~in_sections(target, [section for section in image.sections if section.sectname not in _UNWINDING])
+    is_number = (
+        (is_between | is_nowhere) & (value * own > 0) & (abs(value) < 4 * abs(own)) & (abs(own) < 4 * abs(value))
+    )
+    is_number &= ~scans.overlaps(near, image.fixups.address, POINTER_SIZE)
+    return np.asarray(is_number.reshape(-1, len(_NEIGHBOURS)).sum(axis=1) >= _FEWEST_NUMBERS)

@@ -36,15 +36,16 @@ def is_interposing(section: commands.Section) -> bool:
 
 
 class Linkage:
-    def __init__(self, image: Image, exports: IsFunction) -> None:
-        self._commands, self._exports = list(image.find_commands(*commands.DYLIB_COMMANDS)), exports
+    def __init__(self, image: Image, is_function: IsFunction) -> None:
+        self._commands, self._is_function = list(image.find_commands(*commands.DYLIB_COMMANDS)), is_function
         self._reexports = flagged_exports(image.exports, REEXPORT)
         self._early = [shown(section.label) for section in image.sections if is_interposing(section)]
         self._early += [f"the resolver of {shown(n)}" for n, _ in flagged_exports(image.exports, STUB_AND_RESOLVER)]
 
         fixups = image.fixups
         used = [fixups.imports[row] for row in distinct(fixups.symbol[fixups.symbol >= 0]).tolist()]
-        self._flat = sorted({entry.name for entry in used if entry.ordinal == ORDINAL_FLAT})
+        is_two_level = image.header.flags & commands.MH_TWOLEVEL
+        self._flat = sorted({entry.name for entry in used if entry.ordinal == ORDINAL_FLAT and is_two_level})
         # With opcodes, an ordinary bind under the weak one names the library. With chains only the symbol table does.
         is_under = (fixups.kind != Kind.WEAK) & among(fixups.address, fixups.address[fixups.kind == Kind.WEAK])
         under = [fixups.imports[row] for row in np.unique(fixups.symbol[is_under & ~fixups.is_rebase]).tolist()]
@@ -68,8 +69,10 @@ class Linkage:
         yield from (blocker("re-export", name) for name, source in self._reexports if source == ordinal)
         yield from (blocker("name", name) for name in names if not name.startswith(b"_"))
         for name, source in self._coalesced.items():
-            if source == ordinal or self._exports(ordinal, name):
+            if source == ordinal or self._is_function(ordinal, name):
                 yield blocker("weak-definition", name)
-        yield from (blocker("flat-lookup", name) for name in self._flat if self._exports(ordinal, name) is not False)
+        # With the library at hand, comparing the launches tells about the names that it exports as data.
+        flat = (name for name in self._flat if self._is_function(ordinal, name) is not False)
+        yield from (blocker("flat-lookup", name) for name in flat)
         if self._early and names:
             yield blocker("early-code", names[0], self._early[0])

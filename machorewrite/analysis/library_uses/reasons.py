@@ -22,7 +22,7 @@ REASONS = {
     "swift-metadata": "Swift metadata refers to {symbol}, at {place}, and is read without running any code here. "
     "Use the library's types only inside it, behind a protocol or functions.",
     "slot-in-data": "static data at {place} may refer to the slot of {symbol}, which code could then read unseen. "
-    "Refer to the symbol from code. If that data is only numbers, any change to the layout of the image may help.",
+    "If it is a switch's table of classes, compile that with -fno-jump-tables; else refer to the symbol from code.",
     "thread-local": "{symbol} is a thread-local variable. Reach it through a function of the library.",
     "re-export": "{symbol} is re-exported, so other images find it through this one. Link those to the library itself.",
     "weak-definition": "{symbol} is a weak definition, which dyld chooses among the libraries of the launch. "

@@ -154,6 +154,10 @@ class PageFlow:
             # What jumps to a fragment has it return in its place.
             source = self._branches.source[edge]
             onward = is_jump & self._are_fragments(source)
+            # An island counts as part of the function before it, whose own calls to it are not listed.
+            site = self._branches.site[edge]
+            is_island = is_jump & encoding.is_stop(words_at(self._image, site - WORD))
+            self._lose(paths[rows[is_island]].to(site[is_island]))
             fresh = set(zip(rows[onward].tolist(), source[onward].tolist())) - tried
             tried |= fresh
             rows, owner = ints(list(fresh)).reshape(-1, 2).T
