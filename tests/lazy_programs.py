@@ -92,6 +92,7 @@ static void *race(void *out) {
     return 0;
 }
 
+WAY(none) {}
 WAY(call) { printf("%d %d %d\\n", kit_add(1, 2), kit_add(3, 4), tail(5)); }
 WAY(arguments) { printf("%ld\\n", kit_many(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19)); }
 WAY(variadic) { printf("%ld\\n", kit_sum(3, 1L, 2.0, 3L, 4.0, 2L, 7.0)); }

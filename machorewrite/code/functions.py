@@ -9,11 +9,12 @@ from typing import Self
 import numpy as np
 
 from ..image.model import Image
+from ..image.section_kinds import LAZY_CODE
 from ..macho.commands import S_SYMBOL_STUBS, Section
 from ..support import MalformedError, shown
 from ..support.columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
 
-_STUB_SECTIONS = ("__stub_helper", "__objc_stubs", "__delay_stubs", "__delay_helper", "__lazy_helpers", "__lazy_code")
+_STUB_SECTIONS = ("__stub_helper", "__objc_stubs", "__delay_stubs", "__delay_helper", "__lazy_helpers", LAZY_CODE)
 # libc++ tells overridable functions by their section, and JavaScriptCore finds its opcodes by position.
 _FIXED_SECTIONS = ("__lcxx_override", "__jsc_int")
 
@@ -69,6 +70,11 @@ class Functions:
     def movable(self) -> Mask:
         """Whether each lies in a section whose code may be rearranged."""
         return np.array([section in self.movable_sections for section in self.sections], bool)[self.section]
+
+    @cached_property
+    def growing(self) -> int:
+        """The position of the one section that may grow downward. The code of `lazy` leaves it a gap."""
+        return next((row for row, s in enumerate(self.sections) if not s.sectname.startswith(LAZY_CODE)), 0)
 
     @cached_property
     def is_stub(self) -> Mask:

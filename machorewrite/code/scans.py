@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..image.model import Image
-from ..image.section_kinds import INERT_SEGMENTS
+from ..image.section_kinds import INERT_SEGMENTS, LAZY_DATA
 from ..macho import commands
 from ..macho.commands import Section
 from ..macho.fixups.table import POINTER_SIZE
@@ -25,6 +25,7 @@ def data_sections(image: Image) -> list[Section]:
         and not section.is_zerofill
         and section.type not in _PARSED_OR_INERT_TYPES
         and section.sectname not in _PARSED_OR_INERT_NAMES
+        and not section.sectname.startswith(LAZY_DATA)
         and section.segname not in INERT_SEGMENTS
     ]
 

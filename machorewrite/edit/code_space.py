@@ -4,13 +4,14 @@ from itertools import accumulate
 
 from ..arch import cpu_of
 from ..image.model import Image
+from ..image.section_kinds import LAZY_CODE
 from ..image.sections import renumbering, unwind_section
 from ..macho import commands, functions
 from ..macho.commands import SECTION_HEADER_SIZE, Section
 from ..macho.linkedit import Table
 from ..support.columns import Buffer, distinct, ints, joined, octets, round_up
 from .header_space import make_header_room
-from .unwind_space import HEADER_RESERVE, grow_code_downward, lift_unwind_info, store_unwind_info
+from .unwind_space import HEADER_RESERVE, grow_code_downward, lift_unwind_info, space_below, store_unwind_info
 
 _ALIGN = 4
 _CODE_FLAGS = commands.S_ATTR_PURE_INSTRUCTIONS | commands.S_ATTR_SOME_INSTRUCTIONS
@@ -24,10 +25,13 @@ def add_function(image: Image, size: int) -> int:
 def add_functions(image: Image, sizes: list[int]) -> list[int]:
     *offsets, size = accumulate((round_up(size, 1 << _ALIGN) for size in sizes), initial=0)
     unwind_info = unwind_section(image)
-    first = min((s for s in image.first_segment.sections if s is not unwind_info), key=lambda s: s.addr, default=None)
+    sections = sorted((s for s in image.first_segment.sections if s is not unwind_info), key=lambda s: s.addr)
+    first = next((s for s in sections if not s.sectname.startswith(LAZY_CODE)), None)
+    is_in_the_way = unwind_info and first and unwind_info.addr < first.addr
+    if first and first is not sections[0] and (is_in_the_way or space_below(image, first) < size + (2 << _ALIGN)):
+        first = None
     if first and first in image.code_sections and first.sectname in ("__text", "__startup_code"):
         make_header_room(image, 2 * HEADER_RESERVE, "new code", size + (2 << _ALIGN))
-        is_in_the_way = unwind_info and unwind_info.addr < first.addr
         content = image.contents(unwind_info).tobytes() if unwind_info and is_in_the_way else b""
         if unwind_info and content:
             lift_unwind_info(image, unwind_info)

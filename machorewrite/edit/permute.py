@@ -22,7 +22,9 @@ def permute(image: Image, analysis: Analysis, atoms: Atoms, move: AddressMap) ->
     length = _lengths(atoms, distance, move.entry_thunks, cpu.BRANCH_SIZE, top)
     image.edit()[last.offset + last.size : last.offset + top - last.addr] = cpu.FILLER
     last.size = top - last.addr
-    grow_code_downward(image, analysis.functions.sections[0], int((atoms.start + distance).min()))
+    growing = analysis.functions.growing
+    lowest = int((atoms.start + distance)[atoms.section >= growing].min())
+    grow_code_downward(image, analysis.functions.sections[growing], lowest)
     moved = np.flatnonzero(distance)
     _copy(image, atoms.start[moved], distance[moved], atoms.size[moved], length[moved], cpu.FILLER)
     cpu.write_branches(image, move.entry_thunks, move(move.entry_thunks))

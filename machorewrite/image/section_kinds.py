@@ -11,6 +11,8 @@ _KNOWN_NAMES = (
     "__program_vars", "__crash_info", "__interpose", "__bss", "__common", "__literals", "__trace_state",
     "__time_state",
 )  # fmt: skip
+LAZY_DATA, LAZY_CODE = "__lazy_data", "__lazy_code"
+"""Each is followed by a number."""
 _KNOWN_PREFIXES = ("__objc_", "__swift", "__constg_swift", "__llvm_prf", "__llvm_cov", "__sancov_", "__asan_")
 _PLAIN_TYPES = (commands.S_REGULAR, commands.S_COALESCED)
 INERT_SEGMENTS = ("__LLVM", "__LLVM_COV", "__DWARF")
@@ -20,7 +22,7 @@ _PAST_THE_END = 2
 
 def is_custom(section: Section) -> bool:
     """Whether the program named it, and so may have put anything there."""
-    is_known = section.sectname in _KNOWN_NAMES or section.sectname.startswith(_KNOWN_PREFIXES)
+    is_known = section.sectname in _KNOWN_NAMES or section.sectname.startswith((*_KNOWN_PREFIXES, LAZY_DATA))
     return section.type in _PLAIN_TYPES and not is_known and section.segname not in INERT_SEGMENTS
 
 

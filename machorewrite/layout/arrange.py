@@ -132,6 +132,7 @@ class _Attempt:
         analysis = analyse(image)
         analysis.pins.pin_at(pinned, Reason.USER)
         self.image, self.analysis, self.atoms = image, analysis, Atoms.of(analysis)
+        self._growing = analysis.functions.sections[analysis.functions.growing]
         self.planner = Planner(analysis, self.atoms, _space_above(image, analysis))
         functions = analysis.functions.index(addresses)
         self.listed = self._with_their_tables(self.atoms.of_function[functions[functions >= 0]])
@@ -141,7 +142,7 @@ class _Attempt:
 
     @property
     def shift_would_help(self) -> bool:
-        code, unwind_info = self.analysis.functions.sections[0], unwind_section(self.image)
+        code, unwind_info = self._growing, unwind_section(self.image)
         is_first = code is next(section for section in self.image.sections if section is not unwind_info)
         can_grow = is_first and code not in self.analysis.pins.bounded
         return self.wanted > 0 and can_grow and code in self.image.first_segment.sections
@@ -158,9 +159,11 @@ class _Attempt:
     def fit(self, count: int) -> Arrangement | None:
         """The first `count` listed atoms, within the room that there is now."""
         image, atoms, listed = self.image, self.atoms, self.listed[:count]
-        code = self.analysis.functions.sections[0]
+        code = self._growing
         available = 0 if code in self.analysis.pins.bounded else space_below(image, code) // _GROWTH_STEP * _GROWTH_STEP
-        leaves_branch = (atoms.entry_held != FREE) & (atoms.pinned == FREE) & (atoms.section == 0)
+        leaves_branch = (
+            (atoms.entry_held != FREE) & (atoms.pinned == FREE) & (atoms.section == self.analysis.functions.growing)
+        )
         branches = np.count_nonzero(leaves_branch[listed])
         growth = round_up(int(branches) * self.analysis.cpu.BRANCH_SIZE, _GROWTH_STEP)
         guests = self.planner.room_for_guests(listed)

@@ -56,6 +56,8 @@ class Planner:
         longest = int(reach.min(initial=_FAR, where=references.role == Role.BRANCH))
         lengths = ints([section.size for section in functions.sections])[atoms.section]
         self._zone = np.cumsum(run_starts(atoms.section, np.where(lengths > longest, atoms.start // _ZONE_SIZE, 0))) - 1
+        self._first = int(np.searchsorted(atoms.section, functions.growing))
+        self._zone -= self._zone[self._first]
         self._packed: dict[object, tuple[Packing, int]] = {}
         self._space_above = space_above if self._zone[-1] else 0
         # Only a zone that can grow has room for entry thunks.
@@ -73,7 +75,7 @@ class Planner:
         atoms = self._atoms
         guests = self._guests(wanted) if growth >= self.room_for_guests(wanted) else ints()
         sizes = self._guest_sizes(guests)
-        guest_start = atoms.start[0] - growth + offsets_of(sizes)
+        guest_start = atoms.start[self._first] - growth + offsets_of(sizes)
         guest_start += (atoms.residue[guests] - guest_start) % atoms.modulus[guests]
         growth -= int(sizes.sum())
         for _ in range(_MOST_ROUNDS):
@@ -105,8 +107,15 @@ class Planner:
     def _guests(self, listed: Ints) -> Ints:
         """Only the first zone can grow. The others get their free bytes by sending it atoms that can live anywhere."""
         atoms = self._atoms
-        is_free = (atoms.pinned == FREE) & (atoms.entry_held == FREE) & (atoms.section == 0) & (self._zone > 0)
-        is_free &= among(self._zone, distinct(self._zone[listed])) & (self._lowest < atoms.start[0] - _ZONE_SIZE)
+        is_free = (
+            (atoms.pinned == FREE)
+            & (atoms.entry_held == FREE)
+            & (atoms.section == atoms.section[self._first])
+            & (self._zone > 0)
+        )
+        is_free &= among(self._zone, distinct(self._zone[listed])) & (
+            self._lowest < atoms.start[self._first] - _ZONE_SIZE
+        )
         is_free[listed] = False
         rows = np.flatnonzero(is_free & (atoms.size <= _ROOM_IN_A_ZONE) & (atoms.modulus <= _GUEST_ALIGNMENT))
         before = offsets_of(atoms.size[rows])

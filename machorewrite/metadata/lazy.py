@@ -24,11 +24,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..image.model import Image
+from ..image.section_kinds import LAZY_CODE, LAZY_DATA
 from ..macho.commands import Section
 from ..support import RewriteError
 from ..support.columns import Column
 
-FORMAT, SEGMENT, DATA_PREFIX, CODE_PREFIX = 1, "__DATA", "__lazy_data", "__lazy_code"
+FORMAT, SEGMENT, DATA_PREFIX, CODE_PREFIX = 1, "__DATA", LAZY_DATA, LAZY_CODE
 IMPORTS = (b"_dlopen", b"_dlsym", b"_dlerror", b"___error", b"_dprintf", b"_abort")
 MESSAGE = b"cannot load %s for %s: %s\n"
 WEAK, DELAYED = 1, 2

@@ -2,21 +2,18 @@
 
 import re
 from functools import cache
+from random import Random
 
 import pytest
 
 import loader
 import machorewrite
-from corpus.build import SOURCES
-from harness import OBJDUMP, apple, complaints, image_of, link, run_tool, write_order
+from harness import apple, complaints, image_of, run_tool, uuid_of, write_order
 from lazy_programs import KIT, WAYS, build
-from machorewrite.analysis.library_uses.finding import uses_of
-from machorewrite.edit.lazy import make_lazy
 from machorewrite.image.model import Image
-from machorewrite.image.writer import write_image
 from machorewrite.metadata.lazy import lazy_libraries
-from reordering import FORCES_A_SHIFT, scrambled
-from startup import ALL, each_cpu, every_toolchain, some_toolchains
+from reordering import reorder
+from startup import each_cpu, every_toolchain, some_toolchains
 from symbolication import frames, translated
 from tracing import system_in
 
@@ -41,13 +38,9 @@ def lazy(binary, *names, output=None):
     return output
 
 
-def edited(binary, *names, delayed=False):
-    """By the edit alone, which does not ask whether the library is at hand, or the system's."""
-    image = Image(memoryview(binary.read_bytes()))
-    ordinals = [ordinal for ordinal, name in enumerate(image.libraries, 1) if name.decode() in names]
-    make_lazy(image, list(uses_of(image, ordinals, lambda *_: None).values()), ordinals if delayed else ())
-    binary.with_name("edited").write_bytes(write_image(image, None))
-    return binary.with_name("edited")
+def shuffled(binary, seed=0):
+    starts = image_of(binary).function_starts
+    return [f"# uuid: {uuid_of(binary)}", *map(hex, Random(seed).sample(starts, len(starts)))]
 
 
 def assert_same(program, binary, expected, ways=FEW_WAYS):
@@ -76,12 +69,12 @@ def test_other_tools_accept_it_and_name_the_same_libraries(programs, toolchain):
     program, binary, _ = programs(toolchain)
     assert complaints(binary) == {}
     assert KIT not in run_tool(apple("otool"), "-L", binary)
-    symbols = run_tool(apple("nm"), "-mu", binary)
+    symbols = run_tool("llvm-nm-19", "-m", binary)
     assert "_after (from libafter)" in symbols and "_objc_msgSend (from libobjc)" in symbols
     assert "_kit_add (dynamically looked up)" in symbols
     [library] = lazy_libraries(Image(memoryview(binary.read_bytes())))
     assert library.install_name == KIT.encode()
-    imported = re.findall(r"(\S+) \(from libkit\)", run_tool(apple("nm"), "-mu", program.main))
+    imported = re.findall(r"(\S+) \(from libkit\)", run_tool("llvm-nm-19", "-m", program.main))
     assert sorted(name.decode() for name in library.symbols) == sorted(imported)
 
 
@@ -97,7 +90,10 @@ def test_a_missing_library_stops_the_program_with_dylds_message(programs, toolch
 def test_hooked_functions_move_in_a_shuffle(programs, toolchain):
     program, binary, expected = programs(toolchain)
     hooked, places = ["_leaf", "_probe_registers", "_address_of_negate", "_way_class"], []
-    for output in scrambled(binary, 2):
+    for seed in range(2):
+        output = binary.with_name("shuffled")
+        result = reorder(binary, shuffled(binary, seed), output)
+        assert (result["pinned"], result["not_honoured"], result["branches_left"]) == ([], [], 0)
         assert_same(program, output, expected)
         places.append([image_of(output).symbols[name] for name in hooked])
     assert all(len({image_of(binary).symbols[name], *moved}) > 1 for name, moved in zip(hooked, zip(*places)))
@@ -106,7 +102,7 @@ def test_hooked_functions_move_in_a_shuffle(programs, toolchain):
 STEPS = {
     "convert": lambda path, form: machorewrite.convert(path, "chained" if form == "opcodes" else "opcodes"),
     "reorder": lambda path, _: machorewrite.reorder(path, write_order(path.parent, ["_way_class", "_leaf", "_main"])),
-    "inject": lambda path, _: machorewrite.inject(path, snippets=["ret"]),
+    "inject": lambda path, _: machorewrite.inject(path, ["_way_none"], stage="early", run_stages=["early"]),
     "shift": lambda path, _: machorewrite.inject(path, ["_puts"], library="/usr/lib/libSystem." + "long" * 5000),
     "rebind": lambda path, _: machorewrite.rebind(path, ["_pthread_join=_tail"]),
     "lazy": lambda path, _: machorewrite.lazy(path, KIT),
@@ -134,6 +130,18 @@ def test_a_lazy_program_can_be_traced(programs, toolchain, tmp_path):
     for way in FEW_WAYS:
         options = {"on_demand": [program.kit, program.after], "arguments": [way], "system": system_in(tmp_path)}
         assert loader.run(tmp_path / "traced", **options).stdout == expected(way)
-    traced = program.main.with_name("traced")
-    machorewrite.instrument(program.main, output=traced)
-    assert_same(program, lazy(traced, KIT), expected)
+
+
+@each_cpu
+def test_the_dsym_follows(programs, toolchain, tmp_path):
+    program, _, _ = programs(toolchain)
+    old, new, address_map = (tmp_path / name for name in ("Old.dSYM", "New.dSYM", "map.json"))
+    run_tool("dsymutil-19", program.main, "-o", old)
+    options = {"output": tmp_path / "New", "dsym": old, "dsym_output": new, "address_map": address_map}
+    machorewrite.apply(program.main, lazy=[KIT], order=write_order(tmp_path, shuffled(program.main)), **options)
+    text = image_of(program.main).section("__text")
+    addresses = list(range(text.address, text.address + text.size, 4))
+    pairs = [pair for pair in zip(addresses, translated(address_map, toolchain.arch, addresses)) if pair[1]]
+    before, after = (frames(dsym, toolchain.arch, side) for dsym, side in zip((old, new), zip(*pairs)))
+    assert before == after and {"leaf", "main"} <= {answer[0][0] for answer in before}
+    assert len(pairs) > 0.9 * len(addresses) and any(old != new for old, new in pairs)

@@ -19,6 +19,8 @@ from ..unwind_records import add_unwind_record
 from .hooks import Hook, hooks_of, redirect_calls, thunk_size, write_thunk
 from .plan import Plan
 
+_LEAST_GAP, _CODE_PER_GAP_BYTE = 1024, 2048
+
 
 def add_loader(image: Image, plan: Plan) -> None:
     shapes = X86_64 if image.is_x86_64 else Arm64
@@ -31,7 +33,7 @@ def add_loader(image: Image, plan: Plan) -> None:
     content, offsets = _table(plan, hooks, stubs, thunks)
     number = len(lazy.lazy_tables(image)) + 1
     data = add_section(image, lazy.SEGMENT, f"{lazy.DATA_PREFIX}{number}", len(content))
-    code = add_code_section(image, f"{lazy.CODE_PREFIX}{number}", code_size)
+    code = add_code_section(image, f"{lazy.CODE_PREFIX}{number}", code_size + _gap(image))
     code.size = code_size
 
     # Nothing moves from here until the unwind records are added.
@@ -55,6 +57,11 @@ def add_loader(image: Image, plan: Plan) -> None:
     )
     add_unwind_record(image, code.addr, shapes.BIND, shapes.FRAMES[0])
     add_unwind_record(image, code.addr + shapes.BIND, routine_end - shapes.BIND, shapes.FRAMES[1])
+
+
+def _gap(image: Image) -> int:
+    """Room above the new code, into which a later reorder or `inject` can grow the program's own."""
+    return _LEAST_GAP + max((section.size for section in image.code_sections), default=0) // _CODE_PER_GAP_BYTE
 
 
 def _slot_rebases(plan: Plan, first_record: int, code: Section, stubs: Ints) -> list[Fixups]:
