@@ -4,7 +4,7 @@ from ..image.imports import declare
 from ..image.model import Image
 from ..inputs.files import name_bytes
 from ..macho.commands import DYLIB_COMMANDS, LC, MH_TWOLEVEL, command_size, dylib_command
-from ..macho.dylibs import Link, link_of
+from ..macho.dylibs import Link, link_of, use_command
 from ..macho.fixups.table import ORDINAL_FLAT, Import
 from ..support import RewriteError, shown
 from .header_space import make_header_room
@@ -19,7 +19,13 @@ def import_from(image: Image, name: bytes, library: str) -> Import:
     if path not in image.libraries:
         _add_library(image, path)
     ordinal = image.libraries.index(path) + 1
-    is_weak = Link.WEAK in link_of(list(image.find_commands(*DYLIB_COMMANDS))[ordinal - 1])
+    command = list(image.find_commands(*DYLIB_COMMANDS))[ordinal - 1]
+    if Link.DELAYED in (link := link_of(command)):
+        command.body = use_command(command, link & ~Link.DELAYED).body
+        image.warnings.append(
+            f"{shown(path)} is initialized at launch again, because {shown(name)} is now bound there."
+        )
+    is_weak = Link.WEAK in link
     entry = Import(name, ordinal if image.header.flags & MH_TWOLEVEL else ORDINAL_FLAT, is_weak)
     declare(image, entry)
     return entry
