@@ -15,7 +15,7 @@ from ...readers.fixups import Import
 from .code import FALLBACK, Patch, check_routine, displaced, is_callable, redirected_calls
 from .libraries import restore_libraries
 from .reads import reads_in_code, reads_in_data
-from .table import Library, Symbol, Table, Unsound, new_tables, read_table
+from .table import Symbol, Table, Unsound, new_tables, read_table
 
 _POINTER_TYPES, _CLASS_REFERENCES = (0x6, 0x7), ",__objc_classrefs"
 _SURELY_DATA = re.compile(rb"_OBJC_(META)?CLASS_\$|_OBJC_(IVAR|EHTYPE)_\$|__ZT[VIST]")
@@ -34,13 +34,14 @@ class LazyLoading:
                 self._tables.append(table)
             except Unsound as error:
                 findings.faults.append(f"{section.name} {error}")
-        ordinals = restore_libraries(before, after, self._tables, findings)
+        restore_libraries(before, after, self._tables, findings)
         self._stood_for: set[Symbol] = set()
         """The functions whose stub is their address throughout the image."""
         self._copies: dict[int, int] = {}
         """For the instruction in each thunk, where it came from."""
+        imports = {bind[:2] for bind in before.fixups.binds.values()} if self._tables else set()
         for table in self._tables:
-            self._restore_binds(table, ordinals)
+            self._restore_binds(table, imports)
         self._waiting = list(self._tables)
 
     def restore_code(self, added_after: Section | None = None) -> None:
@@ -50,7 +51,7 @@ class LazyLoading:
         if tables:
             self._check_reads(tables, [patch for table in tables for patch in self._restore_code(table)])
 
-    def _restore_binds(self, table: Table, ordinals: dict[Library, int]) -> None:
+    def _restore_binds(self, table: Table, imports: set[tuple[bytes, int]]) -> None:
         binary, fixups, hooked = self.binary, self.side.fixups, {table.slots[slot] for _, slot in table.hooks}
         self.findings.fail_each(
             [symbol for symbol in table.symbols if symbol.stub and not is_callable(binary, table, symbol)],
@@ -68,7 +69,7 @@ class LazyLoading:
             if not (is_stub or is_null):
                 wrong.append((slot, symbol))
             fixups.binds[slot] = Import(
-                symbol.name, ordinals.get(symbol.library, 0), symbol.addend, symbol.may_be_missing
+                symbol.name, _ordinal(binary, symbol, imports), symbol.addend, symbol.may_be_missing
             )
         self._stood_for |= set(table.symbols) - unreplaced
         wrong += [
@@ -105,11 +106,11 @@ class LazyLoading:
 
     def _check_reads(self, tables: list[Table], patches: list[Patch]) -> None:
         """A slot that is null, or that holds a stub while other uses give the real address, must have no reader."""
-        binary, known = self.binary, set()
+        binary, known = self.binary, set[tuple[int, int]]()
         symbols = {slot: each for table in tables for slot, each in table.slots.items() if each not in self._stood_for}
         for site, slot, content in patches:
-            site += (len(content) - 4) * binary.is_arm
-            known.add((site, slot))
+            # Bytes that a trace's hook leaves behind can put the decoding of x86_64 out of step.
+            known |= {(at, slot) for at in range(site, site + len(content))}
             while site in self._copies and (self._copies[site], slot) not in known:
                 known.add((site := self._copies[site], slot))
         if len(slots := column(sorted(symbols))):
@@ -118,6 +119,12 @@ class LazyLoading:
                 [*sorted(in_code), *reads_in_data(self.side, slots, [table.data for table in self._tables])],
                 lambda read: f"{binary.place(read[0])} reads {symbols[read[1]]} without loading its library",
             )
+
+
+def _ordinal(binary: Binary, symbol: Symbol, imports: set[tuple[bytes, int]]) -> int:
+    """Where several commands name its library, any will do, so it is the one that the original used."""
+    named = [ordinal for ordinal, name in enumerate(binary.libraries, 1) if name == symbol.library.name]
+    return max(named, key=lambda ordinal: (symbol.name, ordinal) in imports, default=0)
 
 
 def _only_code_reads(binary: Binary, slot: int) -> bool:

@@ -15,8 +15,7 @@ _ANY_VERSION = 2, 0, 0
 """The timestamp and versions of a command that `inject` adds."""
 
 
-def restore_libraries(before: Side, after: Side, tables: list[Table], findings: Findings) -> dict[Library, int]:
-    """Returns the ordinal that each library of the tables then has."""
+def restore_libraries(before: Side, after: Side, tables: list[Table], findings: Findings) -> None:
     old, new = before.binary.all(*DYLIBS), after.binary.all(*DYLIBS)
     lazy = list(dict.fromkeys(library for table in tables for library in table.libraries))
     kept: list[int] = []
@@ -29,12 +28,12 @@ def restore_libraries(before: Side, after: Side, tables: list[Table], findings: 
     if any(old[each - 1].string in came_back or link_flags(old[each - 1]) & REEXPORT for each in gone) or (
         gone and not before.binary.flags & MH_TWOLEVEL
     ):
-        return {}  # The plain comparison reports it.
+        return  # The plain comparison reports it.
     delayed = [
         ordinal for ordinal, command in zip(kept, new) if link_flags(command) & ~link_flags(old[ordinal - 1]) & DELAYED
     ]
     if not lazy and old == new[: len(old)]:
-        return {}
+        return
     # A library may have been added by one run, and made lazy by the next.
     commands = old + added
     commands += [_command(each) for each in lazy if all(each.name != other.string for other in commands)]
@@ -42,11 +41,11 @@ def restore_libraries(before: Side, after: Side, tables: list[Table], findings: 
     restored = after.binary
     restored.commands = [each for each in restored.commands if each.kind not in DYLIBS] + commands
     restored.libraries = [command.string for command in commands]
-    ordinals = {library: restored.libraries.index(library.name) + 1 for library in lazy}
-    for library, ordinal in ordinals.items():
-        if library.is_weak != bool(link_flags(commands[ordinal - 1]) & WEAK):
+    listed = [(each, n) for each in lazy for n, name in enumerate(restored.libraries, 1) if name == each.name]
+    for library in lazy:
+        if library.is_weak not in {bool(link_flags(commands[n - 1]) & WEAK) for each, n in listed if each == library}:
             findings.faults.append(f"whether {shown(library.name)} may be missing changed")
-    for ordinal in sorted({*gone, *delayed, *ordinals.values()}):
+    for ordinal in sorted({*gone, *delayed, *range(len(old + added) + 1, len(commands) + 1)}):
         name = restored.libraries[ordinal - 1]
         symbols = {symbol.name for table in tables for symbol in table.symbols if symbol.library.name == name}
         if ordinal in gone + delayed:
@@ -59,7 +58,6 @@ def restore_libraries(before: Side, after: Side, tables: list[Table], findings: 
             if symbols
             else f"unused library no longer {how}: {shown(name)}"
         )
-    return ordinals
 
 
 def _is_same_but_for_delay(old: Command, new: Command) -> bool:

@@ -19,7 +19,7 @@ _MOVE, _STORE, _LOAD = (
 _STORE_UNSCALED, _LOAD_UNSCALED = arm64.Form(0xFFE00C00, 0xF8000000), arm64.Form(0xFFE00C00, 0xF8400000)
 _BL, _BR = arm64.Form(0xFC000000, 0x94000000), arm64.Form(0xFFFFFC1F, 0xD61F0000)
 _FRAME_REGISTERS, _KEPT_BY_CALLS, _LONGEST_WALK, _LONGEST_OUTLINE = (29, 31), range(19, 29), 20000, 16
-_X86_IMMEDIATES = 0, 1, 2, 4
+_X86_MOVE_MASK, _X86_MOVE, _X86_MOVE_SIZE = 0xC7FFFB, 0x058B48, 7
 _HOLDS_INDIRECT_POINTERS = re.compile(r"__(swift5_(?!reflstr|typeref)\w+|constg_swiftt|const|gcc_except_tab)")
 
 
@@ -54,17 +54,15 @@ def reads_in_data(side: Side, slots: Column, skipped: list[Section]) -> Iterator
 
 
 def _x86_reads(binary: Binary, section: Section, starts: Column, slots: Column) -> Iterator[tuple[int, int]]:
-    """Only functions that hold bytes which could be such a displacement are decoded."""
-    content = binary.content(section)
-    index = np.flatnonzero(np.frombuffer(content[:-4], np.uint8) & 0xC7 == 0x05) + 1
-    ends = section.start + index + 4 + at_every_byte(content, "<i4")[index]
-    may_reach = np.any([among((ends + size) & -8, slots) for size in _X86_IMMEDIATES], axis=0)
-    for row in distinct(np.searchsorted(starts, section.start + index[may_reach], "right") - 1).tolist():
-        start, end = starts[row : row + 2].tolist()
-        marked = [(at, at + size) for at, size, _ in binary.data_in_code if start <= at < end]
-        code = x86_64.decode(binary.read(start, end - start), start, column([start]), marked)
-        rows = np.isin(code.kinds, (Kind.ADDRESS, Kind.LOAD)) & among(code.targets & -8, slots)
-        yield from zip(code.sites[rows].tolist(), (code.targets[rows] & -8).tolist())
+    starts = starts[inside([(section.start, section.end)], starts)]
+    marked = [(at, at + size) for at, size, _ in binary.data_in_code]
+    code = x86_64.decode(content := binary.content(section), section.start, starts, marked)
+    rows = np.isin(code.kinds, (Kind.ADDRESS, Kind.LOAD)) & among(code.targets & -8, slots)
+    yield from zip(code.sites[rows].tolist(), (code.targets[rows] & -8).tolist())
+    # A whole MOV from a slot is too exact to be chance, even where the decoding is out of step.
+    index = np.flatnonzero(at_every_byte(content[:-3], "<u4") & _X86_MOVE_MASK == _X86_MOVE)
+    targets = section.start + index + _X86_MOVE_SIZE + at_every_byte(content, "<i4")[index + 3]
+    yield from zip((section.start + index[among(targets, slots)]).tolist(), targets[among(targets, slots)].tolist())
 
 
 class _Arm64Reads:
