@@ -90,9 +90,8 @@ CASES = [
 def test_it_is_refused_by_name(case, tmp_path):
     library = stub_library(tmp_path, **KIT)
     flags = [library if flag == "KIT" else flag for flag in case.flags]
-    blockers = kit_uses(
-        user(tmp_path, case.sources, OBJC if library in flags else library, *flags, **dict(case.options))
-    ).blockers
+    image = user(tmp_path, case.sources, OBJC if library in flags else library, *flags, **dict(case.options))
+    blockers = kit_uses(image, is_function=case.code == "flat-lookup" or None).blockers
     assert (case.code, case.symbol.encode()) in [(each.code, each.symbol) for each in blockers]
     assert {each.code for each in blockers} <= {case.code, "early-code"}
     assert all(each.symbol.decode() in each.reason for each in blockers if each.code != "system")
@@ -111,7 +110,7 @@ def plain(tmp_path_factory):
 
 def test_the_library_itself_can_settle_a_doubt(plain):
     ordinal = plain.libraries.index(b"@rpath/libkit.dylib") + 1
-    assert {each.code for each in kit_uses(plain).blockers} == {"flat-lookup", "pointer"}
+    assert {each.code for each in kit_uses(plain).blockers} == {"pointer"}
     assert uses_of(plain, [ordinal], lambda _, name: name == b"_v")[ordinal].blockers == []
 
 

@@ -72,7 +72,8 @@ class Linkage:
             if source == ordinal or self._is_function(ordinal, name):
                 yield blocker("weak-definition", name)
         # With the library at hand, comparing the launches tells about the names that it exports as data.
-        flat = (name for name in self._flat if self._is_function(ordinal, name) is not False)
+        # The linker makes a flat lookup only of what no library had, so one that is not at hand gets a warning.
+        flat = (name for name in self._flat if self._is_function(ordinal, name))
         yield from (blocker("flat-lookup", name) for name in flat)
         if self._early and names:
             yield blocker("early-code", names[0], self._early[0])
