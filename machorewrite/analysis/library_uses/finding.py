@@ -40,6 +40,7 @@ class _Finder:
         fixups = image.fixups[image.fixups.kind != Kind.WEAK].winners()
         binds = fixups[fixups.binds_to([entry.ordinal in found for entry in fixups.imports])]
         is_slot = in_sections(binds.address, list(filter(in_data.holds_slots, image.sections)))
+        weak_libraries = set(filter(linkage.is_weak, found))
         imports: dict[tuple[int, bytes, int], LazyImport] = {}
         for address, row, addend, slot in zip(
             *(c.tolist() for c in (binds.address, binds.symbol, binds.value, is_slot))
@@ -48,7 +49,7 @@ class _Finder:
             if not (entry := imports.get((ordinal, name, addend))):
                 entry = LazyImport(name, addend, is_function=not addend and bool(is_function(ordinal, name)))
                 imports[ordinal, name, addend] = entry
-            entry.may_be_missing |= weak or linkage.is_weak(ordinal)
+            entry.may_be_missing |= weak or ordinal in weak_libraries
             (entry.slots if slot else entry.pointers).append(address)
             if slot:
                 self._slots[address] = found[ordinal], entry

@@ -1,5 +1,6 @@
 """What static data holds of a library: pointers that are bound to it, and references to the slots that are."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 
 import numpy as np
@@ -38,7 +39,8 @@ def holds_slots(section: Section) -> bool:
 
 class Pointers:
     def __init__(self, image: Image) -> None:
-        self._sections = image.sections
+        self._sections = sorted((section for section in image.sections if section.size), key=lambda s: s.addr)
+        self._starts = [section.addr for section in self._sections]
         classes = objc.Classes(image)
         listed = classes.listed(objc.CLASS_LIST + objc.LOAD_CLASS_LIST)
         metaclasses = classes.follow(listed)
@@ -49,7 +51,7 @@ class Pointers:
 
     def obstacle(self, entry: LazyImport, pointer: int) -> str | None:
         """The code of the blocker, unless a stub can stand for the import there."""
-        section = next((section for section in self._sections if section.addr <= pointer < section.end), None)
+        section = self._sections[bisect_right(self._starts, pointer) - 1] if self._sections else None
         if section and section.type == _S_THREAD_LOCAL_VARIABLE_POINTERS:
             return "thread-local"
         if section and (section.type in _CALLED_BY_DYLD or is_interposing(section)):

@@ -19,7 +19,7 @@ from ..registers import effect_bits
 
 STACK_POINTER, JUMP_TO_X16 = 31, 0xD61F0200
 _PAGE_TO_X16, _ADD_TO_X16, _MOST_ISLANDS = Pattern(0x9F00001F, 0x90000010), Pattern(0xFFC003FF, 0x91000210), 8
-_FIRST_CALLEE_SAVED, _MOST_STEPS, _BATCH = 19, 400, 1 << 15
+_FIRST_CALLEE_SAVED, _MOST_STEPS, _STEPS_BETWEEN_BRANCHES, _BATCH = 19, 400, 6, 1 << 15
 _COPY = Pattern(0xFFE0FFE0, 0xAA0003E0)
 # SUB SP, SP, and a store that lowers SP first. Outlined code does neither, except to keep x30 across a call.
 _OPENS_FRAME = (Pattern(0xFF8003FF, 0xD10003FF), Pattern(0x3BE003E0, 0x29A003E0))
@@ -70,11 +70,17 @@ class PageFlow:
 
     def follow(self, pages: References) -> None:
         paths = _Paths(pages.site + WORD, rd(words_at(self._image, pages.site)), pages.target, 0 * pages.site)
-        for _ in range(_MOST_STEPS):
-            if not len(paths.at):
-                return
-            paths = _Paths.joined([self._step(paths[at : at + _BATCH]) for at in range(0, len(paths.at), _BATCH)])
-        self._lose(paths)
+        waiting = paths[:0]
+        for step in range(1, _MOST_STEPS):
+            parts = [self._step(paths[at : at + _BATCH]) for at in range(0, len(paths.at) or 1, _BATCH)]
+            paths = _Paths.joined([straight for straight, _ in parts])
+            waiting = _Paths.joined([waiting, *(control for _, control in parts)])
+            # Branches cost much the same whether there are few or many, so they are gathered for a while.
+            if step % _STEPS_BETWEEN_BRANCHES == 0 or not len(paths.at):
+                paths, waiting = _Paths.joined([paths, *self._branch(self._unseen(waiting))]), paths[:0]
+                if not len(paths.at):
+                    return
+        self._lose(_Paths.joined([paths, waiting]))
 
     def users(self) -> tuple[Ints, Ints]:
         """The instructions that add an offset to a page, and that page."""
@@ -92,7 +98,8 @@ class PageFlow:
         lost = self._closure(lost, upwards=False)
         return lost & (1 << _ROW_BITS) - 1, lost >> _ROW_BITS << PAGE_SHIFT
 
-    def _step(self, paths: _Paths) -> _Paths:
+    def _step(self, paths: _Paths) -> tuple[_Paths, _Paths]:
+        """The paths after one more instruction, and those that stand at a branch."""
         word, register = words_at(self._image, paths.at), paths.register
         form = encoding.forms_of(word)
         is_read, is_written = (bits >> register & 1 != 0 for bits in effect_bits(word))
@@ -109,7 +116,7 @@ class PageFlow:
         # A copy that is made inside a call is unknown to the caller's path.
         states = np.where(copied.state == _INSIDE, _BEYOND, copied.state)
         parts = [straight.to(straight.at + WORD), copied.to(copied.at + WORD, states, rd(word[is_copied]))]
-        return _Paths.joined([*parts, *self._branch(self._unseen(paths[going & is_control]))])
+        return _Paths.joined(parts), paths[going & is_control]
 
     def _unseen(self, paths: _Paths) -> _Paths:
         rows = zip(paths.at.tolist(), paths.register.tolist(), paths.page.tolist(), paths.state.tolist())
