@@ -24,15 +24,9 @@ class SlotRead(NamedTuple):
     length: int
     slot: int
     access: Access
-    register: int = -1
-    """arm64: the one that it writes."""
-    base: int = -1
-    """arm64: the register that holds the slot's page; -1 in an ADR or a literal load."""
     is_certain: bool = True
-    """arm64: if not, `base` may hold something else, and only its value at run time tells.
+    """arm64: if not, its base register may hold something else, and only its value at run time tells.
     One site may then be listed for several slots, which lie at the same offset in different pages."""
-    is_link_dead: bool = False
-    """arm64: x30 is overwritten before anything reads it, so a BL may take this instruction's place."""
     displacement: int = -1
     """x86_64: the address of its four bytes of displacement."""
 

@@ -186,7 +186,7 @@ def test_a_load_with_the_same_offset_is_left_where_its_base_is_known(tmp_path):
     image, at = assembled(tmp_path, f"{spills} | ldr x0, [x1]; ret", "-no_fixup_chains", linker="lld")
     [read] = loads_of(image)
     assert read.slot % 4096 == 0
-    assert (read.site, read.is_certain, read.base, read.register) == (at["use"], True, 8, 0)
+    assert (read.site, read.is_certain) == (at["use"], True)
 
 
 def test_data_that_looks_like_a_literal_load_is_left(tmp_path):

@@ -17,7 +17,6 @@ from ..encoding import NOP, PAGE_OFFSET_MASK, WORD, Form, Pattern, rd, rn
 from ..header import is_among_code
 from ..marking import Scanned, blocks_of, scan, words_at
 from ..registers import effect_bits
-from .link_register import is_link_dead
 from .page_flow import JUMP_TO_X16, STACK_POINTER, PageFlow
 
 _LOAD_POINTER, _LOAD_LITERAL_POINTER = Pattern(0xFFC00000, 0xF9400000), Pattern(0xFF000000, 0x58000000)
@@ -54,11 +53,10 @@ def slot_reads(image: Image, functions: Functions, has_landing_pads: Mask, slots
     is_address = encoding.ADD_IMMEDIATE(word) | (encoding.forms_of(word) == Form.ADR)
     is_plain = (is_load | is_address) & (rd(word) != STACK_POINTER) & (slot % POINTER_SIZE == 0)
     is_plain &= is_certain | ~is_direct
-    base, is_dead = np.where(is_direct, -1, rn(word)), is_link_dead(image, site)
-    columns = (column[is_plain].tolist() for column in (site, slot, is_load, rd(word), base, is_certain, is_dead))
+    columns = (column[is_plain].tolist() for column in (site, slot, is_load, is_certain))
     reads = [
-        SlotRead(at, WORD, read, Access.LOAD if loads else Access.ADDRESS, *rest)
-        for at, read, loads, *rest in zip(*columns)
+        SlotRead(at, WORD, read, Access.LOAD if loads else Access.ADDRESS, certain)
+        for at, read, loads, certain in zip(*columns)
     ]
     descriptors = slot[is_load & is_certain & _calls_descriptor(image, site)]
     return SlotReads(sorted(reads, key=lambda read: (read.site, read.slot)), site[~is_plain],
