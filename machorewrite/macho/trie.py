@@ -5,6 +5,7 @@ children, and for each child a NUL-terminated label and the child's offset. All 
 Moving code changes no name, so the trie is edited as a list of numbers and never taken apart into names.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -173,6 +174,26 @@ def find_export(table: bytes, name: bytes) -> Export | None:
         else:
             break
     return None
+
+
+@reading("export trie")
+def exported_among(table: bytes, names: list[bytes]) -> set[bytes]:
+    """Which of these sorted names it has. Only the nodes on the way to one of them are read."""
+    found, pending, seen = set(), [(0, b"")] if table and names else [], set()
+    while pending:
+        node, name = pending.pop()
+        size, position = read_uleb(table, node)
+        if size and names[bisect_left(names, name)] == name:
+            found.add(name)
+        position += size + 1
+        for _ in range(table[position - 1]):
+            label = table[position : table.index(0, position)]
+            child, position = read_uleb(table, position + len(label) + 1)
+            row = bisect_left(names, longer := name + label)
+            if label and longer not in seen and row < len(names) and names[row].startswith(longer):
+                seen.add(longer)
+                pending.append((child, longer))
+    return found
 
 
 @reading("export trie")

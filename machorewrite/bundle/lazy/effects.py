@@ -1,7 +1,8 @@
 """What changes for the rest of a process when links are cut: lookups, categories, and what ran unasked."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from ...analysis.launch import Launch
@@ -14,9 +15,6 @@ from ...support import counted, shown, some
 from ..loading import Search
 from .naming import is_essential, short_name
 from .process import Edge, Process
-
-# The system's libraries look these up too.
-_NEW_AND_DELETE = [b"__Znwm", b"__Znam", b"__ZdlPv", b"__ZdaPv"]
 
 
 class _Moment(NamedTuple):
@@ -58,8 +56,8 @@ class Effects:
             for other in [edge, *links] if edge else links:
                 if blocker := self._not_found(other, moment):
                     yield Obstacle(self._blamed(self.process.library(other)), other[0], blocker)
-            for path in moment.new:
-                for culprit, blocker in (*self._lookups(path, before, after), *self._messages(path, before, after)):
+            for check in (self._lookups, self._messages):
+                for path, culprit, blocker in check(moment.new, before, after):
                     yield Obstacle(self._blamed(culprit), path, blocker)
 
     def warnings(self, edge: Edge) -> Iterator[str]:
@@ -97,42 +95,42 @@ class Effects:
                   f"the executable an rpath that leads to {shown(edge[1])}.")  # fmt: skip
         return Blocker("rpath", os.fsencode(edge[1]), reason)
 
-    def _lookups(self, path: str, before: list[str], after: list[str]) -> Iterator[tuple[str, Blocker]]:
-        member = self.process[path]
-        weak = member.weak_lookups + _NEW_AND_DELETE * (path == self.process.main)
+    def _lookups(self, paths: list[str], before: list[str], after: list[str]) -> Iterator[tuple[str, str, Blocker]]:
+        process = self.process
         # Only an image that left, or moved, can change an answer.
         kept = [other for other in before if other in after]
         suspects = [other for other in before if other not in after] + [a for a, b in zip(kept, after) if a != b]
-        kinds: list[tuple[str, list[bytes], Callable[[bytes, list[str]], str | None]]] = [
-            ("weak", weak, self._weak_answer),
-            ("flat", member.flat_lookups, self._flat_answer),
-        ]
-        for kind, names, answer in kinds:
-            for name in (name for name in names if answer(name, suspects)):
-                if (old := answer(name, before)) and (new := answer(name, after)) != old:
-                    reason = (f"The {kind} lookup of {shown(name)} finds it in {shown(short_name(old))}, and would "
-                              f"{f'find it in {shown(short_name(new))}' if new else 'no longer do so'}. "
-                              "Give the symbol one definition, in a library that its users link.")  # fmt: skip
-                    yield old, Blocker(f"{kind}-lookup", name, reason)
+        at_risk = set[bytes]().union(*map(process.answerable_by, suspects))
+        for path in paths if at_risk else ():
+            kinds = [("weak", process.weak_lookups(path), self._weak_answer),
+                     ("flat", process[path].flat_lookups, self._flat_answer)]  # fmt: skip
+            for kind, names, answer in kinds:
+                for name in sorted(at_risk.intersection(names)):
+                    if (old := answer(name, before)) and (new := answer(name, after)) != old:
+                        reason = (f"The {kind} lookup of {shown(name)} finds it in {shown(short_name(old))}, and would "
+                                  f"{f'find it in {shown(short_name(new))}' if new else 'no longer do so'}. "
+                                  "Give the symbol one definition, in a library that its users link.")  # fmt: skip
+                        yield path, old, Blocker(f"{kind}-lookup", name, reason)
 
     def _weak_answer(self, name: bytes, order: list[str]) -> str | None:
         """The first strong definition, or else the first."""
-        found = {path: export for path in order if (export := self.process[path].weak_export(name))}
+        exporters = (path for path in order if name in self.process.answerable_by(path))
+        found = {path: export for path in exporters if (export := self.process[path].weak_export(name))}
         return min(found, key=lambda path: found[path].flags & WEAK_DEFINITION, default=None)
 
     def _flat_answer(self, name: bytes, order: list[str]) -> str | None:
-        return next((path for path in order if self.process[path].export(name)), None)
+        return next((path for path in order if name in self.process.answerable_by(path)), None)
 
-    def _messages(self, path: str, before: list[str], after: Collection[str]) -> Iterator[tuple[str, Blocker]]:
+    def _messages(self, paths: list[str], before: list[str], after: list[str]) -> Iterator[tuple[str, str, Blocker]]:
         process = self.process
         for gone in (other for other in before if other not in after):
-            for category, selectors in process[gone].categories.items():
+            for (category, selectors), path in product(process[gone].categories.items(), paths):
                 for selector in sorted(selectors & process[path].selectors_sent):
                     if not any(selector in process[other].selectors_defined for other in after):
                         reason = (f"It sends {shown(selector)}, which only the category {shown(category)} of "
                                   f"{shown(short_name(gone))} defines. Move that category to an image that loads "
                                   "at launch.")  # fmt: skip
-                        yield gone, Blocker("category-selector", selector, reason)
+                        yield path, gone, Blocker("category-selector", selector, reason)
 
     def _acts(self, path: str) -> Iterator[str]:
         member, staying = self.process[path], [self.process[other] for other in self.after.loaded]

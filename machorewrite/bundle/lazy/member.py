@@ -8,7 +8,7 @@ from ...image.model import Image
 from ...macho.commands import LC, MH_WEAK_DEFINES, Section
 from ...macho.fixups.table import ORDINAL_FLAT
 from ...macho.linkedit import Table
-from ...macho.trie import Export, find_export
+from ...macho.trie import Export, exported_among, find_export
 from ...metadata import objc
 from ...passes.resolve_weak.lookups import lookups_of
 from ...support.columns import distinct
@@ -25,6 +25,9 @@ class Member:
 
     def export(self, name: bytes) -> Export | None:
         return find_export(self._exports, name)
+
+    def exports_among(self, names: list[bytes]) -> set[bytes]:
+        return exported_among(self._exports, names)
 
     def weak_export(self, name: bytes) -> Export | None:
         """dyld seeks a weak name only in the images that say they define some."""

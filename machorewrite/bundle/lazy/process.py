@@ -12,6 +12,8 @@ from .member import Member
 
 Edge: TypeAlias = tuple[str, str]
 """An image's path, and an install name that it links."""
+# The system's libraries look these up too.
+_NEW_AND_DELETE = [b"__Znwm", b"__Znam", b"__ZdlPv", b"__ZdaPv"]
 
 
 class Files:
@@ -25,6 +27,7 @@ class Files:
 class Process:
     def __init__(self, files: Files, main: str) -> None:
         self.files, self.main = files, main
+        self._answerable: dict[str, set[bytes]] = {}
         self.launch = self.launch_without(())
 
     def __getitem__(self, path: str) -> Member:
@@ -48,6 +51,19 @@ class Process:
             opened.add(waiting[0])
             search = search.opening(*waiting[0])
         return search
+
+    def weak_lookups(self, path: str) -> list[bytes]:
+        return self[path].weak_lookups + _NEW_AND_DELETE * (path == self.main)
+
+    def answerable_by(self, path: str) -> set[bytes]:
+        """Of the names that any image looks up without naming a library, those that this one exports."""
+        if path not in self._answerable:
+            self._answerable[path] = self[path].exports_among(self._lookups)
+        return self._answerable[path]
+
+    @cached_property
+    def _lookups(self) -> list[bytes]:
+        return sorted({name for it in self.whole.loaded for name in self.weak_lookups(it) + self[it].flat_lookups})
 
     def edges(self, paths: Iterable[str]) -> list[Edge]:
         return list(dict.fromkeys((path, name) for path in paths for name, _ in self[path].links.libraries))
