@@ -27,6 +27,7 @@ _ABSOLUTE = ("__cfstring", "__objc_", "__thread_vars", "__info_plist", "__entitl
 """Sections whose formats have no relative pointer to a slot, and many small numbers that look like one."""
 _SWIFT_TAGS = 3
 """The low bits of a relative pointer say that it is indirect, and what kind of thing it reaches."""
+_CONFORMANCE_FLAGS = 12
 _NEIGHBOURS, _FEWEST_NUMBERS = ints([*range(-6, 0), *range(1, 7)]), 2
 _UNWINDING = ("__unwind_info", "__eh_frame", "__gcc_except_tab")
 _SYMBOLIC_REFERENCES = range(0x01, 0x18)
@@ -100,10 +101,17 @@ def references_to(image: Image, slots: Ints) -> Iterator[tuple[str, Ints, Ints]]
     is_placed |= has_swift & np.isin(image.read(site - 1, "u1"), _SYMBOLIC_REFERENCES) & (slot == target)
     # A negative number of 64 bits, such as a vtable's offset to the top of its object.
     is_long = (site % 8 == 0) & (target < site) & (image.read(site + 4, "<i4") == -1)
-    hits = among(slot, slots) & is_placed & ~is_long
+    hits = among(slot, slots) & is_placed & ~is_long & ~among(site, _conformance_flags(image))
     site, slot = site[hits], slot[hits]
     hits = ~_is_among_numbers(image, site) | has_swift
     yield "swift-metadata" if has_swift else "slot-in-data", site[hits], slot[hits]
+
+
+def _conformance_flags(image: Image) -> Ints:
+    """These are about 0x30000, which in a framework of that size is the distance to the GOT."""
+    entries = joined([np.arange(s.addr, s.end - 3, 4) for s in image.sections if s.sectname == "__swift5_proto"])
+    distances = image.read(entries, "<i4")
+    return distinct((entries + distances)[(distances != 0) & (distances & _SWIFT_TAGS == 0)] + _CONFORMANCE_FLAGS)
 
 
 def _is_among_numbers(image: Image, sites: Ints) -> Mask:
