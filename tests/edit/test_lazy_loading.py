@@ -13,11 +13,15 @@ from lazy_programs import KIT, WAYS, build
 from machorewrite.image.model import Image
 from machorewrite.metadata.lazy import lazy_libraries
 from reordering import reorder
-from startup import each_cpu, every_toolchain, some_toolchains
+from startup import ALL, each_cpu
 from symbolication import frames, translated
 from tracing import system_in
 
 FEW_WAYS = ("call", "leaf", "registers", "address", "table", "class", "throw")
+# The six builds that `each_cpu` leaves out run with the broad sweeps.
+every_build = pytest.mark.parametrize(
+    "toolchain", [ALL[0], ALL[7], *(pytest.param(each, marks=pytest.mark.wild) for each in ALL[1:7])], ids=str
+)
 
 
 @pytest.fixture(scope="module")
@@ -50,11 +54,12 @@ def assert_same(program, binary, expected, ways=FEW_WAYS):
     assert "libkit.dylib" not in program.run("none", binary).loads
 
 
-@every_toolchain
+@every_build
 def test_every_use_loads_the_library_and_prints_the_same(programs, toolchain):
     program, binary, expected = programs(toolchain)
     assert program.run("none").loads["libkit.dylib"] == "launch"
     assert_same(program, binary, expected, [way for way in WAYS if way != "threads"])
+    assert machorewrite.verify(program.main, binary)["passed"]
 
 
 @each_cpu
@@ -64,7 +69,7 @@ def test_racing_threads_wait_for_an_initializer_that_uses_the_library_itself(pro
         assert program.run("threads", binary, seed).stdout.split()[1:] == ["141"] * 8
 
 
-@some_toolchains
+@each_cpu
 def test_other_tools_accept_it_and_name_the_same_libraries(programs, toolchain):
     program, binary, _ = programs(toolchain)
     assert complaints(binary) == {}
@@ -86,7 +91,7 @@ def test_a_missing_library_stops_the_program_with_dylds_message(programs, toolch
     assert caught.value.stderr == f"cannot load {KIT} for _kit_add: dlopen({KIT}): no such file\n"
 
 
-@some_toolchains
+@every_build
 def test_hooked_functions_move_in_a_shuffle(programs, toolchain):
     program, binary, expected = programs(toolchain)
     hooked, places = ["_leaf", "_probe_registers", "_address_of_negate", "_way_class"], []
@@ -110,7 +115,7 @@ STEPS = {
 }
 
 
-@some_toolchains
+@every_build
 @pytest.mark.parametrize("steps", ["lazy convert inject reorder rebind second shift reorder",
                                    "shift rebind reorder inject convert second lazy inject"])  # fmt: skip
 def test_it_composes_with_the_other_passes(programs, toolchain, steps):
