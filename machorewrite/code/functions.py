@@ -14,7 +14,8 @@ from ..macho.commands import S_SYMBOL_STUBS, Section
 from ..support import MalformedError, shown
 from ..support.columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
 
-_STUB_SECTIONS = ("__stub_helper", "__objc_stubs", "__delay_stubs", "__delay_helper", "__lazy_helpers", LAZY_CODE)
+_HELPER_SECTIONS = ("__delay_helper", "__lazy_helpers", LAZY_CODE)
+_STUB_SECTIONS = ("__stub_helper", "__objc_stubs", "__delay_stubs", *_HELPER_SECTIONS)
 # libc++ tells overridable functions by their section, and JavaScriptCore finds its opcodes by position.
 _FIXED_SECTIONS = ("__lcxx_override", "__jsc_int")
 
@@ -79,6 +80,11 @@ class Functions:
     @cached_property
     def is_stub(self) -> Mask:
         return np.array([is_stubs(section) for section in self.sections], bool)[self.section]
+
+    @cached_property
+    def is_helper(self) -> Mask:
+        """The stubs that stand in for one instruction, and may jump back to the next with every register kept."""
+        return np.array([s.sectname.rstrip(digits) in _HELPER_SECTIONS for s in self.sections], bool)[self.section]
 
     @cached_property
     def size(self) -> Ints:

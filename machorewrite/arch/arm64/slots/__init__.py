@@ -21,7 +21,7 @@ from .page_flow import JUMP_TO_X16, STACK_POINTER, PageFlow
 
 _LOAD_POINTER, _LOAD_LITERAL_POINTER = Pattern(0xFFC00000, 0xF9400000), Pattern(0xFF000000, 0x58000000)
 _STUB_SIZE, _STUB_REGISTER = 3 * WORD, 16
-_LOOK_BACK, _NEAR = 32, 6
+_LOOK_BACK, _NEAR, _THUNK_WORDS = 32, 6, 17
 _THROUGH_X0 = Pattern(0xFFFFFFE0, 0xF9400000)
 
 
@@ -106,11 +106,32 @@ def _completers(image: Image, functions: Functions, rows: Ints, pages: Ints, slo
     """The instructions of each function that would reach a slot if their base held the page that goes with it."""
     owner, index = expand(functions.size[rows] // WORD)
     site = functions.start[rows][owner] + WORD * index
+    origin, moved = _in_helpers(image, functions, site)
+    owner, site = joined([owner, owner[origin]]), joined([site, moved])
     word = words_at(image, site)
     fits = np.flatnonzero((_LOAD_POINTER(word) | encoding.ADD_IMMEDIATE(word)) & (rn(word) != STACK_POINTER))
     site, page = site[fits], pages[owner[fits]]
     hits = among(page + encoding.page_offsets(word[fits]), slots)
     return site[hits], page[hits]
+
+
+def _in_helpers(image: Image, functions: Functions, sites: Ints) -> tuple[Ints, Ints]:
+    """The instructions of the thunks that these sites jump to, and so on, each with the row of its site."""
+    rows, found_rows, found = np.arange(len(sites) * functions.is_helper.any()), [], []
+    at = sites[rows]
+    while len(rows):
+        word = words_at(image, at)
+        rows, at, word = (each[encoding.JUMP(word)] for each in (rows, at, word))
+        target = encoding.targets_of(word, encoding.forms_of(word), at)
+        reached = functions.index(target)
+        # A later thunk lies further on in its section, or in a lower one. A jump to anywhere else is a way back.
+        is_onward = np.where(reached == functions.index(at), target > at, target < at)
+        enters = (reached >= 0) & functions.is_helper[reached] & is_onward
+        which, index = expand(np.minimum((functions.end[reached] - target)[enters] // WORD, _THUNK_WORDS))
+        rows, at = rows[enters][which], target[enters][which] + WORD * index
+        found_rows.append(rows)
+        found.append(at)
+    return joined(found_rows), joined(found)
 
 
 def _definitions(image: Image, functions: Functions, scanned: Scanned, sites: Ints) -> Ints:

@@ -136,7 +136,7 @@ class PageFlow:
         may_throw = is_call & is_kept & self._has_landing_pads[owner]
         self._lose(paths[is_switch | may_throw | self._is_detour(owner, reached)])
 
-        jumps = is_direct & ~is_call & (reached >= 0) & ~functions.is_stub[reached]
+        jumps = is_direct & ~is_call & (reached >= 0) & (~functions.is_stub | functions.is_helper)[reached]
         enters = is_call & self._are_fragments(reached)
         runs_on = is_direct & (form != Form.BRANCH)
         leaves = ~is_call & ((reached != owner) & is_kept | ~is_direct & ~encoding.JUMP_REGISTER(word))
@@ -172,7 +172,9 @@ class PageFlow:
 
     def _lose(self, paths: _Paths) -> None:
         owner = self._functions.index(paths.at)
-        self._lost.append((paths.page >> PAGE_SHIFT << _ROW_BITS | owner)[owner >= 0])
+        self._lost.append(
+            (paths.page >> PAGE_SHIFT << _ROW_BITS | owner)[(owner >= 0) & ~self._functions.is_helper[owner]]
+        )
 
     def _closure(self, lost: Ints, upwards: bool) -> Ints:
         """Adds the callers of fragments, or else the code that shares a function's registers and its frame."""
@@ -239,7 +241,8 @@ class PageFlow:
     def _is_detour(self, source: Ints, reached: Ints) -> Mask:
         """A pass may have moved an instruction to a thunk in another section, which keeps registers in its own way."""
         functions = self._functions
-        return (reached >= 0) & (functions.section[source] != functions.section[reached]) & ~functions.is_stub[reached]
+        may_return = ~functions.is_stub[reached] | functions.is_helper[reached]
+        return (reached >= 0) & (functions.section[source] != functions.section[reached]) & may_return
 
     def _are_fragments(self, rows: Ints) -> Mask:
         """Whether each may be outlined code: a straight line that works with the registers and frame of its caller."""
