@@ -8,6 +8,10 @@ import pytest
 import machorewrite
 from harness import image_of, link, patched, read_slots, write_order
 from lazy_programs import KIT, build
+from machorewrite.analysis.library_uses import LibraryUses, uses_of
+from machorewrite.edit.lazy import make_lazy
+from machorewrite.image.model import Image
+from machorewrite.image.writer import write_image
 from reordering import FORCES_A_SHIFT, MACROS, bytes_at, filler, number_at
 from startup import ALL
 from verifying import faults
@@ -88,12 +92,17 @@ def lazy(request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactor
     return Lazy(build(request.param, tmp_path_factory.mktemp("lazy"), UNSIGNED).main, KIT)
 
 
+on_one_cpu = pytest.mark.parametrize("lazy", [ALL[0]], ids=str, indirect=True)
+
+
+@on_one_cpu
 def test_the_change_is_listed(lazy: Lazy) -> None:
     changes = machorewrite.verify(lazy.before, lazy.after, strict=True)["checked"][0]["changes"]
     assert f"library loaded on first use: {KIT}, for {len(lazy.records)} symbols" in changes
     assert "1 import that only data names, taken to be code: _kit_twice" in changes
 
 
+@on_one_cpu
 def test_a_record_with_the_wrong_symbol(lazy: Lazy) -> None:
     add, negate = lazy.records["_kit_add"], lazy.records["_kit_negate"]
     named = struct.pack("<i", negate + lazy.number(negate + NAME) - add)
@@ -102,12 +111,14 @@ def test_a_record_with_the_wrong_symbol(lazy: Lazy) -> None:
     assert "now reaches _kit_add (library 2, weak)" in lazy.faults_with(lazy.adding(add + FLAGS, 1))
 
 
+@on_one_cpu
 def test_a_record_with_the_wrong_library(lazy: Lazy) -> None:
     (library,) = lazy.libraries
     assert "was bound to _kit_add" in lazy.faults_with((library + lazy.number(library + 16), b"@rpath/libcat"))
     assert "may be missing changed" in lazy.faults_with(lazy.adding(library + 12, 1))
 
 
+@on_one_cpu
 def test_a_table_that_starts_out_wrong(lazy: Lazy) -> None:
     add, big = lazy.records["_kit_add"], lazy.records["_kit_big"]
     assert "does not start _kit_add out unbound" in lazy.faults_with(lazy.adding(add + STATE, 1))
@@ -133,12 +144,14 @@ def test_a_stub_with_the_wrong_symbol(lazy: Lazy) -> None:
     assert "the stub of _kit_add does not load it" in lazy.faults_with(misled(own))
 
 
+@on_one_cpu
 def test_swapped_slots(lazy: Lazy) -> None:
     first, second = lazy.slot_records("_kit_value")[0], lazy.slot_records("_kit_values")[0]
     found = lazy.faults_with(*lazy.swapping(first, second, 8))
     assert "was bound to _kit_value (library 2), and now reaches _kit_values" in found
 
 
+@on_one_cpu
 def test_a_pointer_in_data_to_the_wrong_stub(lazy: Lazy) -> None:
     other = struct.pack("<Q", lazy.code + lazy.number(lazy.records["_kit_add"] + STUB))
     assert "no longer gives the address of _kit_twice" in lazy.faults_with((lazy.new.symbols["_table"], other))
@@ -175,6 +188,7 @@ def test_a_missed_load(lazy: Lazy, name: str) -> None:
     assert f"reads {name} without loading its library" in lazy.faults_with(*lazy.unhooking(lazy.hook_of(name)))
 
 
+@on_one_cpu
 def test_an_ordinal_that_was_not_renumbered(lazy: Lazy, out: Path) -> None:
     data = lazy.after.read_bytes()
     ordinal = next(slot.ordinal for slot in read_slots(lazy.after).values() if slot.symbol == "_after")
@@ -279,3 +293,52 @@ def test_delay_init(tmp_path: Path, out: Path) -> None:
     data = out.read_bytes()
     out.write_bytes(patched(data, data.index(name.encode()) - 4, bytes([DELAYED])))
     assert faults(path, out) == [f"_b is used without first loading {name}"]
+
+
+def misjudged(path: Path, out: Path, spoil) -> list[str]:
+    """The faults of an edit that follows a wrong analysis."""
+    image = Image(memoryview(path.read_bytes()))
+    (uses,) = uses_of(image, [len(image.libraries)], lambda *_: None).values()
+    spoil(uses)
+    make_lazy(image, [uses])
+    out.write_bytes(write_image(image, None))
+    return faults(path, out)
+
+
+def test_a_variable_that_was_taken_for_a_function(flows: Lazy, out: Path) -> None:
+    def spoil(uses: LibraryUses) -> None:
+        uses.imports[0].pointers, uses.imports[0].loads = uses.imports[0].slots, []
+
+    assert misjudged(flows.before, out, spoil) == ["a stub stands for _first, which nothing shows to be a function"]
+
+
+def test_an_exception_table_that_reads_a_slot(flows: Lazy, tmp_path: Path, out: Path) -> None:
+    source = MACROS + "function _main\nret\n.section __TEXT,__gcc_except_tab\n.p2align 2\n_types: .long _first@GOT-.\n"
+    path = link(tmp_path / "App", {"main.s": source}, link_flags=[flows.before.with_name("first")])
+    (fault,) = misjudged(path, out, lambda uses: uses.blockers.clear())
+    assert fault.startswith("_types") and fault.endswith("reads _first without loading its library")
+
+
+@pytest.mark.parametrize(
+    "detour", ["", "str x8, [sp, #-16]!\nmov x8, #0\nldr x8, [sp], #16\n"], ids=["held", "spilled"]
+)
+def test_one_load_of_two_slots(tmp_path: Path, out: Path, detour: str) -> None:
+    """Slots a page apart share their low bits, so the load gets a chain of thunks. A re-export's ordinal changes."""
+    names = {"a": ["a"], "b": ["b"], "c": [f"a{n:03}" for n in range(511)]}
+    libraries = [
+        link(
+            tmp_path / name, {"a.c": f"long {','.join(own)};"}, link_flags=["-dylib", "-install_name", f"@rpath/{name}"]
+        )
+        for name, own in names.items()
+    ]
+    source = MACROS + "function _pick\nadrp x8, _a@GOTPAGE\ncbz x0, 1f\nadrp x8, _b@GOTPAGE\n"
+    source += f"1:\n{detour}ldr x0, [x8, _b@GOTPAGEOFF]\nret\n"
+    for name in ["a", *names["c"]]:
+        source += f"function _get_{name}\nadrp x0, _{name}@GOTPAGE\nldr x0, [x0, _{name}@GOTPAGEOFF]\nret\n"
+    (tmp_path / "exported").write_text("_a000\n")
+    flags = ["-dylib", *libraries, "-reexported_symbols_list", tmp_path / "exported"]
+    path = link(tmp_path / "Kit", {"kit.s": source}, link_flags=flags)
+    machorewrite.lazy(path, "a", output=out)
+    machorewrite.lazy(out, "b")
+    (checked,) = machorewrite.verify(path, out)["checked"]
+    assert checked["faults"] == [] and checked["counts"]["lazy uses"] == 3

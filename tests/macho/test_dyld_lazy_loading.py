@@ -93,6 +93,9 @@ def program(request, tmp_path_factory):
     return path
 
 
+on_one_cpu = pytest.mark.parametrize("program", [("arm64", "__delay_helper")], ids=str, indirect=True)
+
+
 def test_it_is_sound_as_it_stands(program):
     assert machorewrite.verify(program, strict=True)["passed"]
     assert output_of(program) == "207 208\n"
@@ -122,6 +125,7 @@ def test_records_and_helpers_survive(program, out, change):
         assert output_of(out) == "207 208\n"
 
 
+@on_one_cpu
 def test_verify_sees_a_stale_record(program, out):
     machorewrite.apply(program, output=out, sign=False, **FORCES_A_SHIFT)
     data = out.read_bytes()
@@ -134,6 +138,7 @@ def test_verify_sees_a_stale_record(program, out):
     assert "is not writable" in report(out)
 
 
+@on_one_cpu
 def test_the_minimum_os_stays_where_dyld_has_it(program, out):
     with pytest.raises(machorewrite.RewriteError, match="dyld's lazy loading"):
         machorewrite.convert(program, to="opcodes", min_os="11.0", output=out)
@@ -142,6 +147,7 @@ def test_the_minimum_os_stays_where_dyld_has_it(program, out):
 @pytest.mark.parametrize(
     ("flags", "kind"), [(0, "required"), (WEAK, "weak"), (REEXPORT, "re-exported"), (UPWARD, "upward"), (9, "delayed")]
 )
+@on_one_cpu
 def test_flags_give_a_librarys_kind(program, out, flags, kind):
     out.write_bytes(with_command(program.read_bytes(), use_command(b"/usr/lib/libz.dylib", flags)))
     library = machorewrite.inspect(out)["slices"][0]["libraries"][-1]

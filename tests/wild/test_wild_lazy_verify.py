@@ -7,7 +7,7 @@ import pytest
 
 import machorewrite
 from corpus import wild
-from harness import image_of, slices_of, write_order
+from harness import image_of, slices_of, uuid_of, write_order
 from machorewrite.analysis.library_uses import uses_of
 from machorewrite.edit.lazy import make_lazy
 from machorewrite.image.model import Image
@@ -36,7 +36,8 @@ def test_every_library_that_can_be_lazy(entry: wild.Entry, original: Path, out: 
         assert faults(before, after) == []
         if may_reorder:
             starts = image_of(after).function_starts
-            order = write_order(out.parent, map(hex, random.Random(0).sample(starts, len(starts))))
+            shuffled = random.Random(0).sample(starts, len(starts))
+            order = write_order(out.parent, [f"# uuid: {uuid_of(after)}", *map(hex, shuffled)])
             machorewrite.reorder(after, order, sign=False)
             assert faults(before, after) == []
         has_any = True

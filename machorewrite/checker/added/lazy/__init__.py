@@ -61,10 +61,7 @@ class LazyLoading:
         for (slot, symbol), row in zip(table.slots.items(), position(fixups.slots, column(table.slots)).tolist()):
             is_stub = row >= 0 and fixups.value(row) == symbol.stub and bool(symbol.stub)
             is_null = row < 0 and slot not in fixups.binds and not any(binary.read(slot, 8))
-            may_stand_for_it = is_stub and not (
-                symbol.may_be_missing or symbol.library.is_weak or symbol.addend or _SURELY_DATA.match(symbol.name)
-            )
-            if not may_stand_for_it or symbol in hooked:
+            if not (is_stub and _stub_can_stand_for(symbol)) or symbol in hooked:
                 unreplaced.add(symbol)
             if not (is_stub or is_null):
                 wrong.append((slot, symbol))
@@ -99,6 +96,11 @@ class LazyLoading:
         _apply(binary, calls := list(redirected_calls(binary, table)))
         findings.count("lazy uses", len(patches) + len(calls))
         unproved = self._stood_for - {table.slots[call.slot] for call in calls}
+        in_data = {symbol for slot, symbol in table.slots.items() if not _only_code_reads(binary, slot)}
+        findings.fail_each(
+            [symbol for symbol in table.symbols if symbol in unproved and symbol not in in_data],
+            lambda symbol: f"a stub stands for {symbol}, which nothing shows to be a function",
+        )
         if names := [str(symbol) for symbol in table.symbols if symbol in unproved]:
             findings.changes.append(f"{counted(len(names), 'import')} that only data names, taken to be code: "
                                     f"{some(names, 3)}")  # fmt: skip
@@ -119,6 +121,10 @@ class LazyLoading:
                 [*sorted(in_code), *reads_in_data(self.side, slots, [table.data for table in self._tables])],
                 lambda read: f"{binary.place(read[0])} reads {symbols[read[1]]} without loading its library",
             )
+
+
+def _stub_can_stand_for(symbol: Symbol) -> bool:
+    return not (symbol.may_be_missing or symbol.library.is_weak or symbol.addend or _SURELY_DATA.match(symbol.name))
 
 
 def _ordinal(binary: Binary, symbol: Symbol, imports: set[tuple[bytes, int]]) -> int:
