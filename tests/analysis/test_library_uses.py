@@ -53,11 +53,9 @@ long tail(long n) {{ return direct(n + 1); }}
 LEVELS = {"O0": ["-O0"], "O2": ["-O2"], "Oz": ["-Oz", "-mllvm", "-enable-machine-outliner"]}
 QUICK = [
     ("O0", "arm64", "ld64", "opcodes", "plain"),
-    ("O2", "arm64", "lld", "chained", "stripped"),
-    ("Oz", "arm64", "ld64", "chained", "plain"),
+    ("Oz", "arm64", "ld64", "chained", "stripped"),
     ("Oz", "arm64", "lld", "opcodes", "no-starts"),
     ("O2", "x86_64", "ld64", "opcodes", "no-starts"),
-    ("Oz", "x86_64", "lld", "chained", "stripped"),
 ]
 EVERY = product(LEVELS, build.ARCHITECTURES, build.LINKERS, ("opcodes", "chained"), ("plain", "stripped", "no-starts"))
 BUILDS = [pytest.param(*each, marks=[] if each in QUICK else [pytest.mark.wild]) for each in EVERY]
@@ -118,6 +116,7 @@ def test_real_uses_match_the_relocations(library, tmp_path):
 
 
 PAGE, LOAD = "adrp {0}, _v0@GOTPAGE", "Luse: ldr x0, [{0}, _v0@GOTPAGEOFF]"
+THUNK = ".section __TEXT,__thunks,regular,pure_instructions; .p2align 2; thunk: cbz x0, 1f; 1:"
 FRAME, LEAVE = "sub sp, sp, #32; stp x29, x30, [sp, #16]", "ldp x29, x30, [sp, #16]; add sp, sp, #32; ret"
 
 
@@ -148,11 +147,13 @@ ARM64_PATHS = {
     "outlined reload": f"{FRAME}; {page('x8')}; str x8, [sp]; mov x8, #0; bl _one; {LEAVE} |"
     f"ldr x9, [sp]; {load('x9')}; ret",
     "through an island": f"{FRAME}; bl 1f; {load('x8')}; {LEAVE}; 1: b _one | {page('x8')}; ret",
+    "through a far island": f"{FRAME}; bl Lisland; {load('x8')}; {LEAVE} | cbz x0, 1f; 1: ret; Lisland: b _two |"
+    f"{page('x8')}; ret",
     "past a label": f"{FRAME}; {page('x8')}; str x8, [sp]; mov x8, #0 | cbz x0, 1f; 1: ldr x9, [sp]; {load('x9')}; ret",
     "far": f"{page('x9')}; .rept 500; add x0, x0, #1; .endr; {load('x9')}; ret",
-    "through a thunk": f"{page('x9')}; b thunk; Lback: {load('x9')}; ret;"
-    ".section __TEXT,__thunks,regular,pure_instructions; .p2align 2;"
-    "thunk: str x9, [sp, #-16]!; mov x9, #0; ldr x9, [sp], #16; b Lback",
+    "through a thunk": f"{page('x9')}; b thunk; Lback: {load('x9')}; ret; {THUNK}"
+    "str x9, [sp, #-16]!; mov x9, #0; ldr x9, [sp], #16; b Lback",
+    "in a thunk": f"{FRAME}; {page('x9')}; bl thunk; {LEAVE}; {THUNK} {load('x9')}; ret",
 }
 
 
