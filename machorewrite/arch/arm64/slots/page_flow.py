@@ -95,7 +95,8 @@ class PageFlow:
     def lost_in(self) -> tuple[Ints, Ints]:
         """Functions, each with a page that any of its registers may hold."""
         lost = self._closure(distinct(joined(self._lost)), upwards=True)
-        lost = self._closure(lost, upwards=False)
+        # A helper's registers are those of the function that it serves, which is lost in its place.
+        lost = self._closure(lost[~self._functions.is_helper[lost & (1 << _ROW_BITS) - 1]], upwards=False)
         return lost & (1 << _ROW_BITS) - 1, lost >> _ROW_BITS << PAGE_SHIFT
 
     def _step(self, paths: _Paths) -> tuple[_Paths, _Paths]:
@@ -172,9 +173,7 @@ class PageFlow:
 
     def _lose(self, paths: _Paths) -> None:
         owner = self._functions.index(paths.at)
-        self._lost.append(
-            (paths.page >> PAGE_SHIFT << _ROW_BITS | owner)[(owner >= 0) & ~self._functions.is_helper[owner]]
-        )
+        self._lost.append((paths.page >> PAGE_SHIFT << _ROW_BITS | owner)[owner >= 0])
 
     def _closure(self, lost: Ints, upwards: bool) -> Ints:
         """Adds the callers of fragments, or else the code that shares a function's registers and its frame."""
