@@ -10,6 +10,7 @@ from ..support.columns import Ints, ints, joined, padded
 from .model import Image
 
 _IUNDEFSYM, _NUNDEFSYM = 16, 20
+_DROPPED = b"machorewrite-dropped-1:"
 
 
 def stubs(image: Image) -> dict[bytes, int]:
@@ -55,3 +56,13 @@ def declare(image: Image, entry: Import) -> None:
     image.tables[Table.SYMBOLS] = bytes(image.table(Table.SYMBOLS)) + record.tobytes()
     image.tables[Table.STRINGS] = padded(strings + entry.name + b"\0")
     dysymtab.set(_NUNDEFSYM, dysymtab.get(_NUNDEFSYM) + 1)
+
+
+def note_dropped(image: Image, install_name: bytes) -> None:
+    """So that a repeated run knows the name. No symbol refers to the string, so `strip` drops it."""
+    if strings := bytes(image.table(Table.STRINGS)):
+        image.tables[Table.STRINGS] = padded(strings + b"\0" + _DROPPED + install_name + b"\0")
+
+
+def dropped_libraries(image: Image) -> list[bytes]:
+    return [rest.partition(b"\0")[0] for rest in bytes(image.table(Table.STRINGS)).split(b"\0" + _DROPPED)[1:]]

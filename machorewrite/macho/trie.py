@@ -16,7 +16,7 @@ from ..support import MalformedError, check_reuse, reading
 from ..support.columns import Buffer, Column, Ints, at_every_byte, covering, ints, joined, octets, padded
 from .leb import read_uleb, read_ulebs, uleb_widths, write_ulebs
 
-KIND_MASK, KIND_ABSOLUTE = 0x03, 0x02
+KIND_MASK, KIND_THREAD_LOCAL, KIND_ABSOLUTE = 0x03, 0x01, 0x02
 WEAK_DEFINITION, REEXPORT, STUB_AND_RESOLVER = 0x04, 0x08, 0x10
 _ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _LONGEST_NAME = 1 << 16

@@ -186,6 +186,22 @@ def test_one_refusal_names_the_blockers_of_every_image(tmp_path):
     assert "Kit: blocked by pointer: _v0, _v1 and 8 more" in cli(f"inspect {app.path}").output
 
 
+def test_dropping_a_library_that_is_not_at_hand_can_be_repeated(tmp_path):
+    app = App(tmp_path)
+    main = app.main("int main() {}", spare := app.framework("Spare", "int spare;"))
+    spare.unlink()
+    assert machorewrite.lazy(main, "Spare", verify=True)["changed"] and not machorewrite.lazy(main, "Spare")["changed"]
+
+
+def test_the_library_tells_what_only_looks_like_a_variable_or_a_function(tmp_path):
+    app, table = App(tmp_path), '__asm__(".text\\n.globl _table\\n_table: .quad 1");'
+    kit = app.framework("Kit", f"int own; int f(void) {{ return 1; }} {table}")
+    app.main("extern int own, table; int f(void); void *both[] = {&table, f}; int main() { return own; }", kit)
+    app.framework("Kit", f"_Thread_local int own; int f(void) {{ return 1; }} {table}", "-U", "__tlv_bootstrap")
+    text = refusal(app, "Kit")
+    assert "_own is a thread-local" in text and "points to _table" in text and "_f" not in text
+
+
 def test_an_rpath_that_only_an_image_in_between_has(tmp_path):
     app = App(tmp_path)
     kit = app.framework("Kit", KIT, at="Private")

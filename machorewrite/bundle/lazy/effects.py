@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from ...analysis.launch import Launch
-from ...analysis.library_uses import Blocker
+from ...analysis.library_uses import Blocker, reasons
 from ...analysis.library_uses.linkage import is_interposing
 from ...image.policy import is_system_library
 from ...macho.trie import WEAK_DEFINITION
@@ -50,6 +50,9 @@ class Effects:
         for name in (name for _, name in self.cut if is_essential(name)):
             reason = "It must be running before any other code, and every process has it. Keep it linked."
             yield Obstacle(shown(name), "", Blocker("essential", b"", reason))
+        for cut in self.cut:  # In a GOT, only the library can tell a thread-local from a variable for certain.
+            for symbol in self.process.thread_locals(cut):
+                yield Obstacle(shown(cut[1]), cut[0], reasons.blocker("thread-local", symbol))
         for edge, moment in self._moments.items() if self.cut else ():
             before, after = list(moment.before.loaded), list(moment.after.loaded)
             links = [other for other in self.process.edges(moment.new) if other not in self.cut]

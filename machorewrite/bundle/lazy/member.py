@@ -5,13 +5,15 @@ from functools import cached_property
 import numpy as np
 
 from ...image.model import Image
+from ...image.sections import read_compact
 from ...macho.commands import LC, MH_WEAK_DEFINES, Section
 from ...macho.fixups.table import ORDINAL_FLAT
 from ...macho.linkedit import Table
 from ...macho.trie import Export, exported_among, find_export
+from ...macho.unwind import UnwindInfo
 from ...metadata import objc
 from ...passes.resolve_weak.lookups import lookups_of
-from ...support.columns import distinct
+from ...support.columns import distinct, ints
 from ..loading import Links
 
 _SENT_BY_THE_RUNTIME = {b"load", b"initialize", b".cxx_construct", b".cxx_destruct"}
@@ -34,10 +36,11 @@ class Member:
         return self.export(name) if self.image.header.flags & MH_WEAK_DEFINES else None
 
     def is_code(self, offset: int) -> bool:
-        """Assembly keeps tables among its instructions, so a function must start there too."""
+        """Assembly keeps tables among its instructions, so a function must start there, with an unwind record."""
         starts, address = self.image.function_starts, self.image.base + offset
         row = int(np.searchsorted(starts, address))
-        return row < len(starts) and starts[row] == address and any(s.addr <= address < s.end for s in self._code)
+        is_start = row < len(starts) and starts[row] == address and any(s.addr <= address < s.end for s in self._code)
+        return bool(is_start and self._unwind.at(ints([offset]))[0][0])
 
     @cached_property
     def reexported(self) -> list[bytes]:
@@ -91,6 +94,10 @@ class Member:
     @cached_property
     def _code(self) -> list[Section]:
         return self.image.code_sections
+
+    @cached_property
+    def _unwind(self) -> UnwindInfo:
+        return read_compact(self.image)
 
     @cached_property
     def _runtime(self) -> objc.Classes:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from ...image.imports import dropped_libraries
 from ...inputs.options import Guessed
 from ...passes.lazy.links import Link, Obstacle, obstacles_in, refuse, uses_by_name
 from ...support import shown
@@ -112,10 +113,11 @@ class _Slices:
             plan.links.setdefault(path, {})[self._process_of(path)[path].image.arch] = own
 
     def _unlinked(self, process: Process, path: str, name: str) -> str | None:
-        """An unused library that an earlier run dropped has left no trace, but its file is still there."""
+        """An unused library that an earlier run dropped. After `strip`, only its file can tell of it."""
         nearby = [process.launch.opening(path, guess).found.get((path, guess)) for guess in likely_install_names(name)]
         members = (self.files.member(other) for other in [*self.scope.editable, *nearby] if other and other != path)
         names = [member.links.install_name for member in members if member and member.links.install_name]
+        names += [os.fsdecode(it) for other in process.whole.loaded for it in dropped_libraries(process[other].image)]
         return next(iter(matches(name, names)), None)
 
     def _cut_for(self, path: str) -> list[Edge]:

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from typing import TypeAlias
 
 from ...image.model import Image
+from ...macho.trie import KIND_MASK, KIND_THREAD_LOCAL, Export
 from ..loading import Links, Search
 from .member import Member
 
@@ -83,12 +84,25 @@ class Process:
 
     def is_function(self, edge: Edge, name: bytes) -> bool | None:
         """None if a library that may export it is not at hand."""
-        pending, seen = [edge], set()
-        while pending:
-            if (path := self.whole.found.get(pending.pop(0))) is None:
-                return None
+        path, export = self._definition(edge, name)
+        if not export:
+            return None if path is None else False
+        return None if export.offset is None or path is None else self[path].is_code(export.offset)
+
+    def thread_locals(self, edge: Edge) -> list[bytes]:
+        """Those that the image imports by this link."""
+        image = self[edge[0]].image
+        ordinals = [number for number, name in enumerate(image.libraries, 1) if os.fsdecode(name) == edge[1]]
+        names = sorted({entry.name for entry in image.fixups.imports if entry.ordinal in ordinals})
+        found = {name: export for name in names if (export := self._definition(edge, name)[1])}
+        return [name for name, export in found.items() if export.flags & KIND_MASK == KIND_THREAD_LOCAL]
+
+    def _definition(self, edge: Edge, name: bytes) -> tuple[str | None, Export | None]:
+        """The last library that was searched, or None if it is not at hand, and what that exports."""
+        pending, seen, path = [edge], set(), None
+        while pending and (path := self.whole.found.get(pending.pop(0))):
             if export := self[path].export(name):
-                return None if export.offset is None else self[path].is_code(export.offset)
+                return path, export
             pending += [(path, os.fsdecode(other)) for other in self[path].reexported if path not in seen]
             seen.add(path)
-        return False
+        return path, None

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from ...analysis.library_uses import LibraryUses
+from ...image.imports import note_dropped
 from ...image.model import Image
 from ...macho.commands import MH_TWOLEVEL
 from ...support import RewriteError, shown
@@ -24,6 +25,8 @@ def make_lazy(image: Image, uses: Sequence[LibraryUses], delayed: Collection[int
         name = shown(image.libraries[uses[0].ordinal - 1])
         raise RewriteError(f"only a two-level arm64 or x86_64 image can load {name} on first use. Leave it out.")
     plan = plan_of(image, uses, delayed)
+    for unused in (each for each in uses if not each.imports):
+        note_dropped(image, image.libraries[unused.ordinal - 1])
     unlink(image, {each.ordinal for each in uses}, {each.ordinal for each in plan.libraries if each.is_delayed})
     if plan.symbols:
         add_loader(image, plan)
