@@ -80,7 +80,11 @@ def use_command(name, flags):
     return struct.pack("<7I", LC_LOAD_DYLIB, 28 + len(text), 28, 0x1A741800, 0x10000, 0x10000, flags) + text
 
 
-@pytest.fixture(scope="module", params=[("arm64", "__delay_helper"), ("x86_64", "__lazy_helpers")], ids=str)
+@pytest.fixture(
+    scope="module",
+    params=[("arm64", "__delay_helper"), pytest.param(("x86_64", "__lazy_helpers"), marks=pytest.mark.wild)],
+    ids=str,
+)
 def program(request, tmp_path_factory):
     (arch, section), path = request.param, tmp_path_factory.mktemp("dyld") / "program"
     probe, helper = PROBE[arch]
