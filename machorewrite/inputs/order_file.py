@@ -4,6 +4,7 @@ A line may also be a `0x…` address. A comment `# uuid: …` says which build s
 After a name, a comment `# at 0x…` picks one of its namesakes, for as long as one is at that address.
 `# only: NAME at 0x…` is the same, but means nothing once none is there. Linkers take it for a comment.
 Any of these may end with `fp1:ARCH:…` in its comment: a fingerprint, as `symbols/fingerprints.py` makes it.
+After that, `bl1:…` says which of the function's blocks ran, as `block_comments.py` describes.
 """
 
 import re
@@ -13,7 +14,9 @@ from pathlib import Path
 from typing import NamedTuple, Self
 from uuid import UUID
 
-from ..support import RewriteError, shown
+from ..support import RewriteError, counted, shown
+from . import block_comments
+from .block_comments import Blocks
 from .files import lines_of, name_bytes, read_text
 
 _ARCH = re.compile(r"(i386|x86_64|arm|arm64|ppc|ppc64|(?:arm64e|x86_64h)(?=\s*:\s*0[xX]))\s*:\s*")
@@ -37,6 +40,8 @@ class Line(NamedTuple):
     needs_hint: bool = False
     fingerprint: bytes = b""
     fingerprint_arch: str = ""
+    blocks: Blocks | None = None
+    """What ran of it on arm64. Read it through `analysis.blocks.ranges_that_ran`, which knows if it is stale."""
 
     def __str__(self) -> str:
         return shown(self.object + b":" + self.name if self.object else self.name)
@@ -58,6 +63,8 @@ class OrderFile:
     source: str
     lines: list[Line]
     uuids: frozenset[UUID] = frozenset()
+    warnings: tuple[str, ...] = ()
+    """About block comments that could not be read."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -66,18 +73,35 @@ class OrderFile:
     @classmethod
     def parse(cls, text: str, source: str) -> Self:
         lines, uuids = [], set()
-        for raw in lines_of(text):
+        damaged, newer = list[int](), list[int]()
+        for number, raw in enumerate(lines_of(text), 1):
             # Files that were joined with cat have a byte-order mark at each seam.
             entry, _, comment = raw.lstrip("\ufeff").partition("#")
+            if ran := block_comments.COMMENT.search(comment):
+                comment = comment[: ran.start()] + comment[ran.end() :]
             if stored := _FINGERPRINT.search(comment):
                 comment = comment[: stored.start()]
             if line := _commented_line(entry.strip(), comment):
-                lines.append(_with_fingerprint(line, stored[1], b64decode(stored[2])) if stored else line)
+                line = _with_fingerprint(line, stored[1], b64decode(stored[2])) if stored else line
+                if ran and int(ran[1]) > block_comments.FORMAT:
+                    newer.append(number)
+                elif ran and (blocks := block_comments.parse_comment(ran[2])):
+                    line = line._replace(blocks=blocks)
+                elif ran:
+                    damaged.append(number)
+                lines.append(line)
             if comment and _END_OF_STARTUP.match(comment):
                 break
             if comment and (match := _UUID.match(comment)):
                 uuids.add(UUID(match[1]))
-        return cls(source, lines, frozenset(uuids))
+        faults = (damaged, "damaged", "Write it again with `order`"), (newer, "too new", "Upgrade machorewrite")
+        warnings = tuple(
+            f"the block comments are {fault} on {counted(len(numbers), 'line')} of {source}, from line {numbers[0]}, "
+            f"so those functions are taken whole. {remedy}."
+            for numbers, fault, remedy in faults
+            if numbers
+        )
+        return cls(source, lines, frozenset(uuids), warnings)
 
     def for_slice(self, arch: str, chosen: list[str]) -> list[Line]:
         """The lines that apply to one of the `chosen` slices of a file, without repeats."""
@@ -102,6 +126,7 @@ def line_text(line: Line) -> bytes:
     entry = b":".join(filter(None, (line.arch.encode(), line.object, line.name)))
     comment = [] if line.hint is None else [b"at %#x" % line.hint]
     comment += [b"fp1:%s:%s" % (line.fingerprint_arch.encode(), b64encode(line.fingerprint))] * bool(line.fingerprint)
+    comment += [block_comments.comment_text(line.blocks)] if line.blocks else []
     if line.needs_hint:
         return b" ".join([b"# only:", entry, *comment])
     return b" ".join([entry + b"  #", *comment]) if comment else entry
@@ -119,6 +144,16 @@ def select_lines(lines: list[Line], arch: str, chosen: list[str], source: str) -
             if line.fingerprint and line.fingerprint_arch != arch:
                 line = line._replace(fingerprint=b"", fingerprint_arch="")
             key = line.name, line.object, line.hint, line.needs_hint
-            if key not in selected or (line.fingerprint and not selected[key].fingerprint):
+            earlier = selected.get(key)
+            if not earlier or (line.fingerprint and not earlier.fingerprint):
                 selected[key] = line._replace(arch="") if line.arch else line
+            if earlier and (blocks := _both(earlier.blocks, line.blocks)):
+                selected[key] = selected[key]._replace(blocks=blocks)
     return list(selected.values())
+
+
+def _both(first: Blocks | None, second: Blocks | None) -> Blocks | None:
+    """Order files that were joined may each list a function."""
+    if first and second and first.digest == second.digest:
+        return Blocks(first.digest, block_comments.united(first.ranges + second.ranges))
+    return first or second

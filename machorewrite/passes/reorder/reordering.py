@@ -9,6 +9,7 @@ from ...analysis.survey import refuse_undividable
 from ...code import Functions
 from ...image import identity
 from ...image.model import PAGE_SIZE, Image
+from ...inputs.block_comments import comment_text
 from ...inputs.order_file import Line, OrderFile
 from ...layout.arrange import Arrangement, arrange
 from ...support import RewriteError, counted, some
@@ -24,8 +25,10 @@ def reorder(
 ) -> tuple[ReorderResult, Matches]:
     lines = order.for_slice(image.arch, original.chosen)
     pin_lines = pins.for_slice(image.arch, original.chosen) if pins else []
+    image.warnings += order.warnings
     digest = identity.order_digest(
         b"%s:%s:%x%s" % (line.object, line.name, line.hint or 0, line.fingerprint)
+        + (comment_text(line.blocks) if line.blocks else b"")
         for line in [*lines, Line(b""), *pin_lines]
     )
     history = identity.history_of(original.uuid)
