@@ -72,6 +72,7 @@ def shift(image: Image, at_least: int, purpose: str) -> AddressMap:
         kind.apply(move)
     image.fixups = replace(image.fixups, value=image.fixups.value + distance * is_biased)
     identity.record_move(image, move)
+    image.copies = image.copies.moved(move)
     if (cpu.read_targets(image, to_header) != to_header.target).any():
         raise SelfCheckError("a reference to the Mach header was lost in the shift")
     image.notes.append(f"shifted every address up by {distance:#x} to make room for {purpose}")

@@ -24,6 +24,7 @@ from ..support.background import on_both_cores
 from ..support.columns import Buffer, Column, Ints, Octets, blocks, blockwise, covering, indexed, ints, octets
 from . import section_kinds, validation
 from .addresses import AddressMap
+from .copies import Copies
 
 FixupForm = Literal["chained", "opcodes"]
 PAGE_SIZE = 0x4000
@@ -56,6 +57,8 @@ class Image:
         self._exports: Trie | None = None
         self.moves: list[AddressMap] = []
         """Every move since the image was read, in order."""
+        self.copies = Copies()
+        """The code that was copied since the image was read, in today's addresses."""
         self.warnings: list[str] = []
         self.notes: list[str] = []
 
