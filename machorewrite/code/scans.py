@@ -7,11 +7,19 @@ from ..image.section_kinds import INERT_SEGMENTS, LAZY_DATA
 from ..macho import commands
 from ..macho.commands import Section
 from ..macho.fixups.table import POINTER_SIZE
+from ..macho.lsda import COPIED_TABLES
 from ..support.columns import Ints, Mask, covering, joined
 
 _PARSED_OR_INERT_TYPES = (commands.S_CSTRING_LITERALS, commands.S_4BYTE_LITERALS, commands.S_8BYTE_LITERALS,
                           commands.S_16BYTE_LITERALS, commands.S_INIT_FUNC_OFFSETS)  # fmt: skip
-_PARSED_OR_INERT_NAMES = ("__unwind_info", "__eh_frame", "__gcc_except_tab", "__swift5_reflstr", "__ustring")
+_PARSED_OR_INERT_NAMES = (
+    "__unwind_info",
+    "__eh_frame",
+    "__gcc_except_tab",
+    COPIED_TABLES,
+    "__swift5_reflstr",
+    "__ustring",
+)
 BLOCK_BYTES = 1 << 20
 
 

@@ -47,7 +47,7 @@ def find_unwind_space(image: Image, section: Section, size: int, code_start: int
     is_above_code = any(other.end <= section.addr for other in others) or not others
     if is_above_code and section.addr + size <= min([segment_end, *(other.addr for other in later)]):
         return section.addr, 0
-    if is_above_code and [other.sectname for other in later] == ["__eh_frame"] and _is_unreferenced(image, later[0]):
+    if is_above_code and [other.sectname for other in later] == ["__eh_frame"] and is_unreferenced(image, later[0]):
         slide = round_up(section.addr + size - later[0].addr, 8)
         if later[0].end + slide <= segment_end:
             return section.addr, slide
@@ -72,18 +72,18 @@ def store_unwind_info(image: Image, section: Section, content: bytes) -> None:
         raise SelfCheckError("the room that was planned for __unwind_info is gone")
     address, slide = space
     if frames := image.section("__eh_frame") if slide else None:
-        _slide_frames(image, frames, slide)
+        slide_frames(image, frames, slide)
     section.offset, section.addr, section.size = section.offset + address - section.addr, address, len(content)
     image.contents(section)[:] = octets(content)
     sort_sections(image, image.first_segment)
 
 
-def _is_unreferenced(image: Image, section: Section) -> bool:
+def is_unreferenced(image: Image, section: Section) -> bool:
     mentioned = np.concatenate([image.symbols.address, image.fixups.value])
     return not ((mentioned >= section.addr) & (mentioned < section.end)).any()
 
 
-def _slide_frames(image: Image, section: Section, distance: int) -> None:
+def slide_frames(image: Image, section: Section, distance: int) -> None:
     unwinding = Unwinding(image)
     move = AddressMap.sliding(section.addr, section.end, distance)
     content = image.contents(section).copy()

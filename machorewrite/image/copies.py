@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ..support.columns import Ints, Mask, ints
+from ..support.columns import Column, Ints, Mask, covering, expand, ints, within
 from .addresses import AddressMap
 
 
@@ -32,6 +32,29 @@ class Copies:
 
     def __bool__(self) -> bool:
         return bool(len(self.new))
+
+    @property
+    def owner(self) -> Ints:
+        """The copy that each run is part of, or -1."""
+        return np.where(within(self.new, self.entry, self.end), covering(self.entry, self.new), -1)
+
+    def __getitem__(self, rows: Column | slice) -> Self:
+        """Some of the runs."""
+        return replace(self, old=self.old[rows], size=self.size[rows], new=self.new[rows], is_added=self.is_added[rows])
+
+    def cut_at(self, addresses: Ints) -> Self:
+        """The same code, in runs that each lie between two of these sorted old addresses."""
+        first = np.searchsorted(addresses, self.old, "right")
+        cuts = np.searchsorted(addresses, self.old + self.size) - first
+        run, index = expand(np.where(self.is_added, 0, cuts) + 1)
+        whole, bounds, row = self[run], np.append(addresses, 0), first[run] + index
+        low = np.where(index == 0, whole.old, bounds[row - 1])
+        high = np.where(np.roll(index == 0, -1), whole.old + whole.size, bounds[row])
+        return replace(whole, old=low, size=high - low, new=whole.new + low - whole.old)[high > low]
+
+    def placed(self, distance: int) -> Self:
+        """The same copies, that much higher."""
+        return replace(self, new=self.new + distance, entry=self.entry + distance, end=self.end + distance)
 
     def moved(self, move: AddressMap) -> Self:
         """After a shift."""

@@ -2,6 +2,7 @@
 
 from ..macho import commands, eh_frame, unwind
 from ..macho.commands import Section, Segment
+from ..macho.lsda import COPIED_TABLES
 from ..support.columns import ints
 
 # Compilers and linkers decide what these hold, and so does this tool for its own.
@@ -9,7 +10,7 @@ _KNOWN_NAMES = (
     "__const", "__data", "__cstring", "__ustring", "__cfstring", "__got", "__auth_got", "__auth_ptr", "__static_data",
     "__unwind_info", "__eh_frame", "__gcc_except_tab", "__info_plist", "__entitlements", "__ents_der", "__dyld",
     "__program_vars", "__crash_info", "__interpose", "__bss", "__common", "__literals", "__trace_state",
-    "__time_state",
+    "__time_state", COPIED_TABLES,
 )  # fmt: skip
 LAZY_DATA, LAZY_CODE = "__lazy_data", "__lazy_code"
 """Each is followed by a number."""

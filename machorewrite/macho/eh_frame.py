@@ -1,9 +1,10 @@
 """`__eh_frame`: DWARF call frame information, as shared CIEs and one FDE per function.
 
-Every pointer in it counts from its own position. Only the fields that hold pointers are read.
+Every pointer in it counts from its own position. A move reads only the fields that hold pointers.
 """
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,12 +41,29 @@ class Frames:
     lsda_owner: Ints
     """The FDE of each row of `lsda`."""
     personality: Pointers
+    end: int
+    """Where the last record ends."""
 
 
 class _Cie(NamedTuple):
     address_width: int
     lsda_width: int
     has_augmentation: bool
+    code_alignment: int
+    program: int
+
+
+class Description(NamedTuple):
+    """One FDE, with what it takes from its CIE."""
+
+    cie: int
+    address_width: int
+    lsda_width: int
+    augmentation: bytes
+    """With its length. An LSDA's pointer comes first in it."""
+    code_alignment: int
+    initial_program: bytes
+    program: bytes
 
 
 @reading("__eh_frame")
@@ -55,7 +73,7 @@ def read_frames(data: bytes) -> Frames:
     lsdas, owners = [], []
     personalities: list[tuple[int, int]] = []
     programs = set()
-    position = 0
+    position = last_end = 0
     while position + 8 <= len(data):
         length, back = struct.unpack_from("<2I", data, position)
         end = position + 4 + length
@@ -76,18 +94,59 @@ def read_frames(data: bytes) -> Frames:
                 cursor += size
             functions.append((position + 8, cie.address_width))
             programs.add(data[cursor:end])
-        position = end
+        position, last_end = end, end if length else last_end
     for program in programs:
-        _check_relocatable(program)
+        if _DW_CFA_SET_LOC in program:
+            list(instructions(program))  # Refuses that one.
     function = _pointers(data, functions)
     sizes = _values(data, function.position + function.width, function.width)
-    return Frames(function, sizes, _pointers(data, lsdas), ints(owners), _pointers(data, personalities))
+    return Frames(function, sizes, _pointers(data, lsdas), ints(owners), _pointers(data, personalities), last_end)
+
+
+@reading("__eh_frame")
+def read_description(data: bytes, function_field: int) -> Description:
+    """For a position that `Frames.function` gave."""
+    length, back = struct.unpack_from("<2I", data, function_field - 8)
+    position = function_field - 4 - back
+    cie = _read_cie(data, position + 8, [])
+    program = augmentation = function_field + 2 * cie.address_width
+    if cie.has_augmentation:
+        program = sum(read_uleb(data, augmentation))
+    initial = data[cie.program : position + 4 + struct.unpack_from("<I", data, position)[0]]
+    return Description(position, cie.address_width, cie.lsda_width, data[augmentation:program], cie.code_alignment,
+                       initial, data[program : function_field - 4 + length])  # fmt: skip
+
+
+def write_description(description: Description, position: int, function: int, size: int, lsda: int | None) -> bytes:
+    """Addresses count from the start of the section."""
+    width, augmentation = description.address_width, bytearray(description.augmentation)
+    if lsda is not None:
+        field, lsda_width = read_uleb(augmentation, 0)[1], description.lsda_width
+        distance = lsda - (position + 8 + 2 * width + field)
+        augmentation[field : field + lsda_width] = distance.to_bytes(lsda_width, "little", signed=True)
+    place = b"".join(value.to_bytes(width, "little", signed=True) for value in (function - position - 8, size))
+    body = place + augmentation + description.program
+    body += bytes(-len(body) % 8)
+    return struct.pack("<2I", 4 + len(body), position + 4 - description.cie) + body
+
+
+def instructions(program: bytes) -> Iterator[bytes]:
+    """Each call-frame instruction, with its operands."""
+    position = 0
+    while position < len(program):
+        opcode, start = program[position], position
+        operands = _OPERANDS.get(opcode) if opcode < 0x40 else "n" if opcode & 0xC0 == _DW_CFA_OFFSET else ""
+        if operands is None:
+            raise _unsupported("DW_CFA_set_loc" if opcode == _DW_CFA_SET_LOC else f"the instruction {opcode:#x}")
+        position = skip_operands(program, position + 1, operands)
+        yield program[start:position]
 
 
 def _read_cie(data: bytes, position: int, personalities: list[tuple[int, int]]) -> _Cie:
     version = data[position]
     augmentation = data[position + 1 : data.index(0, position + 1)].decode()
-    position = read_uleb(data, read_uleb(data, position + len(augmentation) + 2)[1])[1]
+    code_alignment, position = read_uleb(data, position + len(augmentation) + 2)
+    position = read_uleb(data, position)[1]
     position = position + 1 if version == 1 else read_uleb(data, position)[1]
     widths = {}
     for letter in augmentation:
@@ -103,7 +162,7 @@ def _read_cie(data: bytes, position: int, personalities: list[tuple[int, int]]) 
             raise _unsupported(f"the augmentation {augmentation!r}")
     if not widths.get("R"):
         raise _unsupported("absolute function addresses")
-    return _Cie(widths["R"], widths.get("L", 0), "z" in augmentation)
+    return _Cie(widths["R"], widths.get("L", 0), "z" in augmentation, code_alignment, position)
 
 
 def _width(encoding: int) -> int:
@@ -112,19 +171,6 @@ def _width(encoding: int) -> int:
     if encoding & ~(_FORMAT_MASK | DW_EH_PE_INDIRECT) != DW_EH_PE_PCREL or encoding & _FORMAT_MASK not in _WIDTHS:
         raise _unsupported(f"the pointer encoding {encoding:#x}")
     return _WIDTHS[encoding & _FORMAT_MASK]
-
-
-def _check_relocatable(program: bytes) -> None:
-    if _DW_CFA_SET_LOC not in program:
-        return
-    position = 0
-    while position < len(program):
-        opcode = program[position]
-        position += 1
-        operands = _OPERANDS.get(opcode) if opcode < 0x40 else "n" if opcode & 0xC0 == _DW_CFA_OFFSET else ""
-        if operands is None:
-            raise _unsupported("DW_CFA_set_loc" if opcode == _DW_CFA_SET_LOC else f"the instruction {opcode:#x}")
-        position = skip_operands(program, position, operands)
 
 
 def _values(data: bytes, position: Ints, width: Ints) -> Ints:

@@ -6,13 +6,26 @@ An entry covers everything up to the next one, so neighbours with the same encod
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from ..support import MalformedError, reading
-from ..support.columns import Buffer, Ints, Starts, find, first_rows, ints, joined, run_starts
+from ..support.columns import (
+    Buffer,
+    Ints,
+    Starts,
+    covering,
+    distinct,
+    find,
+    first_rows,
+    ints,
+    joined,
+    run_starts,
+    within,
+)
 
 HAS_LSDA = 0x40000000
 MODE_MASK = 0x0F000000
@@ -45,9 +58,24 @@ class UnwindInfo:
         row[offsets >= self.end] = -1
         return np.append(self.encoding, 0)[row], np.append(self.lsda, 0)[row]
 
+    def with_records(self, low: Ints, high: Ints, encoding: Ints, lsda: Ints) -> Self:
+        """For sorted, disjoint ranges of new code."""
+        end = int(high.max(initial=self.end))
+        start = distinct(joined([self.start, low, high, ints([self.end] if len(self.start) else [])]))
+        start = start[start < end]
+        encodings, lsdas = self.at(start)
+        is_inside = within(start, low, high)
+        rows = covering(low, start[is_inside])
+        encodings[is_inside], lsdas[is_inside] = encoding[rows], lsda[rows]
+        return replace(self, start=start, encoding=encodings, lsda=lsdas, end=end)
+
     @cached_property
     def _starts(self) -> Starts:
         return Starts(self.start)
+
+
+def dwarf_mode(is_x86_64: bool) -> int:
+    return X86_64_MODE_DWARF if is_x86_64 else ARM64_MODE_DWARF
 
 
 def is_position_dependent(encoding: Ints, is_x86_64: bool) -> Ints:

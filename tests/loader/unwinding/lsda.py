@@ -14,7 +14,6 @@ from .frames import (
     FIXED_SIZE_LAYOUTS,
     UnwindRecord,
     read_encoded,
-    section_in_memory,
 )
 
 
@@ -28,10 +27,7 @@ def find_landing_pad(
     machine: Machine, image: Image, record: UnwindRecord, address: int, catches: Callable[[int], bool]
 ) -> LandingPad | None:
     """Where an exception from the call at `address` lands. `catches` judges a clause's type_info."""
-    table = section_in_memory(machine, image, "__gcc_except_tab")
-    if table is None or not 0 <= record.lsda - table.address < len(table.data):
-        raise UnwindError("the LSDA is outside __gcc_except_tab")
-    table.position = record.lsda - table.address
+    table = _table_at(machine, image, record.lsda)
     if table.byte() != DW_EH_PE_OMIT:
         raise UnwindError("the LSDA has its own base for landing pads")
     type_encoding, types_end = table.byte(), None
@@ -59,6 +55,16 @@ def find_landing_pad(
         if catches(read_encoded(machine, table, type_encoding)):
             return LandingPad(record.function + pad, selector)
     return LandingPad(record.function + pad, 0) if 0 in selectors else None
+
+
+def _table_at(machine: Machine, image: Image, lsda: int) -> Cursor:
+    """The table of a copy leads on into that of its original."""
+    tables = [s for s in image.sections if s.segment == "__TEXT" and s.name in ("__gcc_except_tab", "__copy_except")]
+    if not any(0 <= lsda - image.slide - section.address < section.size for section in tables):
+        raise UnwindError("the LSDA is outside __gcc_except_tab")
+    start = min(section.address for section in tables) + image.slide
+    end = max(section.address + section.size for section in tables) + image.slide
+    return Cursor(machine.read(start, end - start), lsda - start, start)
 
 
 def _selectors(table: Cursor, position: int) -> list[int]:
