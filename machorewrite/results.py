@@ -34,6 +34,13 @@ class RewriteResult(TypedDict):
     """With `verify`, the checker's result for each slice that changed."""
 
 
+class OrderedBlocks(TypedDict):
+    functions: int
+    """Those whose blocks are known. The others count whole."""
+    bytes: int
+    pages: int
+
+
 class OrderedSlice(TypedDict):
     image: str
     arch: str
@@ -42,6 +49,8 @@ class OrderedSlice(TypedDict):
     unnamed: int
     pages_now: int
     pages_fewest: int
+    blocks: NotRequired[OrderedBlocks]
+    """With a trace of blocks: what ran, and the pages that it would fill."""
 
 
 class OrderResult(TypedDict):

@@ -52,8 +52,11 @@ def refuse_undividable(image: Image) -> None:
 
 
 def analyse(image: Image) -> Analysis:
-    refuse_undividable(image)
-    evidence = _gather(image)
+    return judge(gather(image))
+
+
+def judge(evidence: Evidence) -> Analysis:
+    """Also fills in the evidence's doubts."""
     functions, decoded, unwinding = evidence.functions, evidence.decoded, evidence.unwinding
     evidence.doubtful = np.logical_or.reduce([rule(evidence) for rule in rules.DOUBTS]) & ~functions.is_stub
     evidence.frozen = evidence.doubtful | spans(len(functions), *functions.overlapping(*evidence.blobs.hashed))
@@ -86,8 +89,9 @@ def analyse(image: Image) -> Analysis:
     )
 
 
-def _gather(image: Image) -> Evidence:
+def gather(image: Image) -> Evidence:
     """Prefixes change where functions start, so the few images that have any are read again."""
+    refuse_undividable(image)
     unwinding, blobs = Unwinding(image), runtimes.find_blobs(image)
     evidence = Evidence(image, unwinding, blobs, ints())
     if not len(prefixes := distinct(joined([rule(evidence) for rule in rules.PREFIXES]))):

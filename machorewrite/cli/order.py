@@ -48,6 +48,9 @@ def _summary(result: OrderResult) -> Iterator[str]:
         unnamed = f", {piece['unnamed']:,} by address" if piece["unnamed"] else ""
         yield f"{place}: {counted(piece['functions'], 'function')} {origin}{unnamed}"
         yield f"  on {counted(piece['pages_now'], 'page')} of 16 KiB now (fewest possible {piece['pages_fewest']:,})"
+        if blocks := piece.get("blocks"):
+            size, pages = counted(blocks["bytes"], "byte"), counted(blocks["pages"], "page")
+            yield f"  the blocks that ran have {size}, and would fill {pages}"
     if any(piece["unnamed"] for piece in result["slices"]):
         yield "Later builds match those by content. For names, give --map or --dsym, or an unstripped binary."
     files = some(list(map(shown, result["files"])))

@@ -197,7 +197,8 @@ class Inspection:
             fresh, archs = Image(piece.data), [each.arch for each in pieces if is_supported(each)]
             # A list of functions does not say whose they are.
             own = self._recordings if path in self.chosen else replace(self._recordings, lists=[])
-            runs += own.runs(fresh, Original(Names(fresh, maps, self.dsyms.slices), uuid_of(fresh), archs))
+            original = Original(Names(fresh, maps, self.dsyms.slices), uuid_of(fresh), archs)
+            runs += [run.functions for run in own.runs(fresh, original)]
         if runs:
             self._startup[path, piece.arch] = joined(runs)
         if self.options.get("html"):

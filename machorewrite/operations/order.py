@@ -15,12 +15,12 @@ from ..inputs.order_folder import SUFFIX, OrderFolder, file_names, orders_in
 from ..macho import fat
 from ..passes.pipeline import choose_slices, is_supported, refuse_warnings
 from ..profile.estimate import Estimate, follow_imports
-from ..profile.recordings import Recordings, merged, until
+from ..profile.recordings import Recordings, until
+from ..profile.runs import Run
 from ..profile.subjects import Subject, having
 from ..profile.writing import SliceOrder, order_text
 from ..results import JSON_VERSION, OrderResult
 from ..support import MalformedError, RewriteError, located, progress, shown, some
-from ..support.columns import Ints
 from ..support.storage import staging
 from ..symbols.names import Names, Original
 from .binaries import Binaries, read_binaries
@@ -28,7 +28,7 @@ from .image_orders import stray_warning
 from .options import OrderOptions
 from .paths import check_paths
 
-_Runs = dict[Subject, list[Ints]]
+_Runs = dict[Subject, list[Run]]
 
 
 def make_order(binary: StrPath, traces: Sequence[StrPath], output: StrPath, options: OrderOptions) -> OrderResult:
@@ -59,7 +59,7 @@ def _make_order(
     orders: dict[str, list[SliceOrder]] = {}
     for each, own in runs.items():
         with located(each.place):
-            order = SliceOrder.of(each.path, each.image, each.original.names, merged(own), len(own) if traces else 0)
+            order = SliceOrder.of(each.path, each.image, each.original.names, own, is_traced=bool(traces))
         orders.setdefault(each.path, []).append(order)
 
     warnings = [f"{each.place}: {warning}" for each in images.subjects for warning in each.image.warnings]
@@ -171,7 +171,9 @@ def _estimated(images: _Images, roots: Sequence[str]) -> _Runs:
         with images.trying(each):
             estimates[each] = Estimate(each.image, own)
     follow_imports(list(estimates.values()))
-    runs = {each: [reached] for each, estimate in estimates.items() if len(reached := estimate.reached)}
+    runs = {
+        each: [Run.of_functions(reached)] for each, estimate in estimates.items() if len(reached := estimate.reached)
+    }
     return images.with_runs(
         runs, "nothing in it runs at launch by itself. Give traces, or name what the app calls with --root."
     )

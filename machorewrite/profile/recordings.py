@@ -1,4 +1,4 @@
-"""Runs of a program, each as its functions in the order of their first calls, and how several become one order."""
+"""Reads traces and lists of functions as runs of a program, and cuts them where launch ends."""
 
 import re
 from collections.abc import Sequence
@@ -17,13 +17,14 @@ from ..inputs.files import LARGEST_TEXT_FILE, as_text, read_bytes
 from ..inputs.order_file import Line, OrderFile, parse_line, select_lines
 from ..inputs.trace import MAGIC, Trace, is_of_another_build
 from ..support import RewriteError, counted, shown
-from ..support.columns import Ints, among, distinct, find, first_rows, ints, joined
+from ..support.columns import Ints, among, ints
 from ..symbols.names import Original
 from ..symbols.targets import no_such_symbol
+from .runs import Run
 
 # With or without 0x, and with or without a name after it. Short words such as `add` are more likely names.
 _LOOSE_ADDRESS = re.compile(rb"(0[xX][0-9a-fA-F]{1,15}|(?=\d|\w{8})[0-9a-fA-F]{4,16})(?:[\s,].*)?")
-_NEVER, _HIGHEST_ADDRESS = np.iinfo(np.int32).max, np.iinfo(np.int64).max
+_HIGHEST_ADDRESS = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
@@ -59,18 +60,16 @@ class Recordings:
                                "binary that was instrumented, and only the traces named after it.")  # fmt: skip
         return cls([path.resolve() for path in paths], traces, lists)
 
-    def runs(self, image: Image, original: Original) -> list[Ints]:
+    def runs(self, image: Image, original: Original) -> list[Run]:
         functions = Functions.of(image)
-        runs = [image.base + trace.offsets for trace in self.traces if trace.uuid == original.uuid]
-        if not all(among(run, functions.start).all() for run in runs):
-            raise RewriteError("a trace has an address where no function starts. Record it again.")
-        if idle := sum(not len(run) for run in runs):
+        runs = [Run.of_trace(image, functions, trace) for trace in self.traces if trace.uuid == original.uuid]
+        if idle := sum(not len(run.entry) for run in runs):
             image.warnings.append(f"left out {counted(idle, 'trace')} in which none of its functions ran.")
         for file in self.lists:
             lines = [_as_address(line, original) for line in file.lines]
             if lines := select_lines(lines, image.arch, original.chosen, file.source):
-                runs.append(_listed(image, original, functions, file, lines))
-        return [run[first_rows(run)] for run in runs if len(run)]
+                runs.append(Run.of_functions(_listed(image, original, functions, file, lines)))
+        return [run for run in runs if len(run.entry)]
 
 
 def trace_paths(given: Sequence[Path]) -> list[Path]:
@@ -109,7 +108,7 @@ def _listed(image: Image, original: Original, functions: Functions, file: OrderF
     return functions.start[rows[rows >= 0]]
 
 
-def until(image: Image, original: Original, runs: list[Ints], symbol: str) -> list[Ints]:
+def until(image: Image, original: Original, runs: list[Run], symbol: str) -> list[Run]:
     if not (lines := select_lines([parse_line(symbol.strip())], image.arch, original.chosen, "--until")):
         image.warnings.append("--until is for another architecture, so its runs count whole.")
         return runs
@@ -118,18 +117,7 @@ def until(image: Image, original: Original, runs: list[Ints], symbol: str) -> li
         raise no_such_symbol(original, line)
     if not among(ints(found), Functions.of(image).start).any():
         raise RewriteError(f"no function starts at {line}. Give --until a function that runs as launch ends.")
-    ends = [np.flatnonzero(np.isin(run, found))[:1] for run in runs]
-    if missing := sum(not len(end) for end in ends):
+    cut = [run.until(ints(found)) for run in runs]
+    if missing := sum(part is None for part in cut):
         image.warnings.append(f"{line} is missing from {missing} of {counted(len(runs), 'run')}, so those count whole.")
-    return [run[: end[0] + 1] if len(end) else run for run, end in zip(runs, ends)]
-
-
-def merged(runs: list[Ints]) -> Ints:
-    """By the position that a function has reached in most runs. The rest follow, the most often seen first."""
-    functions = distinct(joined(runs))
-    position = np.full((len(runs), len(functions)), _NEVER, np.int32)
-    for row, run in enumerate(runs):
-        position[row, find(functions, run)] = np.arange(len(run))
-    is_seen = position != _NEVER
-    mean = (position * is_seen).sum(axis=0) / is_seen.sum(axis=0)
-    return functions[np.lexsort((mean, -is_seen.sum(axis=0), np.sort(position, axis=0)[len(runs) // 2]))]
+    return [part or run for run, part in zip(runs, cut)]

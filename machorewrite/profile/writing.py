@@ -4,16 +4,19 @@ from dataclasses import dataclass
 from typing import Self
 from uuid import UUID
 
+from ..analysis.blocks import digests
 from ..code import Functions
 from ..image.identity import uuid_of
 from ..image.model import Image
+from ..inputs.block_comments import Blocks
 from ..inputs.order_file import FAMILY, Line, OrderFile, line_text
 from ..passes.reorder.reordering import count_pages, fewest_pages
 from ..results import OrderedSlice
 from ..support import counted, shown
-from ..support.columns import Ints
+from ..support.columns import ints
 from ..symbols.fingerprints import fingerprints
 from ..symbols.names import Names
+from .runs import Run, merged, merged_blocks
 
 # In the next build a shared name means all its functions. OUTLINED_FUNCTION_0 can be in thousands,
 # so such a line is left to its fingerprint.
@@ -27,7 +30,8 @@ class SliceOrder:
     result: OrderedSlice
 
     @classmethod
-    def of(cls, path: str, image: Image, names: Names, addresses: Ints, runs: int) -> Self:
+    def of(cls, path: str, image: Image, names: Names, runs: list[Run], is_traced: bool) -> Self:
+        addresses = merged(runs)
         named = [Line(name) for name in names.at(addresses.tolist())]
         lines = []
         for address, line, found in zip(addresses.tolist(), named, names.resolve(named)):
@@ -42,11 +46,19 @@ class SliceOrder:
         lines = [
             line._replace(fingerprint=each.tobytes(), fingerprint_arch=image.arch) for line, each in zip(lines, prints)
         ]
-        return cls(uuid_of(image), lines, {
-            "image": path, "arch": image.arch, "traces": runs, "functions": len(lines),
+        result: OrderedSlice = {
+            "image": path, "arch": image.arch, "traces": len(runs) * is_traced, "functions": len(lines),
             "unnamed": sum(line.address is not None for line in lines),
             "pages_now": count_pages(addresses, size), "pages_fewest": fewest_pages(size),
-        })  # fmt: skip
+        }  # fmt: skip
+        if ranges := merged_blocks(runs):
+            cut = ints([row for row, address in enumerate(addresses.tolist()) if address in ranges])
+            for row, digest in zip(cut.tolist(), digests(image, functions[rows[cut]])):
+                own = ranges[int(addresses[row])]
+                lines[row] = lines[row]._replace(blocks=Blocks(digest, own))
+                size[row] = sum(end - start for start, end in own)
+            result["blocks"] = {"functions": len(cut), "bytes": int(size.sum()), "pages": fewest_pages(size)}
+        return cls(uuid_of(image), lines, result)
 
 
 def order_text(name: str, orders: list[SliceOrder], is_fat: bool) -> bytes:

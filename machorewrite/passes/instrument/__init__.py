@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from ...inputs.options import Option, RewriteOptions
+from ...support import RewriteError
 from ..declaration import Pass, Work
 from .result import InstrumentResult, summary
 
 
 class InstrumentOptions(RewriteOptions, total=False):
+    blocks: Annotated[bool, Option("Record each block that runs, so that `reorder` gathers only those. For arm64.")]
     time: Annotated[bool, Option("Time each +load, initializer and startup task, for `timeline`.")]
     task_sections: Annotated[
         Sequence[str],
@@ -27,24 +29,29 @@ class Instrument(Pass):
     \b
     Example:
       machorewrite instrument App -o App.traced
+      machorewrite instrument App --blocks -o App.traced
       machorewrite instrument App.app --all-images --time -o Timed.app
     """
 
-    name, options, asked_by, activity = "instrument", InstrumentOptions, ("time",), "Instrumenting"
+    name, options, asked_by, activity = "instrument", InstrumentOptions, ("time", "blocks"), "Instrumenting"
     suits_any_image = True
     summary = staticmethod(summary)
     time: bool = False
     task_sections: tuple[tuple[str, str], ...] = ()
+    blocks: bool = False
 
     @classmethod
     def is_asked(cls, options: InstrumentOptions) -> bool:
-        return bool(options.get("time"))
+        return bool(options.get("time") or options.get("blocks"))
 
     @classmethod
     def of(cls, binary: Path, options: InstrumentOptions) -> Self:
         from ...inputs.layouts import parse_section
 
-        return cls(bool(options.get("time")), tuple(map(parse_section, options.get("task_sections", ()))))
+        time, blocks = bool(options.get("time")), bool(options.get("blocks"))
+        if time and blocks:
+            raise RewriteError("the hooks of --blocks would slow what --time measures. Give one or the other.")
+        return cls(time, tuple(map(parse_section, options.get("task_sections", ()))), blocks)
 
     def run(self, work: Work) -> InstrumentResult:
         if self.time:
@@ -53,4 +60,4 @@ class Instrument(Pass):
             return time_launch(work.image, work.job.name, self.task_sections)
         from .tracing import instrument
 
-        return instrument(work.image, work.job.name)
+        return instrument(work.image, work.job.name, self.blocks)

@@ -13,6 +13,8 @@ import re
 import struct
 from uuid import UUID
 
+from ...image.identity import TRACE_SECTION
+from ...image.model import Image
 from ...inputs import trace
 from ...support.columns import Ints
 
@@ -22,8 +24,14 @@ _HEAD = struct.Struct("<72xQ24s24s8s120s")
 FIRST_SEQUENCE = _HEAD.size + trace.HEADER.size + trace.SEQUENCE
 
 
-def initial_state(name: str, uuid: UUID | None, offsets: Ints) -> bytes:
-    return state_for(name, uuid, trace.blank_trace(uuid, offsets))
+def initial_state(name: str, uuid: UUID | None, offsets: Ints, sizes: Ints | None = None) -> bytes:
+    return state_for(name, uuid, trace.blank_trace(uuid, offsets, sizes))
+
+
+def records_blocks(image: Image) -> bool:
+    section = image.section(TRACE_SECTION, "__DATA")
+    header = image.contents(section)[_HEAD.size :][: trace.HEADER.size].tobytes() if section else b""
+    return len(header) == trace.HEADER.size and trace.HEADER.unpack(header)[1] == trace.BLOCKS
 
 
 def state_for(name: str, uuid: UUID | None, blank: bytes) -> bytes:

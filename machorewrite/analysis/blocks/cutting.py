@@ -1,0 +1,151 @@
+"""Cuts arm64 code into blocks, each of which runs whole or not at all, and finds those that are certainly code."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...arch.arm64 import encoding
+from ...arch.arm64.encoding import WORD, Form
+from ...arch.arm64.marking import words_at
+from ...arch.cpu import Room
+from ...code import Role
+from ...metadata.tables import DataInCode
+from ...support.columns import Ints, Mask, among, distinct, expand, find, joined, latest
+from ..evidence import Evidence
+
+_UDF_SHIFT = 16
+# Fewer instructions than this, with a return among them, could be chance.
+_FEWEST_CONVINCING = 8
+
+
+@dataclass(frozen=True)
+class CodeBlocks:
+    """They ascend."""
+
+    start: Ints
+    end: Ints
+    function: Ints
+
+
+class Cutting:
+    """The `chosen` functions, as a graph of blocks."""
+
+    def __init__(self, evidence: Evidence, chosen: Mask) -> None:
+        self._evidence, functions = evidence, evidence.functions
+        rows = np.flatnonzero(chosen)
+        # Padding runs where nothing stops before it.
+        end = np.where(evidence.decoded.enters_padding, functions.end, evidence.decoded.used_end)
+        owner, index = expand((end - functions.start)[rows] // WORD)
+        self._owner, self._site = rows[owner], functions.start[rows][owner] + WORD * index
+        word = words_at(evidence.image, self._site)
+        form, is_call = encoding.forms_of(word), encoding.is_call(word)
+        is_branch = (form >= Form.BRANCH) & (form <= Form.COMPARE)
+        target = np.where(is_branch, encoding.targets_of(word, form * is_branch, self._site), -1)
+        is_trap = encoding.is_trap(word) | (word >> _UDF_SHIFT == 0)
+        stops = encoding.is_stop(word) | is_trap
+
+        loaded, named = self._data()
+        self._hidden = self._hidden_entries()
+        is_read = among(self._site, loaded)
+        outer = evidence.found.target[evidence.is_branch & ~evidence.hits_entry]
+        is_first = among(self._site, distinct(joined([target, outer, named, self._hidden]))) | (index == 0)
+        is_first |= np.roll(is_branch | is_call | stops | (form == Form.EXCEPTION), 1) | (
+            is_read != np.roll(is_read, 1)
+        )
+        is_first |= self._lost_cases(np.roll(stops, 1) & (index > 0) & ~is_trap, word, target)[self._owner]
+
+        first = np.flatnonzero(is_first)
+        last = np.append(first, len(word))[1:] - 1
+        self._blocks = blocks = CodeBlocks(self._site[first], self._site[last] + WORD, self._owner[first])
+        block = np.cumsum(is_first) - 1
+
+        def has(mask: Mask) -> Mask:
+            return np.bincount(block[mask], minlength=len(first)) > 0
+
+        self._is_odd = has((form == Form.UNALLOCATED) | is_read)
+        self._is_idle = ~has(~is_trap)
+        self._stops, self._calls, self._returns = stops[last], is_call[last], encoding.RETURN(word[last])
+        self._may_be_data = self._is_odd | among(blocks.start, named) | (evidence.gaps.holding(blocks.start) >= 0)
+        self._is_unusual = has(form == Form.UNUSUAL)
+        self._target = np.where(self._calls, -1, target[last])
+        self._next, self._taken = self._successors(), find(blocks.start, target[last])
+
+    def reached(self, is_code: Mask) -> CodeBlocks:
+        """What control can reach from the entries of these functions, less the traps."""
+        blocks, evidence = self._blocks, self._evidence
+        is_entry = blocks.start == evidence.functions.start[blocks.function]
+        # Compiled code is entered in more ways than can be listed.
+        is_compiled = ~evidence.doubtful & (evidence.decoded.jumps_indirectly | evidence.has_landing_pads)
+        is_hidden = (is_compiled[blocks.function] | among(blocks.start, self._hidden)) & ~self._may_be_data
+        rows = self._reach(is_code[blocks.function] & (is_entry | is_hidden)) & ~self._is_idle
+        return CodeBlocks(blocks.start[rows], blocks.end[rows], blocks.function[rows])
+
+    def runs_like_code(self, functions: Mask) -> Mask:
+        """Those whose every path from the entry is made of instructions, and ends as code does."""
+        blocks, starts = self._blocks, self._evidence.functions.start
+        is_wrong = self._is_odd | self._is_unusual | (~self._stops & ~self._calls & (self._next < 0))
+        is_wrong |= (self._target >= 0) & (self._taken < 0)
+        entries = np.flatnonzero(functions[blocks.function] & (blocks.start == starts[blocks.function]))
+        is_sound = np.zeros(len(starts), bool)
+        for entry in entries.tolist():
+            seen, pending = {-1}, [entry]
+            while pending and not is_wrong[row := pending.pop()]:
+                seen.add(row)
+                pending += {int(self._next[row]), -1 if self._calls[row] else int(self._taken[row])} - seen
+            rows = np.fromiter(seen - {-1}, np.int64)
+            is_long = (blocks.end[rows] - blocks.start[rows]).sum() >= WORD * _FEWEST_CONVINCING
+            is_sound[blocks.function[entry]] = not is_wrong[row] and is_long and self._returns[rows].any()
+        return is_sound
+
+    def _reach(self, is_entered: Mask) -> Mask:
+        # Row -1 stands for nowhere.
+        is_closed, rows = np.append(self._is_odd, True), np.flatnonzero(is_entered)
+        while len(rows := distinct(rows[~is_closed[rows]])):
+            is_closed[rows] = True
+            rows = joined([self._next[rows], self._taken[rows]])
+        return is_closed[:-1] & ~self._is_odd
+
+    def _successors(self) -> Ints:
+        """The block that each runs on into, or -1. Data can follow a call that never returns."""
+        blocks, evidence = self._blocks, self._evidence
+        following = np.where(self._stops, -1, find(blocks.start, blocks.end))
+        leaves = (following < 0) | (blocks.function[following] != blocks.function)
+        is_wrong = self._may_be_data | self._is_unusual | (leaves & ~self._stops & ~self._calls)
+        run_end = len(leaves) - 1 - latest((leaves | is_wrong)[::-1])[::-1]
+        is_sure = np.where(evidence.doubtful[blocks.function], ~is_wrong[run_end], ~self._may_be_data)
+        return np.where(self._calls & (leaves | ~is_sure[following]), -1, following)
+
+    def _data(self) -> tuple[Ints, Ints]:
+        """The words that code may read, and the addresses within functions that may be those of data."""
+        evidence, found = self._evidence, self._evidence.found
+        # Only what runs reads anything, and constants often look like loads.
+        is_believed = ~evidence.decoded.undecodable[found.source] | ~evidence.is_unwound[evidence.reached]
+        loads = found.target[(found.role == Role.LOAD) & (evidence.reached >= 0) & is_believed] & -WORD
+        loaded = distinct(joined([loads, DataInCode(evidence.image).references() & -WORD]))
+        taken = found.target[
+            (found.role == Role.ADDRESS) & (evidence.reached >= 0) & ~evidence.hits_entry & is_believed
+        ]
+        return loaded, distinct(joined([taken, evidence.stray_pointers]) & -WORD)
+
+    def _hidden_entries(self) -> Ints:
+        """The cases of jump tables, the labels of computed gotos, and landing pads."""
+        evidence, functions = self._evidence, self._evidence.functions
+        room = Room(functions.start, functions.end, np.ones(len(functions), bool))
+        cases = evidence.cpu.table_targets(evidence.image, functions, evidence.decoded, room)
+        # A table's length is not known, so it is believed only where no entry could lead to data.
+        is_case = (functions.index(cases.target) == cases.source) & ~evidence.doubtful[cases.source]
+        labels = evidence.pointers[(evidence.pointed >= 0) & ~evidence.doubtful[evidence.pointed]]
+        return distinct(joined([cases.target[is_case], labels, _landing_pads(evidence)]))
+
+    def _lost_cases(self, follows_a_stop: Mask, word: Ints, target: Ints) -> Mask:
+        """The functions with a jump table that was not read. Any of their instructions may start a case."""
+        evidence = self._evidence
+        rows = np.flatnonzero(follows_a_stop & evidence.decoded.dispatches[self._owner] & ~encoding.is_padding(word))
+        is_lost = ~among(self._site[rows], distinct(joined([target, self._hidden])))
+        return (
+            evidence.functions.mask(self._owner[rows[is_lost]]) | evidence.decoded.computes_jumps
+        ) & ~evidence.doubtful
+
+
+def _landing_pads(evidence: Evidence) -> Ints:
+    return joined([])
