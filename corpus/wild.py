@@ -61,7 +61,7 @@ def entries() -> dict[str, Entry]:
     pins = json.loads(PINS.read_text())
     return {
         name: Entry(name, group, **{**facts, "traits": tuple(facts["traits"])})
-        for group in ("binaries", "archives", "releases", "bundles", "folders")
+        for group in ("binaries", "archives", "releases", "startup", "bundles", "folders")
         for name, facts in pins[group].items()
     }
 

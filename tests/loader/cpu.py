@@ -14,6 +14,7 @@ class Cpu:
     unicorn_model: int | None
     page_size: int
     endless_loop: bytes
+    return_instruction: bytes
     unicorn_registers: dict[int, int]
     unicorn_pc: int
     stack_pointer: int
@@ -35,6 +36,7 @@ ARM64 = Cpu(
     unicorn_model=arm64.UC_CPU_ARM64_MAX,  # Compilers assume Armv8.5 on macOS.
     page_size=0x4000,
     endless_loop=b"\x00\x00\x00\x14",
+    return_instruction=b"\xc0\x03\x5f\xd6",
     unicorn_registers={
         **{number: getattr(arm64, f"UC_ARM64_REG_X{number}") for number in range(31)},
         31: arm64.UC_ARM64_REG_SP,
@@ -64,6 +66,7 @@ X86_64 = Cpu(
     unicorn_model=None,
     page_size=0x1000,
     endless_loop=b"\xeb\xfe",
+    return_instruction=b"\xc3",
     unicorn_registers={number: getattr(x86, f"UC_X86_REG_{name}") for number, name in enumerate(_X86_NAMES)},
     unicorn_pc=x86.UC_X86_REG_RIP,
     stack_pointer=RSP,

@@ -30,6 +30,7 @@ DYLIB_USE_MARKER, DYLIB_USE_WEAK, DYLIB_USE_DELAYED = 0x1A741800, 1, 8
 
 VM_PROT_WRITE = 2
 SECTION_TYPE_MASK = 0xFF
+SECTION_INSTRUCTIONS = 0x80000400  # Pure, or some.
 N_STAB = 0xE0
 N_TYPE = 0x0E
 N_SECT = 0x0E
@@ -49,6 +50,7 @@ class Section:
     offset: int
     type: int
     header_offset: int
+    has_instructions: bool
 
 
 @dataclass(frozen=True)
@@ -209,8 +211,8 @@ def _read_segment(command: Cursor) -> Segment:
     for _ in range(section_count):
         header_offset = command.address
         section_name, owner, *extent, section_flags = command.unpack("16s16s2QI12xI12x")
-        kind = section_flags & SECTION_TYPE_MASK
-        sections.append(Section(_name(owner), _name(section_name), *extent, kind, header_offset))
+        kind, has_instructions = section_flags & SECTION_TYPE_MASK, bool(section_flags & SECTION_INSTRUCTIONS)
+        sections.append(Section(_name(owner), _name(section_name), *extent, kind, header_offset, has_instructions))
     return Segment(_name(name), address, size, offset, file_size, protection, flags, tuple(sections))
 
 

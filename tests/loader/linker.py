@@ -123,4 +123,6 @@ def _scope(process: Process, image: Image, bind: Bind) -> list[Image | SystemLib
     if not 1 <= bind.ordinal <= len(image.dependencies):
         raise BadImage(f"{image.name}: {bind.symbol} has library ordinal {bind.ordinal}, which is out of range")
     library = find_library(process, image, image.dependencies[bind.ordinal - 1])
+    if isinstance(library, SystemLibrary):
+        return [*process.overrides, library]
     return [library] if library else []

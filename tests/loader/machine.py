@@ -5,6 +5,7 @@ import itertools
 import mmap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import unicorn
 
@@ -21,6 +22,7 @@ STACK = range(0x70_0000_0000, 0x70_0010_0000)
 SHIMS = range(0x7F_0000_0000, 0x7F_0000_4000)
 SHIM_SIZE = 32
 RETURN_TO_PYTHON = SHIMS.start
+WARM_UP = SHIMS.stop
 # Never mapped, so that calling or reading an unknown import faults at an address that names it.
 UNKNOWN_IMPORTS_START = 0x7F_8000_0000
 UNKNOWN_IMPORT_SIZE = 0x1000
@@ -61,7 +63,7 @@ class Machine:
         self._bad_access: tuple[int, int] | None = None
         self._heap_top = HEAP.start
         self._shared: list[mmap.mmap] = []
-        self._is_stepping = False
+        self._is_stepping = self._is_interrupted = False
         self.other_threads: Callable[[], bool] = lambda: False
         """Gives them a turn, and says whether any is left."""
 
@@ -73,8 +75,39 @@ class Machine:
         self.map(STACK.start, len(STACK), READ_WRITE)
         self.map(SHIMS.start, len(SHIMS), READ_EXECUTE, cpu.endless_loop * (len(SHIMS) // len(cpu.endless_loop)))
         self.set_register(cpu.stack_pointer, STACK.stop)
-        self._emulator.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block)
+        self._block_hook = self._emulator.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block)
         self._emulator.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._on_bad_access)
+
+    def stop_counting(self) -> None:
+        """Notes each block as it is translated, and not each time that it runs, which is many times quicker.
+
+        The limit on blocks then counts only calls of shims, so the caller must `interrupt` a run that does not end.
+        """
+
+        def on_translation(_: unicorn.Uc, block: Any, *details: object) -> None:
+            self.blocks[block.pc] = block.size
+
+        self._emulator.hook_del(self._block_hook)
+        self._emulator.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block, begin=SHIMS.start, end=SHIMS.stop - 1)
+        self._emulator.hook_add(unicorn.UC_HOOK_EDGE_GENERATED, on_translation)
+        # Unicorn does not report the first block that it translates.
+        self.map(WARM_UP, self.cpu.page_size, READ_EXECUTE, self.cpu.return_instruction)
+        self.call(WARM_UP)
+
+    def interrupt(self) -> None:
+        """From another thread, ends the run with Runaway."""
+        self._is_interrupted = True
+        self._emulator.emu_stop()
+
+    def watch_reads(self, start: int, size: int) -> set[int]:
+        """A set that fills with the addresses in this range from which the program loads."""
+        addresses: set[int] = set()
+
+        def on_read(_: unicorn.Uc, access: int, address: int, count: int, *details: object) -> None:
+            addresses.update((address, min(address + count, start + size) - 1))
+
+        self._emulator.hook_add(unicorn.UC_HOOK_MEM_READ, on_read, begin=start, end=start + size - 1)
+        return addresses
 
     def map(self, address: int, size: int, protection: int, content: bytes = b"") -> None:
         """Mach-O's protection bits are the same as unicorn's."""
@@ -220,6 +253,8 @@ class Machine:
         except unicorn.UcError as error:
             raise self._explain(error) from None
         pc = int(self._emulator.reg_read(self.cpu.unicorn_pc))
+        if self._is_interrupted:
+            raise Runaway(f"still running when its time was up, at {self._describe(pc)}")
         if self._blocks_run > self._block_limit:
             raise Runaway(f"still running after {self._block_limit} basic blocks, at {self._describe(pc)}")
         return pc

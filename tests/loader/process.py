@@ -45,6 +45,8 @@ class Process:
         self.machine = Machine(CPUS[self.main.arch], block_limit, self.describe)
         self.on_demand: list[Image] = []
         """Only on disk, until something names them."""
+        self.overrides: list[Image] = []
+        """Searched before the shims of any system library."""
         self.stdout, self.stderr = bytearray(), bytearray()
         self._shim_addresses: dict[str, int] = {}
         self._states: dict[type, object] = {}

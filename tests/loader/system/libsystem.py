@@ -1,6 +1,7 @@
 """The part of libSystem that test programs use. To add a function, write it here under `libsystem.export`."""
 
 import re
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -24,17 +25,21 @@ class SystemState:
     thread_storage: dict[Image, int] = field(default_factory=dict)
 
 
-def _format(machine: Machine, template: bytes, arguments: Iterator[int]) -> bytes:
+def format_text(machine: Machine, template: bytes, arguments: Iterator[int]) -> bytes:
+    """A double is given by its bits."""
+
     def convert(match: re.Match[bytes]) -> bytes:
         options, length, kind = match.groups()
         bits = INTEGER_BITS.get(length, 64)
-        value: int | bytes
+        value: int | float | bytes
         if kind == b"%":
             return b"%"
         if kind in b"di":
             value = signed(next(arguments), bits)
         elif kind in b"uxXo":
             value = next(arguments) % (1 << bits)
+        elif kind in b"efg":
+            [value] = struct.unpack("<d", next(arguments).to_bytes(8, "little"))
         elif kind == b"c":
             value = next(arguments) & 0xFF
         elif kind == b"s":
@@ -51,7 +56,7 @@ def _format(machine: Machine, template: bytes, arguments: Iterator[int]) -> byte
 @libsystem.export("_printf")
 def printf(process: Process, template: int) -> int:
     machine = process.machine
-    text = _format(machine, machine.read_string(template), machine.variadic_arguments(1))
+    text = format_text(machine, machine.read_string(template), machine.variadic_arguments(1))
     process.stdout += text
     return len(text)
 
@@ -59,7 +64,7 @@ def printf(process: Process, template: int) -> int:
 @libsystem.export("_dprintf")
 def dprintf(process: Process, descriptor: int, template: int) -> int:
     machine = process.machine
-    text = _format(machine, machine.read_string(template), machine.variadic_arguments(2))
+    text = format_text(machine, machine.read_string(template), machine.variadic_arguments(2))
     {1: process.stdout, 2: process.stderr}[descriptor & 0xFFFFFFFF].extend(text)
     return len(text)
 
@@ -67,7 +72,7 @@ def dprintf(process: Process, descriptor: int, template: int) -> int:
 @libsystem.export("_snprintf")
 def snprintf(process: Process, buffer: int, size: int, template: int) -> int:
     machine = process.machine
-    text = _format(machine, machine.read_string(template), machine.variadic_arguments(3))
+    text = format_text(machine, machine.read_string(template), machine.variadic_arguments(3))
     if size:
         machine.write(buffer, text[: size - 1] + b"\0")
     return len(text)
