@@ -11,7 +11,7 @@ SUCCEEDS(pthread_cond_destroy) SUCCEEDS(pthread_cond_signal) SUCCEEDS(pthread_co
 SUCCEEDS(getuid) SUCCEEDS(geteuid) SUCCEEDS(getgid) SUCCEEDS(getegid) SUCCEEDS(freelocale)
 
 #define FINDS_NOTHING(name) void *name(void) { return NULL; }
-FINDS_NOTHING(dladdr) FINDS_NOTHING(dlopen) FINDS_NOTHING(dlerror)
+FINDS_NOTHING(dladdr) FINDS_NOTHING(dlerror)
 
 int pthread_equal(void *left, void *right) { return left == right; }
 
@@ -55,6 +55,11 @@ int CCRandomGenerateBytes(uint8_t *out, size_t size) {
     while (size--) *out++ = (state = state * 1664525 + 1013904223) >> 24;
     return 0;
 }
+
+// The only lookup that succeeds is that of getentropy, in the whole process.
+void *dlopen(const char *path) { return path ? NULL : &error_number; }
+void *dlsym(void *handle, const char *name) { return strncmp(name, "getentropy", 11) ? NULL : CCRandomGenerateBytes; }
+SUCCEEDS(dlclose)
 
 // Every optional feature of the processor is there, and nothing else is known.
 int sysctlbyname(const char *name, int *value) { return strncmp(name, "hw.optional.", 12) ? -1 : (*value = 1, 0); }
