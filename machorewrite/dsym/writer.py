@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..image.composed_map import ComposedMap
+from ..edit.composed_map import ComposedMap
 from ..image.debug_file import DebugFile
 from ..image.identity import uuid_of
 from ..image.model import Image

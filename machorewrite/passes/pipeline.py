@@ -9,8 +9,8 @@ from uuid import UUID
 import numpy as np
 
 from ..analysis.runtimes import refuse_private_offsets
+from ..edit.composed_map import ComposedMap
 from ..edit.padding import report_padding
-from ..image.composed_map import ComposedMap
 from ..image.debug_file import check_debug_file
 from ..image.identity import remember, uuid_of, uuid_text
 from ..image.model import Image

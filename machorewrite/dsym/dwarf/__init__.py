@@ -6,7 +6,7 @@ sections that entries point into are written afresh.
 
 from collections.abc import Mapping
 
-from ...image.composed_map import ComposedMap
+from ...edit.composed_map import ComposedMap
 from ...support import progress, reading
 from .entries import Entries
 from .lines import LineTables

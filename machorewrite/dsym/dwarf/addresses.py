@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass, field
 
-from ...image.composed_map import ComposedMap
+from ...edit.composed_map import ComposedMap
 from ...support import MalformedError
 from .common import ADDRESS_SIZE, contributions, with_length
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...image.composed_map import ComposedMap
+from ...edit.composed_map import ComposedMap
 from ...macho.leb import read_uleb
 from ...support import MalformedError, RewriteError, progress
 from .addresses import AddressTables

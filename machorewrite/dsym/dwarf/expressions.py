@@ -1,6 +1,6 @@
 """Location expressions, which hold the addresses of global variables and of functions."""
 
-from ...image.composed_map import ComposedMap
+from ...edit.composed_map import ComposedMap
 from ...macho.leb import skip_operands
 from .common import U64
 

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
-from ...image.composed_map import ComposedMap
+from ...edit.composed_map import ComposedMap
 from ...macho.leb import read_sleb, read_uleb, sleb, uleb
 from ...support import progress
 from .common import U32, U64, contributions

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ...image.composed_map import ComposedMap
+from ...edit.composed_map import ComposedMap
 from ...macho.leb import read_uleb, uleb
 from ...support import MalformedError, check_reuse
 from .addresses import AddressTable

@@ -1,6 +1,6 @@
 """`__debug_aranges` and `__debug_frame`."""
 
-from ...image.composed_map import ComposedMap
+from ...edit.composed_map import ComposedMap
 from .common import U32, U64, U64_PAIR, contributions, with_length
 
 _HEADER_SIZE, _UNIT_OFFSET = 16, 6  # In __debug_aranges.

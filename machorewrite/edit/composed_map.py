@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
+from ..image.addresses import AddressMap
 from ..support.columns import Ints, covering, distinct, expand, ints, joined, run_starts, within
-from .addresses import AddressMap
 
 _END = 1 << 56
 
