@@ -87,7 +87,7 @@ def test_format_1_keeps_opening(tmp_path: Path, out: Path) -> None:
         (lambda data: data[:10], "not a whole trace"),
         (lambda data: data[:4], "nothing in 0.trace is one of its functions"),
         (lambda data: b"", "is empty"),
-        (lambda data: patched(data, 8, struct.pack("<I", 2)), "format 2 trace.*Upgrade"),
+        (lambda data: patched(data, 8, struct.pack("<I", 3)), "format 3 trace.*Upgrade"),
         (lambda data: patched(data, 32, struct.pack("<I", 2)), "no function starts"),
         (lambda data: patched(patched(data, 36, bytes(4)), 44, bytes(4)), "none of the traces has a function"),
     ],

@@ -9,6 +9,7 @@ from ...arch.arm64.encoding import WORD, Form
 from ...arch.arm64.marking import words_at
 from ...arch.cpu import Room
 from ...code import Role
+from ...macho.lsda import read_exception_table
 from ...metadata.tables import DataInCode
 from ...support.columns import Ints, Mask, among, distinct, expand, find, joined, latest
 from ..evidence import Evidence
@@ -148,4 +149,10 @@ class Cutting:
 
 
 def _landing_pads(evidence: Evidence) -> Ints:
-    return joined([])
+    image, unwinding, pads = evidence.image, evidence.unwinding, []
+    for section in image.sections:
+        if len(rows := np.flatnonzero((unwinding.lsda >= section.addr) & (unwinding.lsda < section.end))):
+            data = image.contents(section).tobytes()
+            pairs = zip(unwinding.lsda[rows].tolist(), unwinding.lsda_function[rows].tolist())
+            pads += [table.pad for pair in pairs if (table := read_exception_table(data, section.addr, *pair))]
+    return joined(pads)

@@ -4,16 +4,18 @@ The displaced instructions are recovered from each trampoline alone, never from 
 its hooks matches the original, each trampoline runs what it displaced and goes back to the right place.
 """
 
+import struct
 from collections.abc import Iterator
 
 import numpy as np
 
 from ..findings import Findings
-from ..readers import Binary, Column, Section, Side, at_every_byte, column, inside
+from ..readers import Binary, Column, Section, Side, at_every_byte, column, inside, joined, position
 from . import arm64, x86_64
 from .trampolines import Arm64Trampolines, X86Trampolines
 
 STATE, CODE = "__DATA,__trace_state", "__TEXT,__trace_code"
+_TRACE, _TRACE_HEADER, _BLOCKS = 256, struct.Struct("<8x2I16x"), 2
 
 
 def hook_size(binary: Binary) -> int:
@@ -21,15 +23,18 @@ def hook_size(binary: Binary) -> int:
 
 
 def take_out_hooks(side: Side, findings: Findings) -> Column:
-    """Returns the entries that had one."""
+    """Returns the addresses that had one."""
     binary = side.binary
     code, state = binary.section(CODE), binary.section(STATE)
     if not (code and state):
         return column()
     reader = (Arm64Trampolines if binary.is_arm else X86Trampolines)(binary, code, state)
     data, hooked, broken = bytearray(binary.data), [], []
-    for section in binary.sections:
-        for entry, trampoline in _hooks(binary, section, code) if section.is_code else ():
+    hooks = {section: list(_hooks(binary, section, code)) for section in binary.sections if section.is_code}
+    if isinstance(reader, Arm64Trampolines) and (blocks := _listed_blocks(binary, state)):
+        hooks = _block_hooks(binary, code, reader, blocks, findings)
+    for section, own in hooks.items():
+        for entry, trampoline in own:
             if displaced := reader.displaced(entry, trampoline):
                 offset = section.segment.offset + entry - section.segment.start
                 data[offset : offset + len(displaced)] = displaced
@@ -52,3 +57,39 @@ def _hooks(binary: Binary, section: Section, code: Section) -> Iterator[tuple[in
         targets = starts + size + at_every_byte(data, "<i4")[starts - section.start + 1]
     is_hook = is_jump & inside([(code.start, code.end)], targets)
     return zip(starts[is_hook].tolist(), targets[is_hook].tolist())
+
+
+def _listed_blocks(binary: Binary, state: Section) -> tuple[Column, Column, Column] | None:
+    """From a blank trace of blocks: the counter, old offset and size of each that is said to have a hook."""
+    trace = binary.content(state)[_TRACE:]
+    version, count = _TRACE_HEADER.unpack_from(trace.ljust(_TRACE_HEADER.size, b"\0"))
+    if version != _BLOCKS or not count or len(trace) < _TRACE_HEADER.size + 12 * count:
+        return None
+    numbers = np.frombuffer(trace, "<u4", 3 * count, _TRACE_HEADER.size).astype(np.int64)
+    offsets, sizes = numbers[: 2 * count : 2], numbers[2 * count :]
+    rows = np.flatnonzero(sizes % 2 == 0)
+    return state.start + _TRACE + _TRACE_HEADER.size + 8 * rows + 4, offsets[rows], np.maximum(sizes[rows], 4)
+
+
+def _block_hooks(
+    binary: Binary, code: Section, reader: Arm64Trampolines, blocks: tuple[Column, Column, Column], findings: Findings
+) -> dict[Section, list[tuple[int, int]]]:
+    """A constant can look like a jump to a trampoline. A hook also lies in the block that its trampoline counts."""
+    sections, sites, targets = [s for s in binary.sections if s.is_code and s != code], column(), column()
+    for section in sections:
+        words = np.frombuffer(binary.content(section), "<u4", section.size // 4)
+        rows = np.flatnonzero(arm64.B.matches(words))
+        sites = joined([sites, section.start + 4 * rows])
+        targets = joined([targets, section.start + 4 * rows + arm64.B.offset(words[rows].astype(np.int64))])
+    is_hook = inside([(code.start, code.end)], targets)
+    sites, targets, (counters, offsets, sizes) = sites[is_hook], targets[is_hook], blocks
+    row = position(counters, reader.counters(targets))
+    sites, targets, row = sites[row >= 0], targets[row >= 0], row[row >= 0]
+    # Nearly every hook is on its block's first instruction, and all blocks have shifted alike.
+    shifts, votes = np.unique(sites - offsets[row], return_counts=True)
+    starts = offsets + (shifts[votes.argmax()] if len(shifts) else 0)
+    is_hook = (sites >= starts[row]) & (sites < (starts + sizes)[row])
+    lost = starts[np.bincount(row[is_hook], minlength=len(starts)) != 1]
+    findings.fail_each(lost, lambda at: f"the trace lists the block at {binary.place(at)}, but no one hook records it")
+    own = {section: is_hook & inside([(section.start, section.end)], sites) for section in sections}
+    return {section: list(zip(sites[rows].tolist(), targets[rows].tolist())) for section, rows in own.items()}

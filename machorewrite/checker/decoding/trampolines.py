@@ -8,7 +8,7 @@ import struct
 
 import numpy as np
 
-from ..readers import PAGE, Binary, Section
+from ..readers import PAGE, Binary, Column, Section
 from . import arm64, x86_64
 from .arm64 import ADD, ADR, ADRP, B_OR_BL, CONDITIONAL, LITERAL, B, Form
 from .references import Turn
@@ -32,6 +32,12 @@ class Arm64Trampolines(_Trampolines):
     _SAVE, _LOAD, _SKIP, _RESTORE = 0xA9B77BF0, Form(0xFFC003FF, 0xB940021E), 0x3500007E, 0xA8C97BF0
     _BL, _BR, _BLR = Form(0xFC000000, 0x94000000, 26, 0), Form(0xFFFFFC1F, 0xD61F0000), 0xD63F0000
     _SCRATCH, _LINK, _OPENING, _LONGEST = 16, 30, 7, 11
+
+    def counters(self, trampolines: Column) -> Column:
+        """What each would read first, if it were one."""
+        words = np.frombuffer(self.data + bytes(4 * self._LONGEST), "<u4", len(self.data) // 4 + self._LONGEST)
+        page, load = (words[(trampolines - self.start) // 4 + index].astype(np.int64) for index in (1, 2))
+        return (trampolines + 4 & -PAGE) + PAGE * arm64.split_offset(page) + _COUNTER_SIZE * (load >> 10 & 0xFFF)
 
     def displaced(self, entry: int, at: int) -> bytes | None:
         content = self.data[at - self.start : at - self.start + 4 * self._LONGEST].ljust(4 * self._LONGEST, b"\0")
