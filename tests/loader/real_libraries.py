@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from . import PAGE_SIZE
 from .errors import LoaderError
 from .files import Files, System
-from .image import Image, Section
+from .image import Dependency, Image, Section
 from .launch import launch
 from .linker import link
 from .process import Process
@@ -57,6 +57,9 @@ def run_driver(
 ) -> Coverage:
     """`libc` is built from LIBC_SOURCES. `counting` watches every block as it runs, as `run` does, and is slow."""
     images = [Image(path) for path in (driver, libc, library, *others)]
+    if images[2].install_name is None:  # A bundle, which the driver cannot name. Its initializers must still run.
+        images[2].install_name = library.name
+        images[0].dependencies.append(Dependency(library.name, weak=False))
     _name_dependencies(images)
     process, subject = Process(images, 1 << 62), images[2]
     machine = process.machine
