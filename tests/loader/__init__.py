@@ -6,7 +6,7 @@ only because the two share no code.
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import clock, dyld, threads
@@ -30,7 +30,8 @@ class Result:
     pages: set[int]  # The 16 KiB pages of the main image's __text that were executed, unslid.
     calls: list[int]  # Its function starts, unslid, in the order first reached.
     library_pages: list[set[int]]  # As `pages`, for each of `libraries`.
-    loads: dict[str, str]  # By file name: "launch" if its initializers began before main, else "later".
+    loads: dict[str, str] = field(compare=False)
+    """By file name: "launch" if its initializers began before main, else "later". Equal runs may differ in names."""
 
 
 def run(
