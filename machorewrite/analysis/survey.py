@@ -40,6 +40,11 @@ class Analysis:
     """Is known to be code, or is more like a whole function than data would be."""
     is_pointed_to: Mask
     ending: Column
+    is_frozen: Mask
+    """No byte of it may change."""
+    jumps_indirectly: Mask
+    formed: Ints
+    """The addresses that the code forms, as far as a quick look finds them."""
 
 
 def refuse_undividable(image: Image) -> None:
@@ -86,6 +91,9 @@ def judge(evidence: Evidence) -> Analysis:
         is_convincing=evidence.is_convincing,
         is_pointed_to=evidence.is_pointed_to,
         ending=decoded.ending,
+        is_frozen=frozen,
+        jumps_indirectly=decoded.jumps_indirectly,
+        formed=decoded.addresses.target,
     )
 
 

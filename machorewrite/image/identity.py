@@ -19,6 +19,7 @@ from ..macho.commands import LC
 from ..support import RewriteError
 from .addresses import AddressMap
 from .model import Image
+from .section_kinds import COPIES
 
 _FORMAT = b"machorewrite uuid 1"
 TRACE_SECTION = "__trace_state"
@@ -69,6 +70,19 @@ def record_move(image: Image, move: AddressMap) -> None:
         columns = (move.start, move.end, move.distance, move.entry_thunks)
         layout = _digest([uuid.bytes, *(column.astype("<i8").tobytes() for column in columns)])[:8]
         _store(image, replace(history_of(uuid) or History(b""), layout=layout))
+
+
+def record_copies(image: Image, code: bytes) -> None:
+    """Copies need a new dSYM even where they needed no shift, so they count as a move of nothing."""
+    image.moves.append(AddressMap())
+    if uuid := uuid_of(image):
+        _store(image, replace(history_of(uuid) or History(b""), layout=_digest([uuid.bytes, code])[:8]))
+
+
+def refuse_copies(image: Image) -> None:
+    """Copies branch into the middle of old bodies, so neither can move or be hooked."""
+    if image.section(COPIES):
+        raise RewriteError("it has copies from an earlier reorder. Start from the binary that it was made from.")
 
 
 def remember(image: Image, **digests: bytes) -> None:

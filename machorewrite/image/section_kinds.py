@@ -12,6 +12,7 @@ _KNOWN_NAMES = (
     "__program_vars", "__crash_info", "__interpose", "__bss", "__common", "__literals", "__trace_state",
     "__time_state", COPIED_TABLES,
 )  # fmt: skip
+COPIES = "__text_copies"
 LAZY_DATA, LAZY_CODE = "__lazy_data", "__lazy_code"
 """Each is followed by a number."""
 _KNOWN_PREFIXES = ("__objc_", "__swift", "__constg_swift", "__llvm_prf", "__llvm_cov", "__sancov_", "__asan_")

@@ -10,7 +10,7 @@ from ..image.identity import uuid_of
 from ..image.model import Image
 from ..inputs.block_comments import Blocks
 from ..inputs.order_file import FAMILY, Line, OrderFile, line_text
-from ..passes.reorder.reordering import count_pages, fewest_pages
+from ..passes.reorder.pages import count_pages, fewest_pages
 from ..results import OrderedSlice
 from ..support import counted, shown
 from ..support.columns import ints

@@ -37,7 +37,7 @@ def table_targets(image: Image, functions: Functions, decoded: Decoded, room: Ro
     is_base_first = rn(add) == rd(words_at(image, found.site[rows]))
     loaded = _last_write(image, total, np.where(is_base_first, rm(add), rn(add)), room.low[source], 4 * IDIOM_LENGTH)
     load = words_at(image, loaded)
-    table = np.where(encoding.LOAD_INDEXED(load), _address_in(image, loaded, rn(load), room.low[source]), -1)
+    table = np.where(encoding.LOAD_INDEXED(load), address_in(image, loaded, rn(load), room.low[source]), -1)
 
     # Where the table cannot be found, any entry is possible.
     is_read = image.file_offsets(table) >= 0
@@ -79,7 +79,7 @@ def _last_write(image: Image, site: Ints, register: Ints, floor: Ints, most: int
     return found
 
 
-def _address_in(image: Image, site: Ints, register: Ints, floor: Ints) -> Ints:
+def address_in(image: Image, site: Ints, register: Ints, floor: Ints) -> Ints:
     """What an ADR, or an ADRP and an ADD, last put in each register, or -1."""
     last = _last_write(image, site, register, floor, _FARTHEST_HOISTED)
     word = words_at(image, last)

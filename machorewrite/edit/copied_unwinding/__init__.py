@@ -22,7 +22,7 @@ from ...macho.commands import SECTION_HEADER_SIZE, Section
 from ...macho.lsda import COPIED_TABLES
 from ...macho.unwind import write_unwind_info
 from ...support import SelfCheckError
-from ...support.columns import Ints, Mask, expand, octets, round_up
+from ...support.columns import Ints, Mask, distinct, expand, joined, octets, round_up
 from ..header_space import header_end
 from ..unwind_space import (
     HEADER_RESERVE,
@@ -69,6 +69,16 @@ def obstacles(image: Image, start: Ints, end: Ints) -> Obstacles:
     }
     masks = {reason: np.bincount(rows, minlength=len(start)) > 0 for reason, rows in found.items() if len(rows)}
     return Obstacles({}, masks)
+
+
+def call_sites(image: Image, start: Ints) -> tuple[Ints, Ints, Ints]:
+    """For the functions at these addresses: the ranges that have a landing pad, ascending, and those pads."""
+    old = Originals(image)
+    regions = distinct(old.regions(start))
+    tables = [table for region in regions[old.lsda[regions] != 0].tolist() if (table := old.table(region))]
+    low, high, pad = (joined([getattr(table, name) for table in tables]) for name in ("start", "end", "pad"))
+    rows = np.flatnonzero(pad)[np.argsort(low[pad != 0], kind="stable")]
+    return low[rows], high[rows], pad[rows]
 
 
 def room_needed(image: Image, copies: Copies) -> int:

@@ -17,7 +17,7 @@ from ...edit.code_space import add_code_section, write_bytes
 from ...edit.data_space import add_section
 from ...edit.initializers import replace_initializers
 from ...edit.libraries import LIBSYSTEM, import_from
-from ...image.identity import TRACE_SECTION, is_instrumented, uuid_of
+from ...image.identity import TRACE_SECTION, is_instrumented, refuse_copies, uuid_of
 from ...image.model import Image
 from ...image.timed import is_timed
 from ...inputs.trace import ENTRY_SIZE, HAS_NO_HOOK
@@ -39,6 +39,7 @@ def instrument(image: Image, name: str, blocks: bool = False) -> InstrumentResul
         return {"already_applied": True, "functions": 0, "hooked": 0, "skipped": {}}
     if is_timed(image):
         raise RewriteError("it is timed, and hooks would slow what it times. Give the binary that it was made from.")
+    refuse_copies(image)
     analysis = judge(evidence := gather(image))
     hooks, unsafe = hooks_for(image), _unsafe(analysis)
     wanted = analysis.functions.movable & ~analysis.is_table & ~analysis.is_prefix

@@ -31,6 +31,7 @@ class ReportOptions(TypedDict, total=False):
 
 class ReorderOptions(RewriteOptions, MapOptions, ReportOptions, total=False):
     min_match: Annotated[float, Option("Fail if fewer of the lines match.", "PERCENT", needs=_ORDER, most=100)]
+    copy: Annotated[bool, Option("Copy the listed functions whole, and move nothing.", needs=_ORDER)]
 
 
 class ReorderRequest(ReorderOptions, total=False):
@@ -42,6 +43,8 @@ class ReorderRequest(ReorderOptions, total=False):
 @dataclass(frozen=True)
 class Reorder(Pass):
     """Move the listed functions onto as few pages as possible.
+
+    Where the order says which blocks ran, only those are gathered, as copies.
 
     \b
     Example:
@@ -57,12 +60,13 @@ class Reorder(Pass):
     pins: "OrderFile | OrderFolder | SharedPins | None" = None
     min_match: float = 0
     max_pages: int | None = None
+    copy: bool = False
 
     @classmethod
     def of(cls, binary: Path, options: ReorderRequest) -> Self:
         order = _read(Path(options["order"] or ""))
         pins = None if (path := options.get("pin")) is None else _read(Path(path))
-        return cls(order, pins, options.get("min_match", 0), options.get("max_pages"))
+        return cls(order, pins, options.get("min_match", 0), options.get("max_pages"), options.get("copy", False))
 
     @property
     def has_limits(self) -> bool:
@@ -77,7 +81,7 @@ class Reorder(Pass):
             raise RewriteError("it is instrumented. Reorder the binary that it was made from.")
         pins = self.pins.for_slice(work.image.arch, work.original) if isinstance(self.pins, SharedPins) else self.pins
         order, pins = cast("OrderFile", self.order), cast("OrderFile | None", pins)
-        result, matches = reorder(work.image, work.original, order, pins, self.min_match)
+        result, matches = reorder(work.image, work.original, order, pins, self.min_match, self.copy)
         if self.max_pages is not None and (pages := result["pages_after"]) > self.max_pages:
             raise RewriteError(f"startup code would be on {pages:,} pages, over the limit of {self.max_pages:,}. "
                                "Run less at launch, or raise --max-pages.")  # fmt: skip

@@ -9,33 +9,42 @@ from ...analysis.survey import refuse_undividable
 from ...code import Functions
 from ...image import identity
 from ...image.model import PAGE_SIZE, Image
+from ...image.section_kinds import COPIES
 from ...inputs.block_comments import comment_text
 from ...inputs.order_file import Line, OrderFile
 from ...layout.arrange import Arrangement, arrange
 from ...support import RewriteError, counted, some
 from ...support.background import Background
-from ...support.columns import Ints, Mask, among, distinct, expand, first_rows
+from ...support.columns import Ints, Mask, among, distinct, first_rows, ints
 from ...symbols.names import Original
 from .matches import Matches
+from .pages import count_pages, fewest_pages
 from .result import LineNote, ReorderResult
 
 
 def reorder(
-    image: Image, original: Original, order: OrderFile, pins: OrderFile | None, min_match: float
+    image: Image, original: Original, order: OrderFile, pins: OrderFile | None, min_match: float, copy: bool = False
 ) -> tuple[ReorderResult, Matches]:
     lines = order.for_slice(image.arch, original.chosen)
     pin_lines = pins.for_slice(image.arch, original.chosen) if pins else []
     image.warnings += order.warnings
+    by_blocks = any(line.blocks for line in lines) and not copy and not image.is_x86_64
+    if image.is_x86_64 and any(line.blocks for line in order.lines):
+        image.notes.append("passed over the block comments, which are for arm64")
     digest = identity.order_digest(
         b"%s:%s:%x%s" % (line.object, line.name, line.hint or 0, line.fingerprint)
         + (comment_text(line.blocks) if line.blocks else b"")
-        for line in [*lines, Line(b""), *pin_lines]
+        for line in [*lines, Line(b""), *pin_lines, *[Line(b"--copy")] * copy]
     )
     history = identity.history_of(original.uuid)
     if history and history.order == digest:
         matches = Matches.applied(image, original.names, lines)
-        return _describe(image, matches, None), matches
+        result = _describe(image, matches, None)
+        if section := image.section(COPIES):
+            result["pages_before"] = result["pages_after"] = count_pages(ints([section.addr]), ints([section.size]))
+        return result, matches
 
+    identity.refuse_copies(image)
     refuse_undividable(image)
     with Background(lambda: (image.fixups, image.exports)):  # The image keeps them for the analysis.
         matches = Matches.guessed(image, original, order, lines)
@@ -49,22 +58,21 @@ def reorder(
     if pins and (unknown := pinned.unknown()):
         raise RewriteError(f"{pins.source} pins {some([note['line'] for note in unknown])}, which this binary does "
                            "not have as a function. Correct the list: a missed pin could break the app.")  # fmt: skip
+    if copy or by_blocks:
+        from .copying import copy_listed
+
+        result = _describe(image, matches, None)
+        result["already_applied"] = False
+        copy_listed(image, matches, pinned, by_blocks, result)
+        if image.copies:
+            identity.remember(image, order=digest)
+        return result, matches
     arrangement = arrange(image, lambda: image.moved(matches.address), lambda: image.moved(pinned.address))
     result = _describe(image, matches, arrangement)
     arrangement.apply(image)
     if arrangement.move:
         identity.remember(image, order=digest)
     return result, matches
-
-
-def count_pages(start: Ints, size: Ints) -> int:
-    first = start // PAGE_SIZE
-    owner, index = expand((start + size - 1) // PAGE_SIZE - first + 1)
-    return len(distinct(first[owner] + index))
-
-
-def fewest_pages(size: Ints) -> int:
-    return -(-int(size.sum()) // PAGE_SIZE)
 
 
 def _mismatch(image: Image, order: OrderFile, lines: list[Line], matches: Matches, min_match: float) -> str:

@@ -1,7 +1,7 @@
 """What `reorder` reports."""
 
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from ...support import counted, some
 from ..declaration import Lines
@@ -11,6 +11,20 @@ class LineNote(TypedDict):
     line: str
     code: str
     reason: str
+
+
+class CopiesResult(TypedDict):
+    by_blocks: bool
+    functions: int
+    bytes_listed: int
+    """Of the blocks that ran, and of the functions that were asked for whole."""
+    bytes_added: int
+    whole: list[LineNote]
+    left: list[LineNote]
+    addresses_kept: int
+    """How many copied functions have pointers or exports that still lead to the old body."""
+    pages_with_pointers: int
+    """`pages_after`, if all of those are called that way."""
 
 
 class ReorderResult(TypedDict):
@@ -31,26 +45,41 @@ class ReorderResult(TypedDict):
     pages_fewest: int
     branches_left: int
     branch_pages: int
+    copies: NotRequired[CopiesResult]
 
 
 def summary(result: ReorderResult, verbose: bool) -> Lines:
+    copies = result.get("copies")
     if result["already_applied"]:
         yield "order", "already applied"
     else:
-        moved = f"{result['functions_moved']:,} of {counted(result['functions'], 'function')} moved"
+        count, verb = (copies["functions"], "copied") if copies else (result["functions_moved"], "moved")
+        moved = f"{count:,} of {counted(result['functions'], 'function')} {verb}"
         yield "order", f"{result['matched']:,} of {counted(result['lines'], 'line')} matched; {moved}"
         if by_content := result["matched_by_content"]:
             missed = result["lines"] - result["matched"]
             yield "order", f"{result['matched_by_name']:,} by name, {by_content:,} by content, {missed:,} not at all"
         yield from (("order", line) for line in line_notes(result, verbose))
     pages = f"{result['pages_before']:,} -> {result['pages_after']:,} pages of 16 KiB"
-    yield "pages", f"startup code {pages} (fewest possible {result['pages_fewest']:,})"
+    floor = "fewest for whole functions" if copies and copies["by_blocks"] else "fewest possible"
+    yield "pages", f"startup code {pages} ({floor} {result['pages_fewest']:,})"
+    if copies:
+        listed = "that ran" if copies["by_blocks"] else "listed"
+        yield (
+            "copies",
+            f"{counted(copies['bytes_added'], 'byte')} added, for {copies['bytes_listed']:,} {listed}",
+        )
+        if more := copies["pages_with_pointers"] - result["pages_after"]:
+            kept = counted(copies["addresses_kept"], "function")
+            yield "copies", f"pointers to {kept} keep the old body, which may touch {counted(more, 'page')} more"
     if count := result["branches_left"]:
         yield "pages", f"{counted(count, 'entry thunk')} left, on {counted(result['branch_pages'], 'page')}"
 
 
 def line_notes(result: ReorderResult, verbose: bool) -> Iterator[str]:
     verdicts = {"unknown": result["unknown"], "pinned": result["pinned"], "not honoured": result["not_honoured"]}
+    if copies := result.get("copies"):
+        verdicts |= {"left": copies["left"], "taken whole": copies["whole"]}
     groups: dict[tuple[str, str], list[str]] = {}
     for verdict, notes in verdicts.items():
         for note in notes:

@@ -1,0 +1,73 @@
+"""Decides which functions may be copied, and whose address may become that of the copy."""
+
+import numpy as np
+
+from ...analysis.atoms import Atoms
+from ...analysis.pins import FREE, Reason
+from ...analysis.survey import Analysis
+from ...arch.cpu import Ending
+from ...code import NO_PARTNER, Role
+from ...image.model import Image
+from ...support.columns import Ints, Mask, among, distinct
+from .model import Why
+
+
+def hindrances(image: Image, analysis: Analysis, atoms: Atoms) -> dict[Why, Mask]:
+    """For each reason, the functions that it keeps from being copied."""
+    functions, pins, found = analysis.functions, analysis.pins, analysis.references
+    is_bounded = np.array([section in pins.bounded for section in functions.sections], bool)
+    reasons = {
+        Why.USER: pins.pinned_for(Reason.USER),
+        Why.SECTION: ~functions.movable,
+        Why.BOUNDS: is_bounded[functions.section],
+        Why.RUNTIME: pins.pinned_for(Reason.RUNTIME),
+        Why.SPACED: pins.spaced,
+        Why.PROBE: pins.pinned_for(Reason.PROBE),
+        Why.DATA: analysis.is_table | analysis.is_prefix,
+        Why.POSITION: functions.holding(image.fixups.address) | (functions.size < analysis.cpu.INSTRUCTION_ALIGNMENT),
+    }
+    if not image.is_x86_64:
+        return reasons
+    # Here the instructions cannot be told apart, or given another length.
+    reasons[Why.DATA] = analysis.is_frozen
+    short = np.flatnonzero(found.role == Role.SHORT_BRANCH)
+    source, reached = found.source[short], analysis.reached[short]
+    leaves = (reached < 0) | (atoms.of_function[source] != atoms.of_function[reached])
+    runs_on = (analysis.ending == Ending.FALLS_THROUGH) & ~pins.glued
+    reasons[Why.POSITION] |= functions.mask(source[leaves]) | runs_on | pins.pinned_for(Reason.REACH)
+    return {why: _in_an_atom_with(atoms, which) for why, which in reasons.items()}
+
+
+def may_change_address(image: Image, analysis: Analysis, atoms: Atoms) -> Mask:
+    """A reorder could move it with no entry thunk, and nothing but a call has a use for its address."""
+    functions, found = analysis.functions, analysis.references
+    is_free = ((atoms.pinned == FREE) & (atoms.entry_held == FREE))[atoms.of_function]
+    is_alone = (np.bincount(atoms.of_function, ~analysis.is_table) == 1)[atoms.of_function]
+    result = is_free & is_alone & analysis.is_convincing & ~analysis.has_entries
+    if not image.is_x86_64:
+        # A lone ADR is assembly, which may count from it. Nor could it reach far.
+        result &= ~functions.mask(analysis.reached[(found.role == Role.ADDRESS) & (found.partner == NO_PARTNER)])
+    return result & ~functions.mask(analysis.reached[found.role == Role.LOAD])
+
+
+def takers(analysis: Analysis, which: Mask) -> Ints:
+    """The rows of the references that form the addresses of these functions."""
+    found = analysis.references
+    rows = np.flatnonzero((found.role == Role.ADDRESS) & np.append(which, False)[analysis.reached])
+    return rows[found.target[rows] == analysis.functions.start[analysis.reached[rows]]]
+
+
+def labels(image: Image, analysis: Analysis, atoms: Atoms) -> Ints:
+    """The targets of computed gotos, where only rebased pointers have their addresses.
+
+    Any other pointer to the inside of a function pins it.
+    """
+    functions, rebases = analysis.functions, image.fixups.value[image.fixups.is_rebase]
+    owner = functions.index(rebases)
+    is_free = (atoms.pinned == FREE)[atoms.of_function] & analysis.jumps_indirectly
+    targets = distinct(rebases[(owner >= 0) & is_free[owner] & (functions.start[owner] != rebases)])
+    return targets[~among(targets, distinct(analysis.formed))]
+
+
+def _in_an_atom_with(atoms: Atoms, which: Mask) -> Mask:
+    return (np.bincount(atoms.of_function, which) > 0)[atoms.of_function]
