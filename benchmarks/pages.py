@@ -3,6 +3,7 @@
     python -m benchmarks.pages [NAME...]
 
 By default: every Swift and Objective-C binary in corpus/wild.json, and those that are large or rich in assembly.
+Those of up to 40 MB are also reordered with `--copy`.
 """
 
 import random
@@ -13,8 +14,10 @@ from pathlib import Path
 
 import machorewrite
 from corpus import wild
+from machorewrite.passes.reorder.result import ReorderResult
 
 HARD = ("dav1d-arm64", "gfortran-arm64", "openblas-arm64", "llvmlite-arm64", "node-arm64", "codex-arm64")
+LARGEST_COPIED = 40_000_000
 
 
 def random_order(binary: Path, arch: str, share: int) -> str:
@@ -24,22 +27,35 @@ def random_order(binary: Path, arch: str, share: int) -> str:
     return "\n".join(f"0x{start}" for start in random.Random(0).sample(starts, len(starts) // share))
 
 
+def verified_reorder(binary: Path, order: Path, arch: str, out: Path, **options: bool) -> ReorderResult:
+    slices = machorewrite.reorder(binary, order, archs=[arch], output=out, **options)["images"][0]["slices"]
+    if not machorewrite.verify(binary, out, archs=[arch])["passed"]:
+        sys.exit(f"{binary.name} ({arch}) fails verify{' after --copy' if options else ''}")
+    [result] = [piece["reorder"] for piece in slices if "reorder" in piece]
+    return result
+
+
 def main(names: list[str]) -> int:
     usual = [entry.name for entry in wild.binaries("objc") if "no-function-starts" not in entry.traits]
-    print("| Binary | CPU | Functions | Pages before | After | Fewest | Branches left | Pinned |\n" + "|---" * 8 + "|")
+    print(
+        "| Binary | CPU | Functions | Pages before | After | Fewest | Branches left | Pinned | `--copy` | KiB added |"
+    )
+    print("|---" * 10 + "|")
     with tempfile.TemporaryDirectory() as folder:
         order, out = Path(folder, "order"), Path(folder, "out")
         for name in names or [*usual, *HARD]:
             binary = wild.fetch(name)
+            size = binary.stat().st_size
             for arch in (arch for arch in ("arm64", "arm64e", "x86_64") if arch in wild.entries()[name].traits):
                 order.write_text(random_order(binary, arch, 10))
-                slices = machorewrite.reorder(binary, order, archs=[arch], output=out)["images"][0]["slices"]
-                [result] = [piece["reorder"] for piece in slices if "reorder" in piece]
-                if not machorewrite.verify(binary, out, archs=[arch])["passed"]:
-                    sys.exit(f"{name} ({arch}) fails verify")
+                result = verified_reorder(binary, order, arch, out)
                 keys = ("functions", "pages_before", "pages_after", "pages_fewest", "branches_left")
                 cells = [f"`{name}`", arch, *(f"{result[key]:,}" for key in keys)]
-                print(f"| {' | '.join(cells)} | {result['functions_pinned'] / result['functions']:.2%} |", flush=True)
+                cells.append(f"{result['functions_pinned'] / result['functions']:.2%}")
+                if size <= LARGEST_COPIED:
+                    copied = verified_reorder(binary, order, arch, out, copy=True)
+                    cells += [f"{copied['pages_after']:,}", f"{(out.stat().st_size - size) // 1024:,}"]
+                print(f"| {' | '.join(cells)} |", flush=True)
     return 0
 
 
