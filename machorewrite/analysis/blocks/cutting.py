@@ -11,12 +11,13 @@ from ...arch.cpu import Room
 from ...code import Role
 from ...macho.lsda import read_exception_table
 from ...metadata.tables import DataInCode
-from ...support.columns import Ints, Mask, among, distinct, expand, find, joined, latest
+from ...support.columns import Ints, Mask, among, distinct, expand, find, joined, latest, within
 from ..evidence import Evidence
 
-_UDF_SHIFT = 16
-# Fewer instructions than this, with a return among them, could be chance.
-_FEWEST_CONVINCING = 8
+_UDF_SHIFT, _LONGEST_LOAD = 16, 16
+# Fewer instructions than these could be chance.
+_FEWEST_RETURNING, _FEWEST_UNFINISHED = 8, 48
+_CLOSE = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Cutting:
         is_trap = encoding.is_trap(word) | (word >> _UDF_SHIFT == 0)
         stops = encoding.is_stop(word) | is_trap
 
-        loaded, named = self._data()
+        loaded, named = self._uses = self._data()
         self._hidden = self._hidden_entries()
         is_read = among(self._site, loaded)
         outer = evidence.found.target[evidence.is_branch & ~evidence.hits_entry]
@@ -78,33 +79,41 @@ class Cutting:
         # Compiled code is entered in more ways than can be listed.
         is_compiled = ~evidence.doubtful & (evidence.decoded.jumps_indirectly | evidence.has_landing_pads)
         is_hidden = (is_compiled[blocks.function] | among(blocks.start, self._hidden)) & ~self._may_be_data
-        rows = self._reach(is_code[blocks.function] & (is_entry | is_hidden)) & ~self._is_idle
+        edges = [np.where(self._is_odd, -1, rows) for rows in (self._next, self._taken)]
+        rows = _reach(is_code[blocks.function] & (is_entry | is_hidden), edges) & ~self._is_odd & ~self._is_idle
         return CodeBlocks(blocks.start[rows], blocks.end[rows], blocks.function[rows])
 
     def runs_like_code(self, functions: Mask) -> Mask:
-        """Those whose every path from the entry is made of instructions, and ends as code does."""
-        blocks, starts = self._blocks, self._evidence.functions.start
-        is_wrong = self._is_odd | self._is_unusual | (~self._stops & ~self._calls & (self._next < 0))
-        is_wrong |= (self._target >= 0) & (self._taken < 0)
-        entries = np.flatnonzero(functions[blocks.function] & (blocks.start == starts[blocks.function]))
-        is_sound = np.zeros(len(starts), bool)
-        for entry in entries.tolist():
-            seen, pending = {-1}, [entry]
-            while pending and not is_wrong[row := pending.pop()]:
-                seen.add(row)
-                pending += {int(self._next[row]), -1 if self._calls[row] else int(self._taken[row])} - seen
-            rows = np.fromiter(seen - {-1}, np.int64)
-            is_long = (blocks.end[rows] - blocks.start[rows]).sum() >= WORD * _FEWEST_CONVINCING
-            is_sound[blocks.function[entry]] = not is_wrong[row] and is_long and self._returns[rows].any()
-        return is_sound
+        """Those whose every path from the entry is made of instructions, in a way that constants would not be."""
+        blocks, evidence, target = self._blocks, self._evidence, self._target
+        found, every = evidence.found, evidence.functions
+        following, taken = (
+            np.where(blocks.function[rows] == blocks.function, rows, -1) for rows in (self._next, self._taken)
+        )
+        is_entry = blocks.start == every.start[blocks.function]
+        is_reached = _reach(functions[blocks.function] & is_entry, [following, taken])
 
-    def _reach(self, is_entered: Mask) -> Mask:
-        # Row -1 stands for nowhere.
-        is_closed, rows = np.append(self._is_odd, True), np.flatnonzero(is_entered)
-        while len(rows := distinct(rows[~is_closed[rows]])):
-            is_closed[rows] = True
-            rows = joined([self._next[rows], self._taken[rows]])
-        return is_closed[:-1] & ~self._is_odd
+        def has(mask: Mask) -> Mask:
+            return every.mask(blocks.function[is_reached & mask])
+
+        count = np.bincount(blocks.function, (blocks.end - blocks.start) * is_reached, len(every)) // WORD
+        is_near, is_tail_call = np.abs(target - blocks.end) <= _CLOSE, every.starts_at(target) & (target >= 0)
+        is_sound = ~has(self._is_odd | self._is_unusual | ((target >= 0) & (taken < 0) & ~is_near & ~is_tail_call))
+        # Assembly runs on past its labels. So can a few constants, and then something else leads to that code.
+        is_long = (count >= _FEWEST_UNFINISHED) & has((target >= 0) & is_near)
+        is_foreign = ~evidence.hits_entry & (evidence.reached != found.source)
+        is_whole = ~has(~self._stops & ~self._calls & (following < 0))
+        is_whole &= ~every.mask(evidence.reached[is_foreign]) & ~evidence.is_pointed_into
+        is_thunk = has(self._stops & is_tail_call & ~is_near) & ~evidence.doubtful
+        return is_sound & (is_long | (is_whole & (is_thunk | (has(self._returns) & (count >= _FEWEST_RETURNING)))))
+
+    def may_be_read(self, blocks: CodeBlocks) -> Mask:
+        """The functions where a load, or an address that is no label's, may cover the code of these blocks."""
+        functions, (loaded, named) = self._evidence.functions, self._uses
+        covered = (loaded[:, None] + np.arange(0, _LONGEST_LOAD, WORD)).ravel()
+        covered = covered[functions.index(covered) == np.repeat(functions.index(loaded), _LONGEST_LOAD // WORD)]
+        addresses = joined([covered, named])
+        return functions.holding(addresses[within(addresses, blocks.start, blocks.end)])
 
     def _successors(self) -> Ints:
         """The block that each runs on into, or -1. Data can follow a call that never returns."""
@@ -146,6 +155,15 @@ class Cutting:
         return (
             evidence.functions.mask(self._owner[rows[is_lost]]) | evidence.decoded.computes_jumps
         ) & ~evidence.doubtful
+
+
+def _reach(is_entered: Mask, edges: list[Ints]) -> Mask:
+    """Each column of `edges` has a successor for each block, or -1."""
+    is_reached, rows = np.append(np.zeros_like(is_entered), True), np.flatnonzero(is_entered)
+    while len(rows := distinct(rows[~is_reached[rows]])):
+        is_reached[rows] = True
+        rows = joined([column[rows] for column in edges])
+    return is_reached[:-1]
 
 
 def _landing_pads(evidence: Evidence) -> Ints:

@@ -47,6 +47,9 @@ def compare_hooks(pair: Pair) -> None:
         fail(_inside_exclusive_pairs(pair.old, entries), "lies between a load-exclusive and its store")
     fail(code.mask(flow.trampolines)[functions], "is in a page of trampolines")
     has_more_entries = code.mask(flow.assumed[0])
+    if pair.old.is_arm:
+        # A hook of one instruction covers no other entry, and what is branched to is no template for copies.
+        has_more_entries &= ~among(code.starts, code.targets[is_live & (code.kinds == Kind.BRANCH)])
     runs = [
         run for run in runs_by_arithmetic(pair, np.ones(len(code), bool)) if len(run) > 1 or has_more_entries[run[0]]
     ]

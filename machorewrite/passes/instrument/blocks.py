@@ -43,6 +43,7 @@ def choose_hooks(evidence: Evidence, is_allowed: Mask, is_code: Mask, has_entry_
 
     reasons = {
         "it may hold data, and jumps by a table": evidence.doubtful & evidence.decoded.jumps_indirectly,
+        "its code may be read as data": cutting.may_be_read(blocks),
         "it may misalign the stack": functions.mask(blocks.function[owner[arm64.may_misalign_stack(words)]]),
     }
     is_cut, whole = functions.mask(blocks.function[site >= 0]), {}

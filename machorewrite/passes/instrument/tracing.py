@@ -29,7 +29,7 @@ from . import state
 from .blocks import choose_hooks
 from .result import InstrumentResult
 
-_MAY_BE_DATA = "it may be data"
+_MAY_BE_DATA, _AMONG_ENTRIES = "it may be data", "it may be one of several entries that are found by arithmetic"
 
 
 def instrument(image: Image, name: str, blocks: bool = False) -> InstrumentResult:
@@ -52,6 +52,8 @@ def instrument(image: Image, name: str, blocks: bool = False) -> InstrumentResul
         result["blocks"] = None
     elif blocks:
         may_be_data = unsafe.pop(_MAY_BE_DATA)
+        # One that is also called runs where it lies, and a hook there leaves every other entry as it was.
+        unsafe[_AMONG_ENTRIES] = unsafe[_AMONG_ENTRIES] & (analysis.pins.spaced | ~evidence.is_called)
         is_allowed = wanted & ~np.logical_or.reduce(list(unsafe.values()))
         chosen = choose_hooks(evidence, is_allowed, ~may_be_data, is_recorded)
         starts, sites, is_recorded = chosen.start, chosen.site, chosen.is_recorded
@@ -106,7 +108,7 @@ def _unsafe(analysis: Analysis) -> dict[str, Mask]:
     looks_like_code = is_unwound | (has_pointer & ends_well & analysis.is_convincing)
     return {
         "a runtime copies or hashes it": pins.pinned_for(Reason.RUNTIME),
-        "it may be one of several entries that are found by arithmetic": pins.spaced | analysis.has_entries,
+        _AMONG_ENTRIES: pins.spaced | analysis.has_entries,
         _MAY_BE_DATA: is_read | ~(is_called | (looks_like_code & ~pins.pinned_for(Reason.DATA))),
     }
 
