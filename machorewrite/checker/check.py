@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..support import RewriteError, progress
+from .added.copies.proof import prove_copies
 from .alone import rules, tables
 from .alone.signature import signature_faults
 from .compare.biased import compare_biased
@@ -27,6 +28,7 @@ from .readers.container import LC, Broken, Slice
 from .readers.fat import WIDE_GAP
 
 _COMPARISONS = (
+    ("copies", prove_copies),
     ("load commands", compare_commands),
     ("code", compare_code),
     ("control flow", compare_flow),

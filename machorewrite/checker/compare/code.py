@@ -6,7 +6,7 @@ from ...support import counted
 from ..control.flow import Nature
 from ..decoding import arm64
 from ..decoding.references import Kind
-from ..readers import PAGE, Column, column, holder, inside, joined
+from ..readers import PAGE, Column, among, column, holder, inside, joined
 from .pair import Pair
 
 _NEIGHBOURHOOD, _WIDEST_LOAD_BITS = 64, 4
@@ -64,8 +64,11 @@ def _compare_references(pair: Pair, functions: Column) -> None:
     owners, kinds = np.repeat(functions, old.counts[functions]), old.kinds[rows]
     sites, before, new_sites, after = old.sites[rows], old.targets[rows], new.sites[others], new.targets[others]
     reached, to_body, to_entry = old.holding(before), matching.body(before) == after, matching.entry(before) == after
-    good = np.where(kinds == Kind.ADDRESS, to_entry | (to_body & (reached == owners)), to_body)
-    good |= (kinds == Kind.BRANCH) & to_entry
+    is_own = to_body & (reached == owners)
+    if len(matching.addressed_in_copy):
+        is_own &= ~among(before, matching.addressed_in_copy) | among(before, pair.flow.cases.anchors)
+    good = np.where(kinds == Kind.ADDRESS, to_entry | is_own, to_body)
+    good |= (kinds == Kind.BRANCH) & (to_entry | matching.is_copy(before, after))
     falls = kinds == Kind.FALL_THROUGH
     good[falls] = ((to_body | to_entry) & (before - sites == after - new_sites) | (reached < 0))[falls]
     pages = np.flatnonzero(kinds == Kind.PAGE)
@@ -157,7 +160,9 @@ def _compare_constants(pair: Pair, functions: Column) -> None:
 def _compare_marked_data(pair: Pair) -> None:
     marked = pair.old.data_in_code
     moved = pair.matching.body(column(start for start, _, _ in marked)).tolist()
-    if sorted((at, *entry[1:]) for at, entry in zip(moved, marked)) != pair.new.data_in_code:
+    copies = range(pair.copies.section.start, pair.copies.section.end) if pair.copies else ()
+    now = [entry for entry in pair.new.data_in_code if entry[0] not in copies]
+    if sorted((at, *entry[1:]) for at, entry in zip(moved, marked)) != now:
         pair.findings.faults.append("LC_DATA_IN_CODE no longer marks the same bytes")
     changed = [
         old for (old, size, _), new in zip(marked, moved) if pair.old.read(old, size) != pair.new.read(new, size)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..decoding.functions import Functions
 from ..decoding.references import Kind
-from ..readers import NOTHING, Column, Layout, joined, position
+from ..readers import NOTHING, Column, Layout, among, column, joined, position
 
 _MOST_REFINEMENTS, _MOST_TRIES = 64, 64
 _MULTIPLIER = np.int64(0x2545F4914F6CDD1D)
@@ -30,6 +30,7 @@ class Matching:
         is_alike &= ~np.isin(onward, self._in_place[is_alike])
         self._behind_branch = np.where(is_alike, onward, NOTHING)
         """Each function's body, if what is at its old address could be a branch left for it."""
+        self._copies = self.addressed_in_copy = self._copy_addresses = column()
         self._hints: list[tuple[Column, Column]] = []
         size = int(joined([old.shapes, new.shapes]).max(initial=0)) + 1
         unique = (np.bincount(old.shapes, minlength=size) == 1) & (np.bincount(new.shapes, minlength=size) == 1)
@@ -48,7 +49,22 @@ class Matching:
     def entry(self, addresses: Column) -> Column:
         """What pointers to these addresses must now hold, so that they all still compare equal."""
         stays = np.append(self.left_branch, False)[position(self.old.starts, addresses)]
-        return np.where(stays, self.layout.moved(addresses), self.body(addresses))
+        found = np.where(stays, self.layout.moved(addresses), self.body(addresses))
+        rows = position(self.addressed_in_copy, addresses)
+        return np.where(rows >= 0, np.append(self._copy_addresses, 0)[rows], found)
+
+    def add_copies(self, copies: Column, bodies: Column, addressed: Column, addresses: Column) -> None:
+        """Each of `copies` stands for one of `bodies`. The sorted old places `addressed` now have these addresses."""
+        self._copies, self.addressed_in_copy, self._copy_addresses = self._keys(bodies, copies), addressed, addresses
+
+    def is_copy(self, before: Column, after: Column) -> Column:
+        if not len(self._copies):
+            return np.zeros(len(after), bool)
+        return among(self._keys(self.body(before), after), self._copies)
+
+    def _keys(self, bodies: Column, copies: Column) -> Column:
+        bodies, copies = bodies - self.new.binary.base, copies - self.new.binary.base
+        return np.where((bodies | copies) >> 31 == 0, bodies << 31 | copies, NOTHING)
 
     def suggest(self, before: Column, after: Column) -> None:
         """Takes what one reference held in each file."""

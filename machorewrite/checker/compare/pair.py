@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from ...support import progress
+from ..added.copies.aside import set_copies_aside
 from ..added.gates import take_out_gates
 from ..added.lazy import LazyLoading
 from ..added.timing import take_out_timing
@@ -25,6 +26,7 @@ class Pair:
         take_out_timing(before, after, findings)
         recognize_code(self.old, before.unwind, self.new)
         lazy = LazyLoading(before, after, expected, findings)
+        self.copies = set_copies_aside(before, after, lazy)
         lazy.restore_code(added_after=self.new.section(CODE))
         self.hooked = column() if self.old.section(STATE) else take_out_hooks(after, findings)
         lazy.restore_code()
@@ -53,6 +55,11 @@ class Pair:
 
     def _match(self) -> None:
         old, new, suggest = self.before, self.after, self.matching.suggest
+        if self.copies:  # Nothing moves for them, and what leads to them says nothing of the old bodies.
+            in_place = self.layout.moved(self.old_code.starts)
+            shapes = np.append(self.new_code.shapes, -1)[position(self.new_code.starts, in_place)]
+            if (shapes == self.old_code.shapes).all():
+                suggest(self.old_code.starts, in_place)
         named = np.isin(self.old_symbols, self.old.defined)
         suggest(self.old.symbols["value"][self.old_symbols[named]], self.new.symbols["value"][self.new_symbols[named]])
         self.matching.follow_references()
@@ -110,8 +117,9 @@ class Pair:
             self.findings.unproved.append({"function": self.old.name_at(start), "address": start, "reason": reason})
 
     def calls_same(self, before: Column, after: Column) -> Column:
-        """A call may go to the body, or through the branch at the old entry."""
-        return (self.matching.body(before) == after) | (self.matching.entry(before) == after)
+        """A call may go to the body, through the branch at the old entry, or to a copy."""
+        matching = self.matching
+        return (matching.body(before) == after) | (matching.entry(before) == after) | matching.is_copy(before, after)
 
     def misled(self, what: str, before: int, after: int) -> str:
         now_at, reached = int(self.matching.entry(column([before]))[0]), self.new.place(after)

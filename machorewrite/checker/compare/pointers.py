@@ -127,7 +127,7 @@ def compare_initializers(pair: Pair) -> None:
     deferred = {at: text for text, name in pair.expected.deferred.items() for at in addresses_named(pair.old, name)}
     remaining, missing = after[~is_added].tolist()[::-1], []
     for old, *same in zip(before.tolist(), matching.body(before).tolist(), matching.entry(before).tolist()):
-        if remaining and remaining[-1] in same:
+        if remaining and (remaining[-1] in same or matching.is_copy(column([old]), column(remaining[-1:]))[0]):
             remaining.pop()
         elif old in deferred:
             pair.expected.meet(deferred[old])

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...support import counted, shown, some
 from ..findings import spellings
-from ..readers import column
+from ..readers import among, column, inside
 from ..readers.binary import N_EXT, N_SECT, N_STAB, N_TYPE
 from .pair import Pair
 
@@ -18,6 +18,11 @@ def compare_symbols(pair: Pair) -> None:
     in_section = (before["type"] & (N_STAB | N_TYPE) == N_SECT) | np.isin(before["type"], (_N_FUN, _N_STSYM))
     in_section &= before["section"] != 0
     follows, is_same = pair.matching.body(before["value"]) == after["value"], before["value"] == after["value"]
+    is_copy = pair.matching.is_copy(before["value"], after["value"])
+    # Each body of a function that was copied has its name. What other images can see must be its one address.
+    is_shown = before["type"] & (N_STAB | N_EXT) == N_EXT
+    is_held = is_shown & among(before["value"], pair.matching.addressed_in_copy)
+    follows = np.where(is_held, pair.matching.entry(before["value"]) == after["value"], follows | is_copy)
     good = np.where(in_section, follows, is_same | (follows & (before["type"] & N_STAB != 0)))
     numbers = {section: index + 1 for index, section in enumerate(new.sections)}
     partners = dict(pair.layout.pairs)
@@ -25,7 +30,9 @@ def compare_symbols(pair: Pair) -> None:
         [0, *(numbers.get(partners.get(s, s), 0) for s in old.sections), *range(len(old.sections) + 1, 256)]
     )
     good &= (before["type"] == after["type"]) & (before["desc"] == after["desc"])
-    section = renumbered[before["section"]]
+    copies = pair.copies.section if pair.copies else None
+    number = next((index for each, index in numbers.items() if copies and each.name == copies.name), 0)
+    section = np.where(is_copy, number, renumbered[before["section"]])
     # The Mach header's symbol claims the first section, whichever that is.
     good &= ~in_section | (section == after["section"]) | (section == 0) | (before["value"] == old.base)
     wrong = [
@@ -43,7 +50,13 @@ def compare_symbols(pair: Pair) -> None:
     )
     if count := int((~is_external).sum()):
         findings.warnings.append(f"it lost {counted(count, 'local symbol')}, as it would to strip")
-    if len(added := np.setdiff1d(np.arange(len(new.symbols)), pair.new_symbols)):
+    added = np.setdiff1d(np.arange(len(new.symbols)), pair.new_symbols)
+    if copies:
+        names = {
+            new.names[index] for index in np.flatnonzero(inside([(copies.start, copies.end)], new.symbols["value"]))
+        }
+        added = column(index for index in added.tolist() if new.names[index] not in names)
+    if len(added):
         findings.changes.append(f"symbols added: {some([shown(new.names[index]) for index in added])}")
     for a, b in pair.layout.pairs:
         was, now = old.indirect_names(a), new.indirect_names(b)

@@ -72,6 +72,13 @@ class Cursor:
         self.at += 1
         return self.data[self.at - 1]
 
+    def take(self, size: int) -> bytes:
+        self.at += size
+        return self.data[self.at - size : self.at]
+
+    def fixed(self, size: int, is_signed: bool = False) -> int:
+        return int.from_bytes(self.take(size), "little", signed=is_signed)
+
     def number(self, is_signed: bool = False) -> int:
         value = 0
         for shift in range(0, _LONGEST_NUMBER, 7):
