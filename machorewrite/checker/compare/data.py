@@ -6,6 +6,7 @@ from ...support import counted
 from ..readers import Column, Side, at_every_byte, column, holder, inside, joined, relative
 from ..readers.binary import WRITE, Binary, Section
 from ..readers.container import HEADER_SIZE
+from ..readers.frames import records_end
 from ..readers.unwind import EH_FRAME, UNWIND_INFO
 from .pair import Pair
 
@@ -16,7 +17,8 @@ def compare_data(pair: Pair) -> None:
     for old, new in pair.layout.pairs:
         if old.is_code or old.name == UNWIND_INFO or old.holds_initializers:
             continue
-        if new.size < old.size or (new.size > old.size and not old.segment.protection & WRITE):
+        may_grow = old.segment.protection & WRITE or (pair.copies and old.name == EH_FRAME)
+        if new.size < old.size or (new.size > old.size and not may_grow):
             pair.findings.faults.append(f"{old.name} changed size, from {old.size:,} to {new.size:,} bytes")
         elif not (old.is_zero_fill and new.is_zero_fill):
             _compare_section(pair, old, new)
@@ -36,6 +38,8 @@ def _compare_section(pair: Pair, old: Section, new: Section) -> None:
     if old.name == EH_FRAME:
         for field in pair.before.frames:
             differs[field.offset : field.offset + field.width] = False
+        if new.size > old.size:  # New records take the place of the zeros that ended the list.
+            differs[records_end(before.tobytes()) :] = False
     if len(offsets := pair.relative_fields.get(old, column())):
         _compare_relative(pair, old, new, offsets, differs)
     changed = np.flatnonzero(differs)

@@ -12,6 +12,12 @@ _STUBS = (",__stub_helper", ",__objc_stubs")
 def compare_unwind(pair: Pair) -> None:
     _compare_compact(pair)
     before, after, findings = pair.before.frames, pair.after.frames, pair.findings
+    if pair.copies:  # Theirs come last.
+        section, after, added = pair.copies.section, after[: len(before)], after[len(before) :]
+        findings.fail_each(
+            [f for f in added if f.covers and not section.start <= f.target < f.target + f.covers <= section.end],
+            lambda field: f"a new record of __eh_frame covers {pair.new.place(field.target)}, and more than copies",
+        )
     if [field._replace(target=0) for field in before] != [field._replace(target=0) for field in after]:
         findings.faults.append("the records of __eh_frame changed")
         return

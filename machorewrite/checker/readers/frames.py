@@ -84,6 +84,17 @@ class Description:
         return places, [*rows, frozenset(item for item in state.items() if item[1])]
 
 
+def records_end(data: bytes) -> int:
+    return _boundaries(data)[-1]
+
+
+def _boundaries(data: bytes) -> list[int]:
+    found = [0]
+    while found[-1] + 8 <= len(data) and (size := Cursor(data, found[-1]).fixed(4)):
+        found.append(found[-1] + 4 + size)
+    return found
+
+
 class Frames:
     def __init__(self, binary: Binary) -> None:
         section = binary.section(EH_FRAME)
@@ -100,12 +111,8 @@ class Frames:
 
     @cached_property
     def _all(self) -> tuple[list[int], list[Description]]:
-        found, offset = [], 0
-        while offset + 8 <= len(self._data) and (size := Cursor(self._data, offset).fixed(4)):
-            if (description := self._description(offset)) and description.end > description.start:
-                found.append(description)
-            offset += 4 + size
-        found.sort(key=lambda each: each.start)
+        every = map(self._description, _boundaries(self._data)[:-1])
+        found = sorted((each for each in every if each and each.end > each.start), key=lambda each: each.start)
         return [each.start for each in found], found
 
     def _description(self, offset: int) -> Description | None:

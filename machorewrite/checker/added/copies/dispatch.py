@@ -71,11 +71,13 @@ def search_at(steps: Arm64Steps, copy: int, old: int, end: int) -> Search | None
             if _IS_ZERO.matches(word) and (tested := {entry: 0, base: more}.get(word & 0x1F)) is not None:
                 if_zero = signed(-tested, 32) if _LOADS[load & _LOAD] else -tested % 2**32
             following = [(step.onward, more, known), (step.target, more, if_zero)]
-        elif step.does is Does.NOTHING:
-            following = [(step.onward, more, known)]
         else:
             return None
-        if not all(at < place < end for place, _, _ in following):  # So it ends.
-            return None
-        pending += following
+        for place, more, known in following:
+            if (island := steps.step(place)).does is Does.NOTHING:
+                found.places.append(place)
+                place = island.onward
+            if not at < place < end:  # So it ends.
+                return None
+            pending.append((place, more, known))
     return found
