@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..edit.composed_map import ComposedMap
+from ..image.copies import Copies
 from ..image.debug_file import DebugFile
 from ..image.identity import uuid_of
 from ..image.model import Image
@@ -13,7 +14,7 @@ from ..macho.commands import LC, Command, Section, Segment, write_commands
 from ..macho.linkedit import Table
 from ..macho.symbols import N_SECT
 from ..support import RewriteError
-from ..support.columns import Buffer, Column, covering, ints, round_up
+from ..support.columns import Buffer, Column, covering, distinct, expand, ints, round_up, run_starts
 from .dwarf import moved_sections
 
 _PAGE, _DWARF, _LINKEDIT = 0x1000, "__DWARF", "__LINKEDIT"
@@ -92,7 +93,23 @@ def _moved_symbols(old: DebugFile, sections: list[Section], move: ComposedMap) -
     labels = [section.label for segment in old.segments for section in segment.sections][:255]
     renumbered = np.array([0, *(numbers.get(label, 1) for label in labels), *[1] * (255 - len(labels))], np.uint8)
     records["n_sect"] = renumbered[records["n_sect"]]
-    return records.tobytes()
+    return records.tobytes() + _copied_symbols(old, sections, move.copies).tobytes()
+
+
+def _copied_symbols(old: DebugFile, sections: list[Section], copies: Copies) -> Column:
+    """Copied code gets local symbols with all the names that its original goes by."""
+    addresses = old.symbols.address[old.symbols.defined]
+    parts = copies.cut_at(distinct(addresses))
+    after = np.searchsorted(addresses, parts.old, "right")
+    is_first = run_starts(after, parts.owner) & (after > 0)
+    start, after = parts.new[is_first], after[is_first]
+    first = np.searchsorted(addresses, addresses[after - 1])
+    part, index = expand(after - first)
+    records = old.symbols.records[old.symbols.defined[first[part] + index]]
+    records["n_type"], records["n_desc"], records["n_value"] = N_SECT, 0, start[part]
+    for number, section in enumerate(sections[:255], 1):
+        records["n_sect"][(start[part] >= section.addr) & (start[part] < section.end)] = number
+    return records
 
 
 def _continuations(old: DebugFile, move: ComposedMap) -> Column:

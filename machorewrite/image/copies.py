@@ -52,6 +52,12 @@ class Copies:
         high = np.where(np.roll(index == 0, -1), whole.old + whole.size, bounds[row])
         return replace(whole, old=low, size=high - low, new=whole.new + low - whole.old)[high > low]
 
+    def extents(self) -> tuple[Ints, Ints]:
+        """The start and end of each stretch of adjacent runs."""
+        end = self.new + self.size
+        is_first = self.new != np.append(-1, end[:-1])[: len(end)]
+        return self.new[is_first], end[np.roll(is_first, -1)]
+
     def placed(self, distance: int) -> Self:
         """The same copies, that much higher."""
         return replace(self, new=self.new + distance, entry=self.entry + distance, end=self.end + distance)

@@ -1,4 +1,4 @@
-"""Address maps (format 1): JSON that says where each range of an image went. docs/symbolication.md has the fields."""
+"""Address maps: JSON that says where each range of an image went. docs/symbolication.md has the fields."""
 
 import json
 import re
@@ -6,14 +6,19 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
+from ..image.copies import Copies
 from ..inputs.files import read_text
 from ..passes.pipeline import Moved
 from ..results import JSON_VERSION, TranslateResult
 from ..support import RewriteError, shown, some
 
-FORMAT, _KIND = 1, "machorewrite address map"
+FORMAT, _KIND = 2, "machorewrite address map"
+_WITHOUT_COPIES = 1
+"""The format of a map that an older release can still read whole."""
 
 
 def address_map_text(moves: Sequence[Moved]) -> bytes:
@@ -26,14 +31,28 @@ def address_map_text(moves: Sequence[Moved]) -> bytes:
             "original_uuid": moved.old_uuid and str(moved.old_uuid).upper(), "rewritten_uuid": moved.new_uuid,
             "ranges": [[low, min(high, end) - low, low + by] for low, high, by in pieces if low < min(high, end)],
             "branches": sorted([entry, branch] for branch, entry in move.branches.items()),
+            **(_copied(move.copies) if move.copies else {}),
         })  # fmt: skip
-    return json.dumps({"format": _KIND, "version": FORMAT, "images": images}, separators=(",", ":")).encode() + b"\n"
+    version = FORMAT if any("copies" in image for image in images) else _WITHOUT_COPIES
+    return json.dumps({"format": _KIND, "version": version, "images": images}, separators=(",", ":")).encode() + b"\n"
+
+
+def _copied(copies: Copies) -> dict[str, Any]:
+    rows = np.column_stack([copies.old, copies.size, copies.new])
+    return {"copies": rows[~copies.is_added].tolist(), "added": rows[copies.is_added].tolist()}
 
 
 @dataclass(frozen=True)
 class Choice:
     arch: str | None
     image: str | None
+
+
+class _Range(NamedTuple):
+    start: int
+    size: int
+    target: int
+    is_one_place: bool = False
 
 
 def translate_addresses(path: Path, addresses: Sequence[int | str], to: Literal["original", "rewritten"],
@@ -44,11 +63,7 @@ def translate_addresses(path: Path, addresses: Sequence[int | str], to: Literal[
     try:
         image = _image_in(json.loads(read_text(path)), choice, shown(path.name))
         slide = 0 if loaded is None else loaded - int(image["base"])
-        ranges = [(int(old), int(size), int(new)) for old, size, new in image["ranges"]]
-        if to == "original":
-            # An entry thunk stands for its function's old entry.
-            ranges = [(new, size, old) for old, size, new in ranges]
-            ranges += [(int(branch), 1, int(entry)) for entry, branch in image["branches"]]
+        ranges = _ranges_back(image) if to == "original" else _ranges(image)
         found: TranslateResult = {"version": JSON_VERSION, "path": str(image["path"]), "arch": str(image["arch"]),
                                   "to": to, "addresses": []}  # fmt: skip
     except (ValueError, KeyError, TypeError, RecursionError, OverflowError) as error:
@@ -57,11 +72,25 @@ def translate_addresses(path: Path, addresses: Sequence[int | str], to: Literal[
         ) from error
     ranges.sort()
     for number in numbers:
-        row = bisect_right(ranges, number - slide, key=lambda entry: entry[0]) - 1
-        is_covered = row >= 0 and number - slide < ranges[row][0] + ranges[row][1]
-        translated = number - ranges[row][0] + ranges[row][2] if is_covered else None
+        row = bisect_right(ranges, number - slide, key=lambda entry: entry.start) - 1
+        translated = None
+        if row >= 0 and (offset := number - slide - ranges[row].start) < ranges[row].size:
+            translated = slide + ranges[row].target + (0 if ranges[row].is_one_place else offset)
         found["addresses"].append({"address": number, "translated": translated})
     return found
+
+
+def _ranges(image: Any) -> list[_Range]:
+    return [_Range(int(old), int(size), int(new)) for old, size, new in image["ranges"]]
+
+
+def _ranges_back(image: Any) -> list[_Range]:
+    """An entry thunk stands for its function's old entry, and code that was added to a copy for one place."""
+    one_place = [*([entry, 1, branch] for entry, branch in image["branches"]), *image.get("added", ())]
+    kinds = ([*image["ranges"], *image.get("copies", ())], False), (one_place, True)
+    return [
+        _Range(int(new), int(size), int(old), is_one_place) for rows, is_one_place in kinds for old, size, new in rows
+    ]
 
 
 def _image_in(document: Any, choice: Choice, source: str) -> Any:

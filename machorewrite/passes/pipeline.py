@@ -44,7 +44,7 @@ class Moved:
 
     @cached_property
     def composed_map(self) -> ComposedMap:
-        return ComposedMap.of(self.image.moves)
+        return ComposedMap.of(self.image.moves, self.image.copies)
 
 
 @dataclass(frozen=True)

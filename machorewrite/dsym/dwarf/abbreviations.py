@@ -1,13 +1,15 @@
 """Abbreviations, each turned into the few steps that skip an entry and find its addresses."""
 
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
-from ...macho.leb import read_sleb, read_uleb
+from ...macho.leb import read_sleb, read_uleb, uleb
 from ...support import MalformedError
 
 # fmt: off
 DW_TAG_compile_unit, DW_TAG_subprogram, DW_TAG_partial_unit, DW_TAG_skeleton_unit = 0x11, 0x2E, 0x3C, 0x4A
-DW_TAG_GNU_call_site, DW_FORM_addr = 0x4109, 0x01
+DW_TAG_GNU_call_site, DW_AT_entry_pc, DW_FORM_addr = 0x4109, 0x52, 0x01
 (DW_FORM_block2, DW_FORM_block4, DW_FORM_data2, DW_FORM_data4, DW_FORM_data8, DW_FORM_string, DW_FORM_block,
  DW_FORM_block1, DW_FORM_data1, DW_FORM_flag, DW_FORM_sdata, DW_FORM_strp, DW_FORM_udata, DW_FORM_ref_addr,
  DW_FORM_ref1, DW_FORM_ref2, DW_FORM_ref4, DW_FORM_ref8, DW_FORM_ref_udata, DW_FORM_indirect, DW_FORM_sec_offset,
@@ -59,13 +61,15 @@ class Abbreviation(NamedTuple):
     tag: int
     steps: list[Step]
     tail: int
+    span: slice
+    """Its declaration, less the code."""
 
 
 def read_abbreviations(data: bytes, position: int, version: int) -> dict[int, Abbreviation]:
     table = {}
     while data[position]:
         code, position = read_uleb(data, position)
-        tag, position = read_uleb(data, position)
+        start, (tag, position) = position, read_uleb(data, position)
         steps, skip, position = [], 0, position + 1
         while data[position]:
             declared_at = position
@@ -81,6 +85,29 @@ def read_abbreviations(data: bytes, position: int, version: int) -> dict[int, Ab
                 skip = 0
             else:
                 skip += size
-        table[code] = Abbreviation(tag, steps, skip)
         position += 2
+        table[code] = Abbreviation(tag, steps, skip, slice(start, position))
     return table
+
+
+class Additions:
+    """Abbreviations for the end of one table."""
+
+    def __init__(self, table: dict[int, Abbreviation]) -> None:
+        self.position = max((abbreviation.span.stop for abbreviation in table.values()), default=0)
+        self._last, self._codes = max(table, default=0), dict[bytes, int]()
+
+    def code_of(self, declaration: bytes) -> int:
+        return self._codes.setdefault(declaration, self._last + len(self._codes) + 1)
+
+    def __bytes__(self) -> bytes:
+        return b"".join(uleb(code) + declaration for declaration, code in self._codes.items())
+
+
+def with_additions(data: bytes, tables: Iterable[Additions]) -> tuple[bytes, list[int], list[int]]:
+    """The section, the old positions at which it grew, and how far it has grown before each and after the last."""
+    added = sorted((table.position, bytes(table)) for table in tables)
+    positions = [position for position, _ in added]
+    kept = [data[low:high] for low, high in zip([0, *positions], [*positions, len(data)])]
+    content = b"".join(part + addition for part, (_, addition) in zip(kept, added)) + kept[-1]
+    return content, positions, list(accumulate((len(addition) for _, addition in added), initial=0))

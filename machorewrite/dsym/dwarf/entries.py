@@ -1,12 +1,13 @@
 """Walks `__debug_info`, and patches each attribute that holds an address or points into a rewritten section."""
 
 import struct
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...edit.composed_map import ComposedMap
-from ...macho.leb import read_uleb
+from ...macho.leb import LONGEST, read_uleb, uleb
 from ...support import MalformedError, RewriteError, progress
 from .addresses import AddressTables
 from .common import ADDRESS_SIZE, U32, contributions, padded_uleb
@@ -15,10 +16,11 @@ from .lines import LineTables
 from .lists import Lists, Unit
 
 from .abbreviations import (  # isort: skip
-    ADDRESSES, BLOCKS, LEB, LOCATIONS, SIZES, TEXT, UNIT_TAGS, Abbreviation, DW_AT_addr_base, DW_AT_call_return_pc,
-    DW_AT_data_member_location, DW_AT_high_pc, DW_AT_LLVM_stmt_sequence, DW_AT_loclists_base, DW_AT_low_pc,
-    DW_AT_ranges, DW_AT_rnglists_base, DW_AT_stmt_list, DW_FORM_addr, DW_FORM_addrx, DW_FORM_data4, DW_FORM_data8,
-    DW_FORM_indirect, DW_FORM_sec_offset, DW_TAG_GNU_call_site, DW_TAG_subprogram, read_abbreviations,
+    ADDRESSES, BLOCKS, LEB, LOCATIONS, SIZES, TEXT, UNIT_TAGS, Abbreviation, Additions, DW_AT_addr_base,
+    DW_AT_call_return_pc, DW_AT_data_member_location, DW_AT_entry_pc, DW_AT_high_pc, DW_AT_LLVM_stmt_sequence,
+    DW_AT_loclists_base, DW_AT_low_pc, DW_AT_ranges, DW_AT_rnglists_base, DW_AT_stmt_list, DW_FORM_addr, DW_FORM_addrx,
+    DW_FORM_data4, DW_FORM_data8, DW_FORM_indirect, DW_FORM_sec_offset, DW_TAG_GNU_call_site, DW_TAG_subprogram,
+    read_abbreviations, with_additions,
 )  # fmt: skip
 
 _HEADER_BEFORE_5, _HEADER_5 = struct.Struct("<4xHIB"), struct.Struct("<4xHBBI")
@@ -52,6 +54,8 @@ class Entries:
         self._out, self._abbreviations = bytearray(self._data), bytearray(self._old_abbreviations)
         self._addresses = AddressTables(self.sections.get("__debug_addr", b""), self.move)
         self._address_bases: list[Value] = []
+        self._additions: dict[int, Additions] = {}
+        self._table_fields: list[int] = []
         self._function_end = -1
 
     def rewrite(self) -> dict[str, bytes]:
@@ -61,8 +65,11 @@ class Entries:
         addresses, bases = self._addresses.written()
         for value in self._address_bases:
             self._put(value, bases[value.number])
-        info, abbreviations = bytes(self._out), bytes(self._abbreviations)
-        return {"__debug_info": info, "__debug_abbrev": abbreviations, "__debug_addr": addresses}
+        abbreviations, positions, growth = with_additions(bytes(self._abbreviations), self._additions.values())
+        for position in self._table_fields:
+            [table_at] = U32.unpack_from(self._data, position)
+            U32.pack_into(self._out, position, table_at + growth[bisect_right(positions, table_at)])
+        return {"__debug_info": bytes(self._out), "__debug_abbrev": abbreviations, "__debug_addr": addresses}
 
     def _rewrite_unit(self, start: int, end: int) -> None:
         data = self._data
@@ -75,14 +82,18 @@ class Entries:
             raise RewriteError(f"it has a DWARF {version} unit with {address_size}-byte addresses. Use DWARF 4 or 5.")
         if (key := (table_at, version == 2)) not in self._tables:
             self._tables[key] = read_abbreviations(self._old_abbreviations, table_at, version)
+            if self._tables[key]:
+                self._additions.setdefault(table_at, Additions(self._tables[key]))
+        self._table_fields.append(start + (8 if version >= 5 else 6))
         table, unit = self._tables[key], Unit(version)
         while position < end:
+            entry = position
             code, position = read_uleb(data, position)
             if not code:
                 continue
             if code not in table:
                 raise MalformedError(f"__debug_info: the entry before {position:#x} has no abbreviation")
-            tag, steps, tail = table[code]
+            tag, steps, tail, span = table[code]
             values = {}
             for skip, attribute, form, declared_at in steps:
                 value = self._read(position + skip, form, declared_at)
@@ -93,7 +104,10 @@ class Entries:
             if tag in UNIT_TAGS:
                 unit = self._rewrite_root(start, version, values)
             if values:
+                low, high = values.get(DW_AT_low_pc), values.get(DW_AT_high_pc)
                 self._rewrite_entry(unit, tag, values)
+                if low and high and self.move.copies:
+                    self._add_copies(unit, entry, span, low, high, self._additions[table_at])
         self.lists.finish(unit)
 
     def _read(self, position: int, form: int, declared_at: int) -> Value:
@@ -143,6 +157,32 @@ class Entries:
             )
         self._abbreviations[high.declared_at : high.declared_at + 2] = DW_AT_ranges, DW_FORM_indirect if spare else form
         self._out[high.start : high.end] = padded_uleb(form, spare) + U32.pack(offset)
+
+    def _add_copies(self, unit: Unit, entry: int, span: slice, low: Value, high: Value, additions: Additions) -> None:
+        """An entry whose code now has a second place gets DW_AT_ranges, and so another abbreviation.
+
+        The bytes of DW_AT_low_pc go to pad that one's code, or if they are too many, become DW_AT_entry_pc.
+        """
+        start = self._address(unit, low)
+        end = self._address(unit, high) if high.form in ADDRESSES else start + high.number
+        if not self.move.copied_ranges(start, end):
+            return
+        attributes, last = read_uleb(self._data, entry)[1], max(low.end, high.end)
+        declaration, body = bytearray(self._old_abbreviations[span]), self._out[attributes:last]
+        offset = U32.pack(self.lists.add_ranges(unit, [(start, end)]))
+        form = DW_FORM_sec_offset if unit.version >= 4 else DW_FORM_data4
+        changes = {high: (bytes([DW_AT_ranges, form]), offset), low: (b"", b"")}
+        if attributes - entry + low.end - low.start + high.end - high.start - U32.size > LONGEST:
+            changes[low] = bytes([DW_AT_entry_pc, low.form]), bytes(self._out[low.start : low.end])
+        for value, (declared, content) in sorted(changes.items(), key=lambda item: -item[0].start):
+            declaration[value.declared_at - span.start : value.declared_at - span.start + 2] = declared
+            body[value.start - attributes : value.end - attributes] = content
+        code, width = additions.code_of(bytes(declaration)), last - entry - len(body)
+        if not len(uleb(code)) <= width <= LONGEST or min(low.declared_at, high.declared_at) < 0:
+            raise RewriteError(
+                "a function's size is in a form that cannot become a list of ranges. Make the dSYM with dsymutil."
+            )
+        self._out[entry:last] = padded_uleb(code, width) + body
 
     def _rewrite_entry(self, unit: Unit, tag: int, values: dict[int, Value]) -> None:
         low, high = values.get(DW_AT_low_pc), values.get(DW_AT_high_pc)

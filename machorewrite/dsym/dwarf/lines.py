@@ -1,17 +1,23 @@
 """Line tables. A sequence can run through many functions, so it is decoded, cut where they part, and encoded."""
 
+import re
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from ...edit.composed_map import ComposedMap
+from ...image.copies import Copies
 from ...macho.leb import read_sleb, read_uleb, sleb, uleb
 from ...support import progress
+from ...support.columns import covering, distinct, ints
 from .common import U32, U64, contributions
 
 (DW_LNS_copy, DW_LNS_advance_pc, DW_LNS_advance_line, DW_LNS_set_file, DW_LNS_set_column, DW_LNS_negate_stmt, _,
  DW_LNS_const_add_pc, DW_LNS_fixed_advance_pc) = range(1, 10)  # fmt: skip
 DW_LNS_extended_op, DW_LNE_end_sequence, DW_LNE_set_address, _LAST_OPCODE = 0, 1, 2, 255
+_DISCRIMINATOR = re.compile(rb"\x00[\x02-\x0b]\x04[\x80-\xff]*[\x00-\x7f]")
 
 Row: TypeAlias = tuple[int, int, int, int, bool, bytes]
 """Address, line, file, column, whether it is a statement, and the opcodes that apply to this row alone."""
@@ -38,7 +44,9 @@ class LineTables:
             self.out += data[start:program]
             for offset, rows, stop in _sequences(data, program, end, parameters):
                 self.offsets[offset] = len(self.out)
-                for part, part_end, distance in _parts(rows, stop, move):
+                is_copied = move.copied_ranges(rows[0][0], stop)
+                copies = list(_copied_parts(rows, move.copied(rows[0][0], stop))) if is_copied else []
+                for part, part_end, distance in [*_parts(rows, stop, move), *copies]:
                     _write_sequence(self.out, part, part_end, distance, parameters)
             U32.pack_into(self.out, table, len(self.out) - table - U32.size)
 
@@ -117,6 +125,22 @@ def _parts(rows: list[Row], end: int, move: ComposedMap) -> Iterator[tuple[list[
         piece, first = piece + 1, after
     end = max(min(end, move.kept_end[piece]), rows[first][0])
     yield [row for row in rows[first:] if row[0] <= end], end, move.distance[piece]
+
+
+def _copied_parts(rows: list[Row], runs: Copies) -> Iterator[tuple[list[Row], int, int]]:
+    """Likewise for each stretch of copied code, whose rows have their new addresses."""
+    addresses = np.maximum.accumulate(ints([row[0] for row in rows]))
+    parts = runs.cut_at(distinct(addresses))
+    source = covering(addresses, parts.old)
+    # What marks an instruction, such as the end of the prologue, is not for those after it.
+    is_exact = (addresses[source] == parts.old) & ~parts.is_added
+    copied: list[Row] = [
+        (new, *rows[row][1:5], rows[row][5] if exact else b"".join(_DISCRIMINATOR.findall(rows[row][5])))
+        for new, row, exact in zip(parts.new.tolist(), source.tolist(), is_exact.tolist())
+    ]
+    start, end = parts.extents()
+    for first, after, stop in zip(np.searchsorted(parts.new, start), np.searchsorted(parts.new, end), end.tolist()):
+        yield copied[first:after], stop, 0
 
 
 def _write_sequence(out: bytearray, rows: list[Row], end: int, distance: int, p: _Parameters) -> None:
