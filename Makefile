@@ -9,7 +9,7 @@ DEMO_INPUT := corpus/built/launch-arm64-ld64-opcodes
 DEMO_OUTPUT := build/launch
 EMULATE := PYTHONPATH=tests $(BIN)/python -m loader
 
-.PHONY: demo test test-wild test-wild-dozen lint
+.PHONY: demo test test-sweeps test-wild test-wild-dozen lint
 
 demo: $(READY)
 	@mkdir -p $(dir $(DEMO_OUTPUT))
@@ -22,10 +22,14 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
+# `test` samples the widest matrices of builds and seeds. This runs all of each.
+test-sweeps: $(READY)
+	$(BIN)/python -m pytest -m "sweep and not wild" --sweeps $(PYTEST_FLAGS)
+
 # Real binaries, fetched with pip and npm: all of them, or the small ones that CI runs.
 test-wild: $(READY)
 	$(BIN)/python corpus/wild.py fetch
-	$(BIN)/python -m pytest -m wild $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -m wild --sweeps $(PYTEST_FLAGS)
 
 test-wild-dozen: $(READY)
 	$(BIN)/python corpus/wild.py fetch --dozen

@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,24 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--sweeps", action="store_true", help="run every case of the tests that are marked `sweep`")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen, left_out = Counter(), set()
+    for item in items if not config.getoption("sweeps") else ():
+        if mark := item.get_closest_marker("sweep"):
+            if not mark.args or seen[item.function] % mark.args[0]:
+                left_out.add(item)
+            seen[item.function] += 1
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "dozen: the real binaries that CI runs; run with `make test-wild-dozen`")
+    config.addinivalue_line("markers", "sweep(n): without --sweeps only every nth case runs, or with no n none")
 
 
 @pytest.fixture

@@ -218,6 +218,7 @@ def test_loader_shares_no_code_with_the_rewriter() -> None:
 
 
 @each("launch", form="chained")
+@pytest.mark.sweep(3)
 def test_relinking_with_the_order_file_touches_fewer_pages(variant: build.Variant, tmp_path: Path) -> None:
     result = run(variant, relink(variant, tmp_path, "-order_file", build.CORPUS / "launch.order"))
     assert result.stdout == variant.expected_output

@@ -58,7 +58,7 @@ QUICK = [
     ("O2", "x86_64", "ld64", "opcodes", "no-starts"),
 ]
 EVERY = product(LEVELS, build.ARCHITECTURES, build.LINKERS, ("opcodes", "chained"), ("plain", "stripped", "no-starts"))
-BUILDS = [pytest.param(*each, marks=[] if each in QUICK else [pytest.mark.wild]) for each in EVERY]
+BUILDS = [pytest.param(*each, marks=[] if each in QUICK else [pytest.mark.sweep]) for each in EVERY]
 
 
 def check_against_relocations(image: Image, reads: list[SlotRead], names: dict[int, str], *link) -> int:

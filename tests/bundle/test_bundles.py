@@ -98,6 +98,7 @@ def changed_code(before: dict[str, object], after: dict[str, object]) -> set[str
 
 @pytest.mark.parametrize("job", JOBS)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sweep(3)
 def test_every_kind_with_every_command(kind: str, job: str, tmp_path: Path) -> None:
     def opened(path: Path, name: str) -> Path:
         return unzipped(path, tmp_path / name) if path.is_file() else path
@@ -275,7 +276,7 @@ def test_read_only_folder_keeps_its_modes(app: Path, tmp_path: Path) -> None:
 def test_output_never_replaces_a_folder_of_other_things(output: str, app: Path, tmp_path: Path) -> None:
     put(tmp_path / "documents/letter", b"text")
     before = snapshot(tmp_path)
-    with pytest.raises(RewriteError, match="-o"):
+    with pytest.raises(RewriteError, match="Choose another name"):
         machorewrite.sign(app, output=tmp_path / output)
     assert snapshot(tmp_path) == before
 

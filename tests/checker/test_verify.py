@@ -46,6 +46,7 @@ def test_the_checker_loads_none_of_the_rewriter() -> None:
 
 
 @each(runnable=False)
+@pytest.mark.sweep(3)
 def test_linked_and_reordered_programs_pass(variant: build.Variant, out: Path) -> None:
     assert machorewrite.verify(variant.path, strict=True)["passed"]
     result = machorewrite.reorder(variant.path, shuffled(variant.path, out.parent), output=out)
@@ -151,6 +152,7 @@ def test_each_image_of_a_bundle_is_checked(tmp_path: Path) -> None:
 
 
 @each("launch", "exceptions", "assembly", runnable=False)
+@pytest.mark.sweep(3)
 def test_an_instrumented_binary_is_compared(variant: build.Variant, out: Path) -> None:
     result = machorewrite.instrument(variant.path, output=out)
     hooked = result["images"][0]["slices"][0]["instrument"]["hooked"]

@@ -17,6 +17,7 @@ UNSIGNED = build.Variant("launch", "x86_64", "ld64", "chained")
 
 
 @each("exceptions", "assembly", linker="ld64")
+@pytest.mark.sweep(3)
 def test_seeded_faults_are_caught(variant: build.Variant, tmp_path: Path) -> None:
     subject = Subject(variant.path.read_bytes(), tmp_path, random.Random(1))
     drawn = [

@@ -172,7 +172,7 @@ def test_a_thunk_that_goes_back_to_the_wrong_place(lazy: Lazy) -> None:
     assert "does not stand in for a load of _kit_values" in lazy.faults_with(lazy.adding(back, 1))
 
 
-@pytest.mark.wild
+@pytest.mark.sweep
 def test_a_hook_that_leads_to_another_thunk(lazy: Lazy) -> None:
     hook, other = lazy.hook_of("_kit_value"), lazy.hook_of("_kit_values")
     distance, site = lazy.thunk(other) - lazy.thunk(hook), lazy.site(hook)
@@ -209,7 +209,7 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize("lazy", [ALL[0], pytest.param(ALL[6], marks=pytest.mark.wild)], ids=str, indirect=True)
+@pytest.mark.parametrize("lazy", [ALL[0], pytest.param(ALL[6], marks=pytest.mark.sweep)], ids=str, indirect=True)
 def test_with_other_passes(lazy: Lazy) -> None:
     """Against the original, and against a file that is lazy already."""
     path, half_way = lazy.before.with_name("steps"), lazy.before.with_name("half")
@@ -258,14 +258,14 @@ def test_only_an_unused_library_may_be_dropped(flows: Lazy, out: Path) -> None:
     assert "was bound to _first" in "\n".join(faults(flows.before, out))
 
 
-@pytest.mark.wild
+@pytest.mark.sweep
 def test_every_word_of_a_guarded_thunk_matters(flows: Lazy) -> None:
     thunk = flows.thunk(flows.hooks[0])
     for at in range(thunk, thunk + 72, 4):
         assert "does not stand in for a load of _first" in flows.faults_with(flows.adding(at, 1)), at - thunk
 
 
-@pytest.mark.wild
+@pytest.mark.sweep
 def test_a_literal_load_that_a_reorder_takes_out_of_reach(tmp_path: Path, flows: Lazy, out: Path) -> None:
     load = "La: adrp x0, _first@GOTPAGE\nLb: ldr x0, [x0, _first@GOTPAGEOFF]\nret\n.loh AdrpLdrGot La, Lb\n"
     source = f"{MACROS}function _main\nret\n{filler('large', 1 << 20)}function _near\n{load}.subsections_via_symbols\n"
@@ -325,7 +325,7 @@ def test_an_exception_table_that_reads_a_slot(flows: Lazy, tmp_path: Path, out: 
 
 @pytest.mark.parametrize(
     "detour",
-    [pytest.param("", marks=pytest.mark.wild), "str x8, [sp, #-16]!\nmov x8, #0\nldr x8, [sp], #16\n"],
+    [pytest.param("", marks=pytest.mark.sweep), "str x8, [sp, #-16]!\nmov x8, #0\nldr x8, [sp], #16\n"],
     ids=["held", "spilled"],
 )
 def test_one_load_of_two_slots(tmp_path: Path, out: Path, detour: str) -> None:

@@ -44,6 +44,7 @@ def test_it_is_rejected(sample: str, tmp_path: Path) -> None:
 
 
 @each_sample_with("before")
+@pytest.mark.sweep(3)
 def test_a_right_rewrite_is_accepted(sample: str, tmp_path: Path, out: Path) -> None:
     before = unpacked(sample, "before", tmp_path)
     if sample.startswith("hooked"):

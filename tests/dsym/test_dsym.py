@@ -75,6 +75,7 @@ def outputs(folder):
 @pytest.mark.parametrize("arch", ["arm64", "x86_64"])
 @pytest.mark.parametrize(("dwarf", "linker"), [(2, "lld"), (4, "ld64"), (5, "lld")])
 @pytest.mark.parametrize("move", ["reorder", "shift", "both"])
+@pytest.mark.sweep(3)
 def test_every_address_gets_the_same_answer(arch, dwarf, linker, move, tmp_path):
     binary, dsym = debug_build(tmp_path, arch, dwarf, linker)
     job = {} if move == "shift" else {"order": write_order(tmp_path, shuffled(binary))}
@@ -87,6 +88,7 @@ def test_every_address_gets_the_same_answer(arch, dwarf, linker, move, tmp_path)
 
 @pytest.mark.parametrize(("program", "dwarf"), [("launch", 4), ("launch", 5), ("assembly", 5)])
 @pytest.mark.parametrize("arch", ["arm64", "x86_64"])
+@pytest.mark.sweep(4)
 def test_corpus_programs(program, dwarf, arch, tmp_path):
     names = [name.format(arch=arch) for name in build.PROGRAMS[program].sources]
     binary, dsym = debug_build(tmp_path, arch, dwarf, sources={n: (build.SOURCES / n).read_text() for n in names})

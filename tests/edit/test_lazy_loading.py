@@ -20,7 +20,7 @@ from tracing import system_in
 FEW_WAYS = ("call", "leaf", "registers", "address", "table", "class", "throw")
 # The six builds that `each_cpu` leaves out run with the broad sweeps.
 every_build = pytest.mark.parametrize(
-    "toolchain", [ALL[0], ALL[7], *(pytest.param(each, marks=pytest.mark.wild) for each in ALL[1:7])], ids=str
+    "toolchain", [ALL[0], ALL[7], *(pytest.param(each, marks=pytest.mark.sweep) for each in ALL[1:7])], ids=str
 )
 
 

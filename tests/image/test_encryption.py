@@ -53,6 +53,7 @@ JOBS: dict[str, Callable[[Path, Path], object]] = {
 @each_cpu
 @each_linker
 @pytest.mark.parametrize("job", JOBS)
+@pytest.mark.sweep(3)
 def test_range_follows_the_code(arch: str, linker: str, job: str, out: Path) -> None:
     program = encryptable(out.parent, fillers("a", arch) + HELD + LOG, arch=arch, linker=linker)
     page = 0x1000 if (arch, linker) == ("x86_64", "lld") else PAGE
@@ -102,6 +103,7 @@ def alternating_frames(count: int) -> str:
 @each_linker
 @pytest.mark.parametrize("log", ["", LOG], ids=["plain", "log"])
 @pytest.mark.parametrize("count", [3000, 10_000])
+@pytest.mark.sweep(3)
 def test_range_follows_a_larger_unwind_info(linker: str, log: str, count: int, out: Path) -> None:
     program = encryptable(out.parent, alternating_frames(count) + ".subsections_via_symbols\n" + log, linker=linker)
     reorder(program, [f"_f{index}" for index in range(0, count, 2)], out)

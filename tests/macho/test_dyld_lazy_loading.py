@@ -82,7 +82,7 @@ def use_command(name, flags):
 
 @pytest.fixture(
     scope="module",
-    params=[("arm64", "__delay_helper"), pytest.param(("x86_64", "__lazy_helpers"), marks=pytest.mark.wild)],
+    params=[("arm64", "__delay_helper"), pytest.param(("x86_64", "__lazy_helpers"), marks=pytest.mark.sweep)],
     ids=str,
 )
 def program(request, tmp_path_factory):

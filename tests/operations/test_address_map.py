@@ -23,6 +23,7 @@ def padded_program(folder, arch, generator):
 @each_cpu
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("shift", [False, True])
+@pytest.mark.sweep(3)
 def test_functions_that_are_packed_into_padding(arch, seed, shift, tmp_path, out):
     generator = random.Random(seed)
     binary = padded_program(tmp_path, arch, generator)

@@ -75,6 +75,7 @@ def rewrite(variant: Variant, job: str, output: Path) -> None:
 @each_host
 @each_job
 @each()
+@pytest.mark.sweep(7)
 def test_it_runs(variant: Variant, job: str, host: Host, out: Path) -> None:
     rewrite(variant, job, out)
     for library in variant.libraries:
@@ -93,6 +94,7 @@ def test_dyld_info_finds_the_same_fixups(variant: Variant, job: str, out: Path) 
 
 @each_host
 @each()
+@pytest.mark.sweep(7)
 def test_a_trace_becomes_an_order_that_moves_code(variant: Variant, host: Host, out: Path) -> None:
     for library in variant.libraries:
         machorewrite.sign(library.path, output=beside(out, library))

@@ -16,6 +16,7 @@ each_launch = each("launch", linker="ld64", form="chained")
 
 
 @each()
+@pytest.mark.sweep(3)
 def test_output_is_the_same_and_first_calls_are_recorded_in_order(variant: Variant, out: Path) -> None:
     """The corpus throws exceptions through hooked functions, and has +load methods and hand-written assembly."""
     before = run(variant, variant.path)

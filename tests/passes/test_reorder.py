@@ -60,6 +60,7 @@ def test_listed_functions_are_together_and_in_order(variant: Variant, out: Path)
 
 
 @each("launch", arch=CPUS, form="chained")
+@pytest.mark.sweep(3)
 def test_as_few_pages_as_the_linker_gets_from_the_same_file(variant: Variant, out: Path) -> None:
     relinked = relink(variant, out.parent, "-order_file", LAUNCH_ORDER)
     reorder(variant.path, LAUNCH_ORDER, out)
@@ -89,6 +90,7 @@ def test_exports_follow_their_functions(variant: Variant, out: Path) -> None:
 
 @each(arch=CPUS)
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.sweep(5)
 def test_random_order_runs_the_same(variant: Variant, seed: int, tmp_path: Path) -> None:
     program = shuffle(variant.path, seed, tmp_path / "program")
     libraries = [shuffle(library.path, seed, tmp_path / library.program) for library in variant.libraries]
@@ -99,6 +101,7 @@ def test_random_order_runs_the_same(variant: Variant, seed: int, tmp_path: Path)
 
 
 @each(arch=CPUS)
+@pytest.mark.sweep(3)
 def test_reordered_output_can_be_reordered_again(variant: Variant, tmp_path: Path) -> None:
     program = variant.path
     for seed in (10, 11, 12):
@@ -194,6 +197,7 @@ def test_pin_that_names_no_function_is_an_error(out: Path) -> None:
 
 
 @each("assembly", "exceptions", "fixups", "objc", arch=CPUS, form="chained")
+@pytest.mark.sweep(3)
 def test_small_programs_touch_at_most_one_page_more_than_relinked(variant: Variant, out: Path) -> None:
     names = {address: name for name, address in functions_of(variant.path).items()}
     order = write_order(out.parent, [names[call] for call in run(variant, variant.path).calls if call in names])

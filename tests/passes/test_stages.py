@@ -150,6 +150,7 @@ def test_arm64e_stage_signs_and_authenticates(variant: Variant, out: Path) -> No
 
 
 @some_toolchains
+@pytest.mark.sweep(3)
 def test_passes_work_in_any_order(toolchain: Toolchain, out: Path) -> None:
     source = toolchain.build(out.with_name("source"), APP)
     order = write_order(out.parent, ["_main", "_two", "_slow", "_one"])
