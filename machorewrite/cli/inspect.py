@@ -6,7 +6,7 @@ import click
 
 from .. import api
 from ..operations.options import InspectOptions
-from ..passes.reorder.result import line_notes
+from ..passes.reorder.result import copy_lines, line_notes
 from ..report.markdown import markdown
 from ..report.overview import Note, Section, budget_sections, change_sections, launch_sections, library_sections
 from ..results import InspectedSlice, InspectResult, LaunchEntry
@@ -136,8 +136,11 @@ def _signature(piece: InspectedSlice) -> Iterator[str]:
 
 def _order(piece: InspectedSlice, cost: float, verbose: bool) -> Iterator[str]:
     if order := piece.get("order"):
+        copies = order.get("copies")
+        floor = "at best for whole functions" if copies and copies["by_blocks"] else "at best"
         yield (f"{counted(order['pages_before'], 'page')} of 16 KiB now, {order['pages_after']:,} after a reorder, "
-               f"{order['pages_fewest']:,} at best")  # fmt: skip
+               f"{order['pages_fewest']:,} {floor}")  # fmt: skip
+        yield from copy_lines(order)
         yield f"estimated saving {piece['estimated_saving_ms']:g} ms, assuming {cost:g} ms a fault (--fault-cost)"
         yield (
             "this order is already applied"

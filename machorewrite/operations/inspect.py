@@ -22,7 +22,7 @@ from .options import InspectOptions
 from .paths import check_paths
 
 _FROM_THE_CONFIG = ("archs", "dsym", "fault_cost", "strict")
-_FOR_THE_BASELINE = ("order", "dsym")
+_FOR_THE_BASELINE = ("order", "copy", "dsym")
 
 
 def inspect_binary(binary: StrPath, given: InspectOptions) -> InspectResult:

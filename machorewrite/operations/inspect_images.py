@@ -39,7 +39,7 @@ from ..symbols.names import Names, Original
 from .binaries import maps_in, open_binaries
 from .paths import dsym_sources
 
-_FOR_ONE_IMAGE = ("order", "pin", "maps")
+_FOR_ONE_IMAGE = ("order", "pin", "maps", "copy")
 
 
 @dataclass
@@ -163,9 +163,13 @@ class Inspection:
         return self._last_read[1]
 
     def _settings(self, path: str) -> dict[str, Any]:
-        """The image's own order, pins and maps: those of a flag, else of its table, else of the config's top."""
+        """The image's own order, pins, maps and mode: those of a flag, else of its table, else of the config's top."""
         top, typed = (
-            {key: value for key, value in options.items() if is_own or (key == "order" and Path(value).is_dir())}
+            {
+                key: value
+                for key, value in options.items()
+                if is_own or key == "copy" or (key == "order" and Path(value).is_dir())
+            }
             for options, is_own in (
                 ({k: v for k, v in self.config.options.items() if k in _FOR_ONE_IMAGE}, path in self.mains),
                 ({k: v for k, v in self.options.items() if k in _FOR_ONE_IMAGE and v}, path in self.chosen),
@@ -177,7 +181,7 @@ class Inspection:
             folder = OrderFolder.read(Path(order))
             settings["order"] = folder.by_image(self.paths).get(path) if self.tree else folder.for_binary(self.source)
         # Pins and maps hold one build's addresses.
-        return {"order": settings.get("order")} if self.is_baseline else settings
+        return {key: settings.get(key) for key in ("order", "copy")} if self.is_baseline else settings
 
     def _inspect(self, path: str, piece: fat.Slice, pieces: list[fat.Slice]) -> InspectedSlice:
         image, matches, settings = Image(piece.data), None, self._settings(path)
@@ -219,7 +223,7 @@ class Inspection:
             assert order
             if is_instrumented(image):
                 raise RewriteError("it is instrumented. Inspect the binary that it was made from.")
-            facts["order"], matches = reorder(image, original, order, pins, 0)
+            facts["order"], matches = reorder(image, original, order, pins, 0, bool(settings.get("copy")))
         except RewriteError as error:
             # One stale order among many must not hide the rest of the app, nor what a baseline would name.
             is_typed = settings["order"] == self.options.get("order")

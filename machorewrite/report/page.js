@@ -8,16 +8,20 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 let slice, startup, before, after, sorted, matching, haystack;
 let sorting = { key: "rank", sign: 1 };
 
-function layout(offsets) {
+const newSizes = () => slice.copies?.size ?? slice.size;
+// Copies may also go back to old bodies, at places that the map does not know.
+const pagesAfter = () => slice.copies?.pages ?? after.bytes.size;
+
+function layout(offsets, sizes) {
   const size = slice.pageSize, bytes = new Map(), faults = [];
   let first = Infinity, last = 0;
   offsets.forEach((offset, row) => {
     first = Math.min(first, Math.floor(offset / size));
-    last = Math.max(last, Math.floor((offset + slice.size[row] - 1) / size));
+    last = Math.max(last, Math.floor((offset + sizes[row] - 1) / size));
   });
   for (const row of startup) {
-    const start = offsets[row], end = start + slice.size[row];
-    for (let page = Math.floor(start / size); page * size < end; page++) {
+    const start = offsets[row], end = start + sizes[row];
+    for (let page = Math.floor(start / size); start < end && page * size < end; page++) {
       const share = Math.min(end, (page + 1) * size) - Math.max(start, page * size);
       bytes.set(page, (bytes.get(page) || 0) + share);
     }
@@ -127,10 +131,10 @@ function drawRows() {
 function filter() {
   const query = byId("search").value.trim().toLowerCase(), startupOnly = byId("startup-only").checked;
   const offset = /^0x[0-9a-f]+$/.test(query) ? parseInt(query, 16) - slice.base : NaN;
-  const holds = (offsets, row) => offsets[row] <= offset && offset < offsets[row] + slice.size[row];
+  const holds = (offsets, sizes, row) => offsets[row] <= offset && offset < offsets[row] + sizes[row];
   if (query) haystack ??= slice.name.map((name, row) => `${name}\n${slice.symbol[row]}`.toLowerCase());
   matching = sorted.filter((row) => (!startupOnly || slice.rank[row])
-    && (!query || haystack[row].includes(query) || holds(slice.old, row) || holds(slice.new, row)));
+    && (!query || haystack[row].includes(query) || holds(slice.old, slice.size, row) || holds(slice.new, newSizes(), row)));
   byId("count").textContent = counted(matching.length, "function");
   byId("extent").style.height = `${Math.min(matching.length * ROW_HEIGHT, TALLEST_EXTENT)}px`;
   byId("scroller").scrollTop = 0;
@@ -148,7 +152,7 @@ function sort() {
 }
 
 function estimate() {
-  const saved = (before.bytes.size - after.bytes.size) * (Number(byId("cost").value) || 0);
+  const saved = (before.bytes.size - pagesAfter()) * (Number(byId("cost").value) || 0);
   byId("saving").textContent = `${saved.toLocaleString("en", { maximumFractionDigits: 1 })} ms`;
 }
 
@@ -157,7 +161,7 @@ function show(index) {
   haystack = null;
   startup = slice.old.map((_, row) => row).filter((row) => slice.rank[row]);
   startup.sort((one, other) => slice.rank[one] - slice.rank[other]);
-  [before, after] = [layout(slice.old), layout(slice.new)];
+  [before, after] = [layout(slice.old, slice.size), layout(slice.new, newSizes())];
   const bytes = startup.reduce((sum, row) => sum + slice.size[row], 0);
   document.title = byId("title").textContent = slice.title;
   byId("lead").textContent = startup.length
@@ -166,7 +170,10 @@ function show(index) {
     : `${counted(slice.old.length, "function")}. Give --order to see which pages hold startup code.`;
   for (const node of document.querySelectorAll(".ordered")) node.hidden = !startup.length;
   byId("pages-before").textContent = before.bytes.size.toLocaleString("en");
-  byId("pages-after").textContent = after.bytes.size.toLocaleString("en");
+  byId("pages-after").textContent = pagesAfter().toLocaleString("en");
+  byId("fewest-label").textContent = slice.copies?.byBlocks ? "Fewest for whole functions" : "Fewest possible";
+  byId("bytes-added").textContent = (slice.copies?.added ?? 0).toLocaleString("en");
+  byId("bytes-added").parentNode.hidden = !slice.copies;
   byId("pages-fewest").textContent = Math.ceil(bytes / slice.pageSize).toLocaleString("en");
   estimate();
   sort();

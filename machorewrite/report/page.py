@@ -14,7 +14,7 @@ from ..passes.reorder.matches import Matches
 from ..passes.reorder.result import ReorderResult
 from ..results import InspectResult
 from ..support import shown
-from ..support.columns import first_rows, ints
+from ..support.columns import Ints, covering, find, first_rows, ints, within
 from ..symbols.names import Names
 from .demangling import demangled
 from .overview import budget_sections, change_sections, launch_sections
@@ -33,15 +33,19 @@ def slice_data(
     rows = rows[first_rows(rows)]
     rank[rows] = np.arange(1, len(rows) + 1)
     notes = {note["line"]: note["reason"] for note in [*result["not_honoured"], *result["pinned"]]} if result else {}
-    lines = zip(functions.index(matches.address).tolist(), matches.line.tolist()) if matches and notes else ()
     symbols = names.at(functions.start.tolist())
+    new, new_size = _places(image, functions)
+    copies = result.get("copies") if result else None
+    if copies:
+        notes |= {note["line"]: note["reason"] for note in copies["left"]}
+    lines = zip(functions.index(matches.address).tolist(), matches.line.tolist()) if matches and notes else ()
     readable = list(map(demangled, symbols))
     return {
         "title": f"{shown(path)} ({image.arch})",
         "pageSize": PAGE_SIZE,
         "base": before.base,
         "old": (functions.start - before.base).tolist(),
-        "new": (image.moved(functions.start) - before.base).tolist(),
+        "new": (new - before.base).tolist(),
         "size": (functions.end - functions.start).tolist(),
         "rank": rank.tolist(),
         "name": readable,
@@ -50,7 +54,25 @@ def slice_data(
         ],
         "note": {row: notes[key] for row, line in lines if matches and (key := str(matches.lines[line])) in notes},
         "unknown": len(result["unknown"]) if result else 0,
-    }
+        "copies": result and copies and {
+            "size": new_size.tolist(), "added": copies["bytes_added"], "pages": result["pages_after"],
+            "byBlocks": copies["by_blocks"],
+        },
+    }  # fmt: skip
+
+
+def _places(image: Image, functions: Functions) -> tuple[Ints, Ints]:
+    """Where each function now runs, and the bytes that it has there."""
+    new, size, copies = image.moved(functions.start), functions.size.copy(), image.copies
+    if copies:
+        # Copying moves no function past another. One that was copied with its neighbour lies in that one's bytes.
+        runs = copies[np.flatnonzero(~copies.is_added)]
+        runs = runs[np.argsort(runs.old)]
+        own, run = find(new, copies.original), covering(runs.old, new)
+        is_inside = within(new, runs.old, runs.old + runs.size)
+        new, size = np.where(is_inside, runs.new[run] + new - runs.old[run], new), size * ~is_inside
+        new[own[own >= 0]], size[own[own >= 0]] = copies.entry[own >= 0], (copies.end - copies.entry)[own >= 0]
+    return new, size
 
 
 def page(slices: list[dict[str, Any]], fault_cost: float, report: InspectResult | None = None) -> bytes:

@@ -21,8 +21,8 @@ from ..support import RewriteError, counted, shell_word
 
 _PAGES_WORTH_ORDERING = 3
 _STALE_BELOW = 0.9
-_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "lazy": 2, "record": 2, "resolve-weak": 2, "instrument": 3, "time": 4,
-          "defer-load": 5, "defer": 5}  # fmt: skip
+_RANKS = {"sign": 0, "reorder": 1, "convert": 1, "copy": 2, "lazy": 2, "record": 2, "resolve-weak": 2, "instrument": 3,
+          "blocks": 3, "time": 4, "defer-load": 5, "defer": 5}  # fmt: skip
 """What stops the launch, then pages that were counted, then what must be measured or decided first."""
 
 
@@ -44,7 +44,9 @@ class Arguments:
             copy=shell_word("traced" + source.suffix * is_bundle),
             dsym="".join(_flag("dsym", path) for path in options.get("dsym", ()) if not isinstance(path, Guessed)),
             maps="".join(_flag("map", path) for path in options.get("maps", ())),
-            order=_flag("order", options.get("order")) + _flag("pin", options.get("pin")),
+            order=_flag("order", options.get("order"))
+            + _flag("pin", options.get("pin"))
+            + " --copy" * bool(options.get("copy")),
         )
 
 
@@ -62,14 +64,22 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
         text += f" They need {platform.name} {floor}." if raising else ""
         command = f"convert {target}{given.dsym} --to chained" + (f" --min-os {floor}" if raising else "")
         yield _suggestion("convert", facts["fixups"]["dirty_pages"], text, command)
-    record = f"instrument {target} -o {given.copy}"
-    if result := facts.get("order"):
+    result = facts.get("order")
+    copies = result.get("copies") if result else None
+    has_blocks = bool(copies and copies["by_blocks"])
+    record = f"instrument {target}{' --blocks' * has_blocks} -o {given.copy}"
+    if result:
         if saved := max(result["pages_before"] - result["pages_after"], 0):
             text = f"Reordering takes startup code off {counted(saved, 'page')}."
             yield _suggestion("reorder", saved, text, f"reorder {named}{given.order}")
+        changed = sum(note["code"] == "changed" for note in copies["whole"]) if copies else 0
         if is_stale(result):
             text = f"Only {result['matched']:,} of the order's {result['lines']:,} lines match. Record it again."
             yield _suggestion("record", result["pages_before"], text, record)
+        elif result["lines"] - changed < _STALE_BELOW * result["lines"]:
+            text = f"{counted(changed, 'function')} changed since the blocks were traced. Record them again."
+            yield _suggestion("record", result["pages_after"], text, record)
+        yield from _copying(result, image, given)
     elif _is_worth_ordering(image):
         text = "An order file shows how scattered the startup code is. Run an instrumented copy, then use `order`."
         yield _suggestion("instrument", _code_size(image) // PAGE_SIZE, text, record)
@@ -80,6 +90,21 @@ def suggestions(facts: InspectedSlice, image: Image, given: Arguments) -> Iterat
     yield from _before_main(facts, image, given)
     if facts["signature"]["faults"] or (facts["signature"]["kind"] == "none" and not image.is_x86_64):
         yield _suggestion("sign", 0, "It needs a valid signature to load.", f"sign {target}")
+
+
+def _copying(result: ReorderResult, image: Image, given: Arguments) -> Iterator[Suggestion]:
+    """What copies could gain, where moving leaves something."""
+    copies = result.get("copies")
+    if result["already_applied"] or (copies and copies["by_blocks"]):
+        return
+    # One page over the fewest is only where the run of pages happens to start.
+    if result["pinned"] and (over := result["pages_after"] - result["pages_fewest"]) > 1:
+        text = (f"With {counted(len(result['pinned']), 'line')} pinned, startup code stays {counted(over, 'page')} over "
+                "the fewest. Copies can reach pinned functions.")  # fmt: skip
+        yield _suggestion("copy", over, text, f"inspect {given.target}{given.maps}{given.dsym}{given.order} --copy")
+    if not copies and not image.is_x86_64 and result["pages_fewest"] > _PAGES_WORTH_ORDERING:
+        text = "Much of a startup function may never run. A trace of blocks lets `reorder` gather only what does."
+        yield _suggestion("blocks", result["pages_fewest"], text, f"instrument {given.target} --blocks -o {given.copy}")
 
 
 def _before_main(facts: InspectedSlice, image: Image, given: Arguments) -> Iterator[Suggestion]:

@@ -13,6 +13,7 @@ from ...macho.lsda import read_exception_table
 from ...metadata.tables import DataInCode
 from ...support.columns import Ints, Mask, among, distinct, expand, find, joined, latest, within
 from ..evidence import Evidence
+from ..rules.doubts import named_by_a_compiler
 
 _UDF_SHIFT, _LONGEST_LOAD = 16, 16
 # Fewer instructions than these could be chance.
@@ -105,7 +106,8 @@ class Cutting:
         is_whole = ~has(~self._stops & ~self._calls & (following < 0))
         is_whole &= ~every.mask(evidence.reached[is_foreign]) & ~evidence.is_pointed_into
         is_thunk = has(self._stops & is_tail_call & ~is_near) & ~evidence.doubtful
-        return is_sound & (is_long | (is_whole & (is_thunk | (has(self._returns) & (count >= _FEWEST_RETURNING)))))
+        is_finished = is_thunk | (has(self._returns) & (count >= _FEWEST_RETURNING))
+        return is_sound & (is_long | (is_whole & (is_finished | named_by_a_compiler(evidence, functions))))
 
     def may_be_read(self, blocks: CodeBlocks) -> Mask:
         """The functions where a load, or an address that is no label's, may cover the code of these blocks."""

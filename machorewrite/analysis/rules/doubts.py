@@ -84,12 +84,17 @@ def unproved_lone_branch(evidence: Evidence) -> Mask:
     is_small &= np.roll(decoded.ending == Ending.CALLS, 1) | (functions.size.sum() <= 2 * PAGE_SIZE)
     rows = np.flatnonzero(is_small[found.source] & (found.role == Role.BRANCH))
     thunks = functions.mask(found.source[rows[np.abs(found.target[rows] - found.site[rows]) > FEW_BYTES]])
-    if thunks.any():
-        symbols = evidence.image.symbols
-        named = symbols.defined[among(symbols.address[symbols.defined], functions.start[thunks])]
-        is_compiled = np.array([name.startswith(_COMPILED) for name in symbols.names(named)], bool)
-        thunks &= ~functions.holding(symbols.address[named[is_compiled]])
-    return thunks
+    return thunks & ~named_by_a_compiler(evidence, thunks)
+
+
+def named_by_a_compiler(evidence: Evidence, functions: Mask) -> Mask:
+    """Those of them with a name that no label in assembly would have."""
+    if not functions.any():
+        return functions
+    symbols = evidence.image.symbols
+    named = symbols.defined[among(symbols.address[symbols.defined], evidence.functions.start[functions])]
+    is_compiled = np.array([name.startswith(_COMPILED) for name in symbols.names(named)], bool)
+    return evidence.functions.holding(symbols.address[named[is_compiled]])
 
 
 def shared_jump_table(evidence: Evidence) -> Mask:

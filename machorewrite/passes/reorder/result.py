@@ -63,17 +63,18 @@ def summary(result: ReorderResult, verbose: bool) -> Lines:
     pages = f"{result['pages_before']:,} -> {result['pages_after']:,} pages of 16 KiB"
     floor = "fewest for whole functions" if copies and copies["by_blocks"] else "fewest possible"
     yield "pages", f"startup code {pages} ({floor} {result['pages_fewest']:,})"
-    if copies:
-        listed = "that ran" if copies["by_blocks"] else "listed"
-        yield (
-            "copies",
-            f"{counted(copies['bytes_added'], 'byte')} added, for {copies['bytes_listed']:,} {listed}",
-        )
-        if more := copies["pages_with_pointers"] - result["pages_after"]:
-            kept = counted(copies["addresses_kept"], "function")
-            yield "copies", f"pointers to {kept} keep the old body, which may touch {counted(more, 'page')} more"
+    yield from (("copies", line) for line in copy_lines(result))
     if count := result["branches_left"]:
         yield "pages", f"{counted(count, 'entry thunk')} left, on {counted(result['branch_pages'], 'page')}"
+
+
+def copy_lines(result: ReorderResult) -> Iterator[str]:
+    if copies := result.get("copies"):
+        listed = "that ran" if copies["by_blocks"] else "listed"
+        yield f"{counted(copies['bytes_added'], 'byte')} added, for {copies['bytes_listed']:,} {listed}"
+        if more := copies["pages_with_pointers"] - result["pages_after"]:
+            kept = counted(copies["addresses_kept"], "function")
+            yield f"pointers to {kept} keep the old body, which may touch {counted(more, 'page')} more"
 
 
 def line_notes(result: ReorderResult, verbose: bool) -> Iterator[str]:
