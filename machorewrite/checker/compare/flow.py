@@ -16,7 +16,8 @@ from .pair import Pair
 def compare_flow(pair: Pair) -> None:
     if pair.is_decoded:
         _compare_padding(pair)
-        _compare_final_calls(pair)
+        code = pair.old_code
+        judge_final_calls(pair, np.flatnonzero(~pair.keeps_distance(code.starts, code.limits)))
         _compare_cases(pair)
         _compare_landing_pads(pair)
         _compare_indexed_runs(pair)
@@ -45,8 +46,11 @@ def _compare_padding(pair: Pair) -> None:
     )
 
 
-def _compare_final_calls(pair: Pair) -> None:
-    """A compiler ends a function with a call only if that never returns. Assembly may mean to go on into the next."""
+def judge_final_calls(pair: Pair, parted: Column) -> None:
+    """For the functions that the next no longer follows.
+
+    A compiler ends a function with a call only if that never returns. Assembly may mean to go on into the next.
+    """
     code, flow, turns = pair.old_code, pair.flow, pair.old_code.turns
     calls = np.flatnonzero((turns.kinds == Turn.CALL) & among(turns.ends, code.ends))
     calls = calls[flow.reach.includes(turns.sites[calls])]
@@ -54,7 +58,7 @@ def _compare_final_calls(pair: Pair) -> None:
     following = code.holding(code.limits[function])
     is_open = (following >= 0) & ~flow.has_unwinding[following] & ~flow.has_unwinding[function]
     is_open &= flow.nature(code.limits[function]) == Nature.CODE
-    is_open &= ~pair.keeps_distance(turns.sites[calls], code.limits[function])
+    is_open &= among(function, parted)
     sites, following = turns.sites[calls[is_open]], following[is_open]
     if not len(sites):
         return

@@ -5,8 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from ....support import counted, shown
+from ...compare.flow import judge_final_calls
 from ...compare.pair import Pair
-from ...control.callees import surely_return
 from ...decoding import arm64, x86_64
 from ...decoding.references import Kind, Turn
 from ...readers import NOTHING, Column, among, column, distinct, inside, joined, position
@@ -49,17 +49,9 @@ class _Proof:
         sizes = np.minimum(limits, code.ends[code.holding(tables)]) - tables
         for table, size, found in zip(body(tables).tolist(), sizes.tolist(), cases.values()):
             self.ground.tables[table] = max(size, 4 * len(found)), found
-        turns, is_branch = code.turns, code.kinds == Kind.BRANCH
         self.ground.data.update(body(joined([tables, column(at for at, _, _ in pair.old.data_in_code)])).tolist())
-        last = np.flatnonzero((turns.kinds == Turn.CALL) & among(turns.ends, code.ends))
-        callees = np.append(code.targets[is_branch], NOTHING)[position(code.sites[is_branch], turns.sites[last])]
-        function = code.holding(turns.sites[last])
-        is_final = flow.has_unwinding[function] | np.append(flow.has_unwinding, True)[function + 1]
-        self.ground.last_calls.update(
-            (body(turns.sites[last]) + (turns.ends - turns.sites)[last])[
-                is_final | ~surely_return(flow, callees)
-            ].tolist()
-        )
+        turns = pair.new_code.turns
+        self.ground.last_calls.update(np.intersect1d(turns.ends[turns.kinds == Turn.CALL], pair.new_code.ends).tolist())
 
     def run(self) -> None:
         pair, walk = self.pair, self.walk
@@ -79,6 +71,7 @@ class _Proof:
         pair.matching.add_copies(entries[:, 0], entries[:, 1], *self._addresses(taken, entries))
         self._check_addresses(formed, taken)
         self._check_starts(entries)
+        self._check_last_calls()
         self.findings.fail_each(
             [(at, name) for at, name, places in named if not any((at, place) in walk.entries for place in places)],
             lambda both: f"the symbol {shown(both[1])} at {both[0]:#x} does not name a copy of its function",
@@ -168,6 +161,17 @@ class _Proof:
             np.setdiff1d(np.intersect1d(self.starts, entries[:, 0]), entries[is_entry, 0]),
             lambda at: f"the function start at {at:#x} is in the middle of a copy",
         )
+
+    def _check_last_calls(self) -> None:
+        """Assembly may mean such a call to return into the next function. Then that must follow the copy too."""
+        if not self.walk.not_followed:
+            return
+        parted = []
+        for edge in self.walk.not_followed:
+            (trial := Walk(self.ground, self.walk.alike)).follow([edge], gives_up=True)
+            parted += [edge[1]] * bool(trial.mismatches)
+        functions = self.pair.matching.origin[self.pair.new_code.holding(column(parted) - 1)]
+        judge_final_calls(self.pair, functions[functions >= 0])
 
     def _check_reach(self) -> None:
         """An x86_64 copy is whole, so it has dead code and data. Nothing that was followed leads there."""

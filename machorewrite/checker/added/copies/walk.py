@@ -18,7 +18,7 @@ Edge = tuple[int, int]
 """A place in a copy, and the old place that it must be like."""
 _LOAD_EXCLUSIVE, _STORE_EXCLUSIVE = Form(0x3FC00000, 0x08400000), Form(0x3FC00000, 0x08000000)
 _COMPARE_AND_SWAP_PAIR, _FARTHEST_STORE = Form(0xBFA00000, 0x08200000), 128
-_LONGEST_CHAIN, _INT3 = 1 << 12, b"\xcc"
+_LONGEST_CHAIN = 1 << 12
 
 
 class Mismatch(NamedTuple):
@@ -38,7 +38,7 @@ class Ground:
     tables: dict[int, tuple[int, list[int]]]
     """By the address of each x86_64 jump table, its size and its cases."""
     last_calls: set[int]
-    """Where x86_64 calls that are taken not to return would return to."""
+    """Where the x86_64 calls that end functions would return to."""
     data: set[int]
     """Where data starts among x86_64 instructions."""
 
@@ -51,6 +51,8 @@ class Walk:
         self.entries: set[Edge] = set()
         """The edges that were given, and those of calls."""
         self.reached: set[int] = set()
+        self.not_followed: list[Edge] = []
+        """What comes after each call that ends its function."""
         self.mismatches: list[Mismatch] = []
         self._pending: list[tuple[int, int, int | None]] = []
         self._exclusives: list[Edge] = []
@@ -107,10 +109,9 @@ class Walk:
                 self.reached.add(step.onward - 4)
         if step.does is not other.does or step.meaning != other.meaning:
             self.mismatches.append(Mismatch(copy, old, "does something else"))
-            return
-        if not self._unwinds_alike(copy, old):
+        elif not self._unwinds_alike(copy, old):
             self.mismatches.append(Mismatch(copy, old, "unwinds differently"))
-        if step.does is Does.CALL:
+        elif step.does is Does.CALL:
             self._follow_call(copy, old, step, other)
         elif step.target is not None and other.target is not None:
             self._pending += [(step.onward, other.onward, None), (step.target, other.target, None)]
@@ -126,7 +127,9 @@ class Walk:
             self._pending.append((step.target, other.target, None))
             if step.target in self._range and other.target not in self._range:
                 self.entries.add((step.target, other.target))
-        if other.onward not in self.ground.last_calls or self.steps.binary.read(step.onward, 1) != _INT3:
+        if other.onward in self.ground.last_calls:
+            self.not_followed.append((step.onward, other.onward))
+        else:
             self._pending.append((step.onward, other.onward, old))
         unwinder = self.ground.unwinder
         ours, theirs = (unwinder.catch(unwinder.frame(at - 1), at - 1) for at in (step.onward, other.onward))
