@@ -246,7 +246,7 @@ def test_format_1_keeps_opening(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [(json.dumps(FORMAT_1 | {"version": 2}), "Upgrade"), (json.dumps(FORMAT_1)[:99], "not a whole"), ("[]", "not a")],
+    [(json.dumps(FORMAT_1 | {"version": 3}), "Upgrade"), (json.dumps(FORMAT_1)[:99], "not a whole"), ("[]", "not a")],
 )
 def test_a_bad_map_is_refused(text, message, tmp_path):
     (tmp_path / "map").write_text(text)

@@ -134,9 +134,10 @@ def _copied_parts(rows: list[Row], runs: Copies) -> Iterator[tuple[list[Row], in
     source = covering(addresses, parts.old)
     # What marks an instruction, such as the end of the prologue, is not for those after it.
     is_exact = (addresses[source] == parts.old) & ~parts.is_added
-    copied: list[Row] = [
-        (new, *rows[row][1:5], rows[row][5] if exact else b"".join(_DISCRIMINATOR.findall(rows[row][5])))
-        for new, row, exact in zip(parts.new.tolist(), source.tolist(), is_exact.tolist())
+    chosen = zip(parts.new.tolist(), map(rows.__getitem__, source.tolist()), is_exact.tolist())
+    copied = [
+        (new, line, file, column, is_statement, marks if exact else b"".join(_DISCRIMINATOR.findall(marks)))
+        for new, (_, line, file, column, is_statement, marks), exact in chosen
     ]
     start, end = parts.extents()
     for first, after, stop in zip(np.searchsorted(parts.new, start), np.searchsorted(parts.new, end), end.tolist()):
