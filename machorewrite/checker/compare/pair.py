@@ -15,7 +15,7 @@ from ..decoding.hooks import CODE, STATE, take_out_hooks
 from ..decoding.prefixes import bare_hashes
 from ..decoding.unflagged import recognize_code
 from ..findings import Expectations, Findings
-from ..readers import Binary, Column, Layout, Section, Side, column, joined, position, relative
+from ..readers import Binary, Column, Layout, Section, Side, among, column, joined, position, relative
 from .matching import Matching
 
 
@@ -32,6 +32,8 @@ class Pair:
         lazy.restore_code()
         take_out_gates(before, after, expected, findings)
         self.layout = layout = Layout(self.old, self.new)
+        if self.copies:
+            layout.new_movable.append((self.copies.section.start, self.copies.section.end))
         self.is_decoded = not layout.code_is_untouched
         shapes: Shapes | None = {} if self.is_decoded else None
         progress.report("Decoding the original")
@@ -57,8 +59,7 @@ class Pair:
         old, new, suggest = self.before, self.after, self.matching.suggest
         if self.copies:  # Nothing moves for them, and what leads to them says nothing of the old bodies.
             in_place = self.layout.moved(self.old_code.starts)
-            shapes = np.append(self.new_code.shapes, -1)[position(self.new_code.starts, in_place)]
-            if (shapes == self.old_code.shapes).all():
+            if among(in_place, self.new_code.starts).all():
                 suggest(self.old_code.starts, in_place)
         named = np.isin(self.old_symbols, self.old.defined)
         suggest(self.old.symbols["value"][self.old_symbols[named]], self.new.symbols["value"][self.new_symbols[named]])
