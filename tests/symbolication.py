@@ -3,10 +3,12 @@
 import json
 import re
 import subprocess
+from bisect import bisect_left
 from collections import Counter
 from itertools import pairwise
 
 import machorewrite
+from copied import copied_places
 from harness import image_of, need
 
 SYMBOLIZER, DWARFDUMP = "llvm-symbolizer-19", "llvm-dwarfdump-19"
@@ -87,6 +89,35 @@ def lost_locations(old, new, arch, address_map):
             )
         lost += [] if is_kept else [offset]
     return lost
+
+
+def assert_copies_are_described(binary, arch, old, new, address_map, old_body_step=1):
+    """Every address of a copy answers as the one that it stands for, and old bodies keep their answers."""
+    text, step = image_of(binary, arch).section("__text"), 4 if arch == "arm64" else 1
+    bodies = range(text.address, text.address + text.size, step * old_body_step)
+    copied = copied_places(address_map) + copied_places(address_map, "added")
+    pairs = [*copied, *zip(bodies, translated(address_map, arch, bodies))]
+    before, after = (frames(dsym, arch, side) for dsym, side in zip((old, new), zip(*pairs)))
+    assert max(map(len, before[: len(copied)])) > 1, "the copies have inlined frames"
+    wrong = [(*map(hex, pair), was, now) for pair, was, now in zip(pairs, before, after) if was != now]
+    assert not wrong[:3], f"{len(wrong)} of {len(pairs)}"
+    assert not complaints_about(new) - complaints_about(old)
+
+    before, after, places = locations(old, arch), locations(new, arch), sorted(copied)
+    assert before.keys() == after.keys()
+    checked = 0
+    for offset, ranges in before.items():
+        for low, high, expression in ranges if isinstance(ranges, list) else ():
+            inside = places[bisect_left(places, (low,)) : bisect_left(places, (high,))]
+            found = (
+                [(a, b) for a, b, e in after[offset] if _ADDRESS.sub("", e) == _ADDRESS.sub("", expression)]
+                if inside
+                else []
+            )
+            assert all(any(a <= place < b for a, b in found) for _, place in inside[:1] + inside[-1:]), offset
+            checked += bool(inside)
+    assert checked
+    return len(copied)
 
 
 _ADDRESS = re.compile(r"(?:(?<=DW_OP_addr )|(?<=DW_OP_const8u ))0x\w+")

@@ -5,10 +5,11 @@ import random
 import pytest
 
 import machorewrite
+from copied import copy_everything
 from corpus import wild
 from harness import image_of, write_order
 from reordering import FORCES_A_SHIFT
-from symbolication import complaints_about, frames, lost_locations, map_faults, translated
+from symbolication import assert_copies_are_described, complaints_about, frames, lost_locations, map_faults, translated
 
 pytestmark = pytest.mark.wild
 SAMPLES = 12_000
@@ -50,3 +51,14 @@ def test_the_map_covers_code_with_much_padding(name, arch, tmp_path, out):
     order = write_order(tmp_path, map(hex, random.Random(1).sample(starts, len(starts) // 10)))
     machorewrite.reorder(binary, order, archs=[arch], output=out, address_map=tmp_path / "map")
     assert not map_faults(tmp_path / "map", arch, binary, out)
+
+
+@pytest.mark.parametrize(
+    ("name", "arch", "seed"),
+    [("expo-core-ios", "arm64", 1), ("expo-core-ios", "arm64", None), ("detox-app-sim", "x86_64", None)],
+)
+def test_copies_give_the_same_answers(name, arch, seed, tmp_path):
+    binary, old, new = wild.fetch(name), wild.fetch(f"{name}-dsym"), tmp_path / "dwarf"
+    copies = copy_everything(binary, tmp_path, arch, seed, dsym=old, dsym_output=new)
+    assert copies["functions"] > 0.9 * len(image_of(binary, arch).function_starts)
+    print(assert_copies_are_described(binary, arch, old, new, tmp_path / "map.json", old_body_step=27), "addresses")

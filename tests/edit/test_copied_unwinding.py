@@ -1,0 +1,176 @@
+"""A copy unwinds as its original does, in the loader and in the eyes of LLVM's and Apple's tools."""
+
+import re
+from bisect import bisect_right
+
+import pytest
+
+import loader
+import machorewrite
+from copied import copied_places, copy_everything, frame_rules
+from corpus import build
+from harness import apple, complaints, each, image_of, link, run, run_tool
+from reordering import FORCES_A_SHIFT, MACROS, probe_program, reorder
+from verifying import faults
+
+MODE, FRAME_OFFSET, DWARF_MODES = 0x0F000000, 0xFFFFFF, {"arm64": 0x03000000, "x86_64": 0x04000000}
+
+
+def encodings(binary, arch, addresses):
+    """As llvm-objdump reads them, less the offset of an FDE."""
+    listing = run_tool("llvm-objdump-19", "--macho", "--unwind-info", binary)
+    rows = re.findall(r"function offset=(0x\w+), encoding(?:\[\d+\])?=(0x\w+)", listing)
+    starts, base = [int(start, 16) for start, _ in rows], 1 << 32
+    found = [int(rows[bisect_right(starts, address - base) - 1][1], 16) for address in addresses]
+    return [each & ~FRAME_OFFSET if each & MODE == DWARF_MODES[arch] else each for each in found]
+
+
+def assert_same_records(binary, folder, arch):
+    old, new = zip(*copied_places(folder / "map.json"), *copied_places(folder / "map.json", "added"))
+    before = encodings(binary, arch, old)
+    assert before == encodings(folder / "New", arch, new)
+    described = [row for row, encoding in enumerate(before) if encoding & MODE == DWARF_MODES[arch]]
+    rules = frame_rules(binary, [old[row] for row in described])
+    assert len(set(rules)) > 1 and rules == frame_rules(folder / "New", [new[row] for row in described])
+
+
+@pytest.mark.sweep(3)
+@each("exceptions")
+def test_exceptions_pass_through_whole_copies(variant, tmp_path):
+    assert not copy_everything(variant.path, tmp_path, variant.arch)["left"]
+    assert run(variant, tmp_path / "New").stdout == variant.expected_output
+    assert_same_records(variant.path, tmp_path, variant.arch)
+    assert not complaints(tmp_path / "New")
+    listing = run_tool(apple("unwinddump"), tmp_path / "New")
+    names = re.findall(r"lsdaOffset=0x\w+, +(\w+)", listing)
+    assert names and all(names.count(name) == 2 for name in names) and "MISSING" not in listing
+
+
+@pytest.mark.sweep(5)
+@pytest.mark.parametrize("seed", range(4))
+@each("exceptions", arch="arm64")
+def test_exceptions_pass_through_random_blocks(variant, seed, tmp_path):
+    copy_everything(variant.path, tmp_path, "arm64", seed)
+    assert run(variant, tmp_path / "New").stdout == variant.expected_output
+    assert_same_records(variant.path, tmp_path, "arm64")
+
+
+@each("exceptions", linker="ld64", form="chained")
+def test_a_later_shift_keeps_them(variant, tmp_path, out):
+    copy_everything(variant.path, tmp_path, variant.arch)
+    machorewrite.apply(tmp_path / "New", output=out, **FORCES_A_SHIFT | {"tasks": ["_main"]}, section="__DATA,__x")
+    before, after = (image_of(path).section("__copy_except").address for path in (tmp_path / "New", out))
+    assert after > before and not faults(tmp_path / "New", out)
+
+
+# An early exit in the middle, as GCC writes it, and rules that come and go.
+BRANCHING_RULES = """
+function _probe
+.cfi_startproc
+.cfi_escape 0
+    cbz x0, 2f
+    hint #25
+.cfi_negate_ra_state
+    stp x29, x30, [sp, #-32]!
+.cfi_def_cfa_offset 32
+.cfi_offset 29, -32
+.cfi_offset 30, -24
+    mov x29, sp
+.cfi_def_cfa_register 29
+    tbz x0, #1, 1f
+.cfi_remember_state
+    ldp x29, x30, [sp], #32
+.cfi_def_cfa 31, 0
+.cfi_restore 29
+.cfi_restore 30
+    hint #29
+.cfi_negate_ra_state
+    ret
+1:
+.cfi_restore_state
+    str d8, [sp, #16]
+.cfi_offset 72, -16
+    .fill 70, 4, 0x91000400
+    tbnz x0, #9, 2f
+    ldr d8, [sp, #16]
+.cfi_restore 72
+    ldp x29, x30, [sp], #32
+.cfi_def_cfa 31, 0
+.cfi_same_value 29
+.cfi_same_value 30
+    hint #29
+.cfi_negate_ra_state
+2:  ret
+.cfi_endproc
+"""
+
+
+def test_the_rules_of_each_block_are_carried(tmp_path):
+    binary = probe_program(tmp_path, BRANCHING_RULES)
+    seen = set()
+    for seed in (None, *range(4)):
+        copy_everything(binary, tmp_path, "arm64", seed)
+        assert_same_records(binary, tmp_path, "arm64")
+        seen |= set(frame_rules(tmp_path / "New", [new for _, new in copied_places(tmp_path / "map.json")]))
+    assert len(seen) > 8
+
+
+THROWER = (
+    'extern "C" long probe(long);\nextern "C" void fail() { throw 1; }\nint main(int n, char **) { return probe(n); }'
+)
+TWO_CALLS = """
+function _probe
+.cfi_startproc
+.cfi_personality 155, ___gxx_personality_v0
+.cfi_lsda 16, table
+    stp x29, x30, [sp, #-16]!
+    mov x29, sp
+.cfi_def_cfa 29, 16
+.cfi_offset 30, -8
+.cfi_offset 29, -16
+    tbz x0, #0, Luncovered
+Lcovered:
+    bl _fail
+Luncovered:
+    bl _fail
+Lpad:
+    mov x0, #7
+    ldp x29, x30, [sp], #16
+    ret
+.cfi_endproc
+.section __TEXT,__gcc_except_tab
+.p2align 2
+table:
+    {header}, 0x9b, 21, 3, 13
+    .long Lcovered - _probe, 4, Lpad - _probe
+    .byte 1, 1, 0
+    .long 0
+.subsections_via_symbols
+"""
+
+
+def two_calls(folder, header=".byte 255"):
+    """GCC's form of call sites. With an argument it throws from a call that has none, as in a noexcept function."""
+    sources = {"main.cpp": THROWER, "probe.s": MACROS + TWO_CALLS.format(header=header)}
+    return link(folder / "App", sources, link_flags=[build.SOURCES / "stubs" / "libc++.tbd"])
+
+
+def test_a_call_with_no_site_stays_without_one(tmp_path):
+    binary = two_calls(tmp_path)
+    assert not copy_everything(binary, tmp_path, "arm64")["left"]
+    for path in binary, tmp_path / "New":
+        assert loader.run(path).status == 7
+        with pytest.raises(loader.LoaderError, match="would terminate"):
+            loader.run(path, arguments=["uncovered"])
+
+
+def test_a_table_with_its_own_base_is_a_reason_to_leave(tmp_path, out):
+    binary = two_calls(tmp_path, ".byte 0x1b\n.long _probe - .\n.byte 0")
+    [note] = reorder(binary, ["_probe", "_main"], out, copy=True)["copies"]["left"]
+    assert note["line"] == "_probe" and "exception table" in note["reason"]
+
+
+def test_rules_that_are_not_understood_are_a_reason_to_leave(tmp_path, out):
+    binary = probe_program(tmp_path, "function _probe\n.cfi_startproc\nnop\n.cfi_escape 0x2c\nret\n.cfi_endproc\n")
+    [note] = reorder(binary, ["_probe", "_main"], out, copy=True)["copies"]["left"]
+    assert note["line"] == "_probe" and "unwind rules" in note["reason"]
