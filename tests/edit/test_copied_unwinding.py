@@ -16,22 +16,22 @@ from verifying import faults
 MODE, FRAME_OFFSET, DWARF_MODES = 0x0F000000, 0xFFFFFF, {"arm64": 0x03000000, "x86_64": 0x04000000}
 
 
-def encodings(binary, arch, addresses):
-    """As llvm-objdump reads them, less the offset of an FDE."""
+def records(binary, arch, addresses):
+    """Each one's compact encoding, and the rule of its FDE if that is what the encoding says, as LLVM reads them."""
     listing = run_tool("llvm-objdump-19", "--macho", "--unwind-info", binary)
     rows = re.findall(r"function offset=(0x\w+), encoding(?:\[\d+\])?=(0x\w+)", listing)
     starts, base = [int(start, 16) for start, _ in rows], 1 << 32
     found = [int(rows[bisect_right(starts, address - base) - 1][1], 16) for address in addresses]
-    return [each & ~FRAME_OFFSET if each & MODE == DWARF_MODES[arch] else each for each in found]
+    return [
+        (encoding, None) if encoding & MODE != DWARF_MODES[arch] else (encoding & ~FRAME_OFFSET if rule else 0, rule)
+        for encoding, rule in zip(found, frame_rules(binary, addresses))
+    ]
 
 
 def assert_same_records(binary, folder, arch):
     old, new = zip(*copied_places(folder / "map.json"), *copied_places(folder / "map.json", "added"))
-    before = encodings(binary, arch, old)
-    assert before == encodings(folder / "New", arch, new)
-    described = [row for row, encoding in enumerate(before) if encoding & MODE == DWARF_MODES[arch]]
-    rules = frame_rules(binary, [old[row] for row in described])
-    assert len(set(rules)) > 1 and rules == frame_rules(folder / "New", [new[row] for row in described])
+    before, after = records(binary, arch, old), records(folder / "New", arch, new)
+    assert len({rule for _, rule in before}) > 2 and before == after
 
 
 @pytest.mark.sweep(3)

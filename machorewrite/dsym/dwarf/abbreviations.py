@@ -9,7 +9,7 @@ from ...support import MalformedError
 
 # fmt: off
 DW_TAG_compile_unit, DW_TAG_subprogram, DW_TAG_partial_unit, DW_TAG_skeleton_unit = 0x11, 0x2E, 0x3C, 0x4A
-DW_TAG_GNU_call_site, DW_AT_entry_pc, DW_FORM_addr = 0x4109, 0x52, 0x01
+DW_TAG_GNU_call_site, DW_AT_description, DW_FORM_addr = 0x4109, 0x5A, 0x01
 (DW_FORM_block2, DW_FORM_block4, DW_FORM_data2, DW_FORM_data4, DW_FORM_data8, DW_FORM_string, DW_FORM_block,
  DW_FORM_block1, DW_FORM_data1, DW_FORM_flag, DW_FORM_sdata, DW_FORM_strp, DW_FORM_udata, DW_FORM_ref_addr,
  DW_FORM_ref1, DW_FORM_ref2, DW_FORM_ref4, DW_FORM_ref8, DW_FORM_ref_udata, DW_FORM_indirect, DW_FORM_sec_offset,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...edit.composed_map import ComposedMap
-from ...macho.leb import LONGEST, read_uleb, uleb
+from ...macho.leb import read_uleb, uleb
 from ...support import MalformedError, RewriteError, progress
 from .addresses import AddressTables
 from .common import ADDRESS_SIZE, U32, contributions, padded_uleb
@@ -17,10 +17,10 @@ from .lists import Lists, Unit
 
 from .abbreviations import (  # isort: skip
     ADDRESSES, BLOCKS, LEB, LOCATIONS, SIZES, TEXT, UNIT_TAGS, Abbreviation, Additions, DW_AT_addr_base,
-    DW_AT_call_return_pc, DW_AT_data_member_location, DW_AT_entry_pc, DW_AT_high_pc, DW_AT_LLVM_stmt_sequence,
+    DW_AT_call_return_pc, DW_AT_data_member_location, DW_AT_description, DW_AT_high_pc, DW_AT_LLVM_stmt_sequence,
     DW_AT_loclists_base, DW_AT_low_pc, DW_AT_ranges, DW_AT_rnglists_base, DW_AT_stmt_list, DW_FORM_addr, DW_FORM_addrx,
     DW_FORM_data4, DW_FORM_data8, DW_FORM_indirect, DW_FORM_sec_offset, DW_TAG_GNU_call_site, DW_TAG_subprogram,
-    read_abbreviations, with_additions,
+    DW_FORM_string, read_abbreviations, with_additions,
 )  # fmt: skip
 
 _HEADER_BEFORE_5, _HEADER_5 = struct.Struct("<4xHIB"), struct.Struct("<4xHBBI")
@@ -161,28 +161,31 @@ class Entries:
     def _add_copies(self, unit: Unit, entry: int, span: slice, low: Value, high: Value, additions: Additions) -> None:
         """An entry whose code now has a second place gets DW_AT_ranges, and so another abbreviation.
 
-        The bytes of DW_AT_low_pc go to pad that one's code, or if they are too many, become DW_AT_entry_pc.
+        What that one's code leaves of DW_AT_low_pc becomes a blank DW_AT_description. LLVM misreads a padded code.
         """
         start = self._address(unit, low)
         end = self._address(unit, high) if high.form in ADDRESSES else start + high.number
         if not self.move.copied_ranges(start, end):
             return
         attributes, last = read_uleb(self._data, entry)[1], max(low.end, high.end)
-        declaration, body = bytearray(self._old_abbreviations[span]), self._out[attributes:last]
-        offset = U32.pack(self.lists.add_ranges(unit, [(start, end)]))
-        form = DW_FORM_sec_offset if unit.version >= 4 else DW_FORM_data4
-        changes = {high: (bytes([DW_AT_ranges, form]), offset), low: (b"", b"")}
-        if attributes - entry + low.end - low.start + high.end - high.start - U32.size > LONGEST:
-            changes[low] = bytes([DW_AT_entry_pc, low.form]), bytes(self._out[low.start : low.end])
-        for value, (declared, content) in sorted(changes.items(), key=lambda item: -item[0].start):
-            declaration[value.declared_at - span.start : value.declared_at - span.start + 2] = declared
-            body[value.start - attributes : value.end - attributes] = content
-        code, width = additions.code_of(bytes(declaration)), last - entry - len(body)
-        if not len(uleb(code)) <= width <= LONGEST or min(low.declared_at, high.declared_at) < 0:
+        room = attributes - entry + low.end - low.start + high.end - high.start - U32.size
+        for blank in bytes([DW_AT_description, DW_FORM_string]), b"":
+            declaration = bytearray(self._old_abbreviations[span])
+            ranges = bytes([DW_AT_ranges, DW_FORM_sec_offset if unit.version >= 4 else DW_FORM_data4])
+            for at, content in sorted([(low.declared_at, blank), (high.declared_at, ranges)], reverse=True):
+                declaration[at - span.start : at - span.start + 2] = content
+            code = uleb(additions.code_of(bytes(declaration)))
+            if len(code) < room:
+                break
+        if len(code) > room or min(low.declared_at, high.declared_at) < 0:
             raise RewriteError(
                 "a function's size is in a form that cannot become a list of ranges. Make the dSYM with dsymutil."
             )
-        self._out[entry:last] = padded_uleb(code, width) + body
+        spaces = b"\0".rjust(room - len(code)) if blank else b""
+        body, offset = self._out[attributes:last], U32.pack(self.lists.add_ranges(unit, [(start, end)]))
+        for value, content in sorted([(low, spaces), (high, offset)], key=lambda change: -change[0].start):
+            body[value.start - attributes : value.end - attributes] = content
+        self._out[entry:last] = code + body
 
     def _rewrite_entry(self, unit: Unit, tag: int, values: dict[int, Value]) -> None:
         low, high = values.get(DW_AT_low_pc), values.get(DW_AT_high_pc)
