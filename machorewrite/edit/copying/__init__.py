@@ -147,6 +147,7 @@ class _Plan:
         section = add_code_section(image, COPIES, self._size(code))
         if len(image.moves) > moves or not 0 <= copies.entry[0] - section.addr < SECTION_ALIGNMENT:
             raise SelfCheckError("the room that was planned for the copies is gone")
+        image.edit()
         image.contents(section)[:] = 0
         section.size = int(copies.end[-1]) - section.addr
         image.contents(section)[:] = analysis.cpu.FILLER
