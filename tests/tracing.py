@@ -14,8 +14,8 @@ from machorewrite.passes.instrument.result import InstrumentResult
 HEADER = struct.Struct("<8s2I16s")
 
 
-def instrument(binary: Path, output: Path) -> InstrumentResult:
-    return machorewrite.instrument(binary, output=output)["images"][0]["slices"][0]["instrument"]
+def instrument(binary: Path, output: Path, **options: object) -> InstrumentResult:
+    return machorewrite.instrument(binary, output=output, **options)["images"][0]["slices"][0]["instrument"]
 
 
 def system_in(folder: Path, **fields: object) -> loader.System:
@@ -51,8 +51,37 @@ def write_trace(path: Path, binary: Path, functions: Iterable[str | int]) -> Pat
     return path
 
 
+def blocks_in(trace: Path, original: Path) -> list[tuple[int, int, int]]:
+    """From format 2: the address, sequence number and size of each entry."""
+    data, base = trace.read_bytes(), image_of(original).base
+    count = (len(data) - HEADER.size) // 12
+    assert HEADER.unpack_from(data) == (b"MRTRACE\0", 2, count, uuid_of(original).bytes)
+    numbers = struct.unpack_from(f"<{3 * count}I", data, HEADER.size)
+    return [(base + numbers[2 * n], numbers[2 * n + 1], numbers[2 * count + n]) for n in range(count)]
+
+
+def write_block_trace(path: Path, binary: Path, blocks: Iterable[tuple[str, int, int]]) -> Path:
+    """Each is a function, an offset in it and a size, in the order that they ran. An odd size has no hook."""
+    image = image_of(binary)
+    rows = sorted(
+        (image.symbols[name] + offset - image.base, number * (size % 2 == 0), size)
+        for number, (name, offset, size) in enumerate(blocks, 1)
+    )
+    numbers = [number for row in rows for number in row[:2]] + [row[2] for row in rows]
+    header = HEADER.pack(b"MRTRACE\0", 2, len(rows), uuid_of(binary).bytes)
+    path.write_bytes(header + struct.pack(f"<{len(numbers)}I", *numbers))
+    return path
+
+
+def block_order(binary: Path, folder: Path, **options: object) -> Path:
+    """The whole loop, up to the order file."""
+    instrument(binary, folder / "traced", blocks=True)
+    machorewrite.order(binary, run_traced(folder / "traced")[1], output=folder / "blocks.order", **options)
+    return folder / "blocks.order"
+
+
 def without_fingerprints(order: Path) -> str:
-    return re.sub(r"(  #)? fp1:\S+", "", order.read_text())
+    return re.sub(r"(  #)? fp1:\S+( bl1:\S+)?", "", order.read_text())
 
 
 def entries_of(order: Path) -> list[str]:

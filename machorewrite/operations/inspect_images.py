@@ -221,6 +221,7 @@ class Inspection:
         try:
             order, pins = (OrderFile.read(Path(p)) if (p := settings.get(key)) else None for key in ("order", "pin"))
             assert order
+            self.warnings += [warning for warning in order.warnings if warning not in self.warnings]
             if is_instrumented(image):
                 raise RewriteError("it is instrumented. Inspect the binary that it was made from.")
             facts["order"], matches = reorder(image, original, order, pins, 0, bool(settings.get("copy")))

@@ -16,7 +16,7 @@ class OrderOptions(ChoosingOptions, MapOptions, total=False):
 
 class InspectOptions(ChoosingOptions, MapOptions, ReportOptions, total=False):
     order: Annotated[StrPath | None, Option("Count the pages of this order, or a folder of them.", "FILE|FOLDER")]
-    copy: Annotated[bool, Option("Count them as after `reorder --copy`.")]
+    copy: Annotated[bool, Option("Count them as after `reorder --copy`.", needs=("order",))]
     traces: Annotated[
         Sequence[StrPath], Option("Tell from this trace, or folder, which libraries launch uses.", "TRACE", "--trace")
     ]

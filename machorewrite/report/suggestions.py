@@ -99,8 +99,8 @@ def _copying(result: ReorderResult, image: Image, given: Arguments) -> Iterator[
         return
     # One page over the fewest is only where the run of pages happens to start.
     if result["pinned"] and (over := result["pages_after"] - result["pages_fewest"]) > 1:
-        text = (f"With {counted(len(result['pinned']), 'line')} pinned, startup code stays {counted(over, 'page')} over "
-                "the fewest. Copies can reach pinned functions.")  # fmt: skip
+        text = (f"With {counted(len(result['pinned']), 'line')} pinned, startup code stays {counted(over, 'page')} "
+                "over the fewest. Copies can reach pinned functions.")  # fmt: skip
         yield _suggestion("copy", over, text, f"inspect {given.target}{given.maps}{given.dsym}{given.order} --copy")
     if not copies and not image.is_x86_64 and result["pages_fewest"] > _PAGES_WORTH_ORDERING:
         text = "Much of a startup function may never run. A trace of blocks lets `reorder` gather only what does."

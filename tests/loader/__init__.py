@@ -32,6 +32,8 @@ class Result:
     library_pages: list[set[int]]  # As `pages`, for each of `libraries`.
     loads: dict[str, str] = field(compare=False)
     """By file name: "launch" if its initializers began before main, else "later". Equal runs may differ in names."""
+    blocks: dict[int, int] = field(compare=False)
+    """The size of each straight run of instructions that was executed, by its address less the main image's slide."""
 
 
 def run(
@@ -67,7 +69,8 @@ def run(
     blocks = process.machine.blocks
     library_pages = [_coverage(library, blocks)[0] for library in loaded]
     loads = {image.name: phase for image, phase in process.state(Launch).started.items()}
-    return Result(process.stdout.decode(errors="replace"), status, *_coverage(main, blocks), library_pages, loads)
+    stdout, unslid = process.stdout.decode(errors="replace"), {at - main.slide: size for at, size in blocks.items()}
+    return Result(stdout, status, *_coverage(main, blocks), library_pages, loads, unslid)
 
 
 def _coverage(image: Image, blocks: dict[int, int]) -> tuple[set[int], list[int]]:

@@ -10,6 +10,7 @@ import machorewrite
 from corpus.build import Variant
 from harness import LAUNCH, LAUNCH_ORDER, image_of, link, make_fat, run_tool, write_order
 from harness.browser import Browser, chromium
+from tracing import block_order
 
 ROWS = "[...document.querySelectorAll('#rows .row')].map(row => [...row.children].map(cell => cell.textContent))"
 ODD_NAMES = ["</script><b>", "<!--<script>", "<img src=x.png>", "$data ${js}"]
@@ -56,6 +57,21 @@ def test_the_page_shows_what_the_rewrite_did(tasks: list[str], browser: Browser,
     assert (name, addresses) == ("theme_load", [old, new])
     assert "theme_load" in [row[1] for row in search(browser, hex(int(old, 16) + 4))]
     assert search(browser, "no such name") == []
+
+
+@pytest.mark.parametrize("copy", [False, True], ids=["blocks", "whole"])
+def test_the_page_shows_copies_beforehand(copy: bool, browser: Browser, page: Path, out: Path) -> None:
+    order = block_order(LAUNCH.path, out.parent)
+    machorewrite.inspect(LAUNCH.path, order=order, copy=copy, html=page)
+    machorewrite.reorder(LAUNCH.path, order, copy=copy, output=out)
+    browser.open(page)
+    copies, ran = image_of(out).section("__text_copies"), loader.run(out).blocks
+    pages = {at // loader.PAGE_SIZE for at in ran if copies.address <= at < copies.address + copies.size}
+    assert (text(browser, "pages-after"), text(browser, "bytes-added")) == (str(len(pages)), f"{copies.size:,}")
+    assert browser.evaluate("after.bytes.size") == len(pages)
+    assert ("whole" in text(browser, "fewest-label")) != copy
+    ((*_, address),) = search(browser, "THEME_LOAD")
+    assert int(address, 16) in ran and int(address, 16) // loader.PAGE_SIZE in pages
 
 
 def test_names_are_only_text_and_nothing_is_fetched(browser: Browser, page: Path, tmp_path: Path) -> None:

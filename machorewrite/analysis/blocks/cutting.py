@@ -11,7 +11,7 @@ from ...arch.cpu import Room
 from ...code import Role
 from ...macho.lsda import read_exception_table
 from ...metadata.tables import DataInCode
-from ...support.columns import Ints, Mask, among, distinct, expand, find, joined, latest, within
+from ...support.columns import Ints, Mask, among, distinct, expand, find, joined, latest
 from ..evidence import Evidence
 from ..rules.doubts import named_by_a_compiler
 
@@ -47,7 +47,7 @@ class Cutting:
         is_trap = encoding.is_trap(word) | (word >> _UDF_SHIFT == 0)
         stops = encoding.is_stop(word) | is_trap
 
-        loaded, named = self._uses = self._data()
+        loaded, named = self._data()
         self._hidden = self._hidden_entries()
         is_read = among(self._site, loaded)
         outer = evidence.found.target[evidence.is_branch & ~evidence.hits_entry]
@@ -69,20 +69,25 @@ class Cutting:
         self._is_idle = ~has(~is_trap)
         self._stops, self._calls, self._returns = stops[last], is_call[last], encoding.RETURN(word[last])
         self._may_be_data = self._is_odd | among(blocks.start, named) | (evidence.gaps.holding(blocks.start) >= 0)
+        covered = (loaded[:, None] + np.arange(0, _LONGEST_LOAD, WORD)).ravel()
+        covered = covered[functions.index(covered) == np.repeat(functions.index(loaded), _LONGEST_LOAD // WORD)]
+        self._may_be_read = has(among(self._site, distinct(joined([covered, named]))))
         self._is_unusual = has(form == Form.UNUSUAL)
         self._target = np.where(self._calls, -1, target[last])
         self._next, self._taken = self._successors(), find(blocks.start, target[last])
 
-    def reached(self, is_code: Mask) -> CodeBlocks:
-        """What control can reach from the entries of these functions, less the traps."""
+    def reached(self, is_code: Mask) -> tuple[CodeBlocks, Mask]:
+        """What control reaches from these functions' entries, less traps, and the functions where it may be data."""
         blocks, evidence = self._blocks, self._evidence
         is_entry = blocks.start == evidence.functions.start[blocks.function]
         # Compiled code is entered in more ways than can be listed.
         is_compiled = ~evidence.doubtful & (evidence.decoded.jumps_indirectly | evidence.has_landing_pads)
         is_hidden = (is_compiled[blocks.function] | among(blocks.start, self._hidden)) & ~self._may_be_data
         edges = [np.where(self._is_odd, -1, rows) for rows in (self._next, self._taken)]
-        rows = _reach(is_code[blocks.function] & (is_entry | is_hidden), edges) & ~self._is_odd & ~self._is_idle
-        return CodeBlocks(blocks.start[rows], blocks.end[rows], blocks.function[rows])
+        is_reached = _reach(is_code[blocks.function] & (is_entry | is_hidden), edges)
+        rows = is_reached & ~self._is_odd & ~self._is_idle
+        is_mixed = evidence.functions.mask(blocks.function[is_reached & (self._is_odd | self._may_be_read)])
+        return CodeBlocks(blocks.start[rows], blocks.end[rows], blocks.function[rows]), is_mixed
 
     def runs_like_code(self, functions: Mask) -> Mask:
         """Those whose every path from the entry is made of instructions, in a way that constants would not be."""
@@ -108,14 +113,6 @@ class Cutting:
         is_thunk = has(self._stops & is_tail_call & ~is_near) & ~evidence.doubtful
         is_finished = is_thunk | (has(self._returns) & (count >= _FEWEST_RETURNING))
         return is_sound & (is_long | (is_whole & (is_finished | named_by_a_compiler(evidence, functions))))
-
-    def may_be_read(self, blocks: CodeBlocks) -> Mask:
-        """The functions where a load, or an address that is no label's, may cover the code of these blocks."""
-        functions, (loaded, named) = self._evidence.functions, self._uses
-        covered = (loaded[:, None] + np.arange(0, _LONGEST_LOAD, WORD)).ravel()
-        covered = covered[functions.index(covered) == np.repeat(functions.index(loaded), _LONGEST_LOAD // WORD)]
-        addresses = joined([covered, named])
-        return functions.holding(addresses[within(addresses, blocks.start, blocks.end)])
 
     def _successors(self) -> Ints:
         """The block that each runs on into, or -1. Data can follow a call that never returns."""

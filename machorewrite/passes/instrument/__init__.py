@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Annotated, Self
 
 from ...inputs.options import Option, RewriteOptions
-from ...support import RewriteError
 from ..declaration import Pass, Work
 from .result import InstrumentResult, summary
 
 
 class InstrumentOptions(RewriteOptions, total=False):
-    blocks: Annotated[bool, Option("Record each block that runs, so that `reorder` gathers only those. For arm64.")]
-    time: Annotated[bool, Option("Time each +load, initializer and startup task, for `timeline`.")]
+    blocks: Annotated[bool, Option("Record each arm64 block that runs, for `reorder` to copy.", excludes="time")]
+    time: Annotated[bool, Option("Time each +load, initializer and startup task, for `timeline`.", excludes="blocks")]
     task_sections: Annotated[
         Sequence[str],
         Option("Also time the tasks in this section of your own.", "SEG,SECT", "--task-section", needs=("time",)),
@@ -48,10 +47,8 @@ class Instrument(Pass):
     def of(cls, binary: Path, options: InstrumentOptions) -> Self:
         from ...inputs.layouts import parse_section
 
-        time, blocks = bool(options.get("time")), bool(options.get("blocks"))
-        if time and blocks:
-            raise RewriteError("the hooks of --blocks would slow what --time measures. Give one or the other.")
-        return cls(time, tuple(map(parse_section, options.get("task_sections", ()))), blocks)
+        sections = tuple(map(parse_section, options.get("task_sections", ())))
+        return cls(bool(options.get("time")), sections, bool(options.get("blocks")))
 
     def run(self, work: Work) -> InstrumentResult:
         if self.time:

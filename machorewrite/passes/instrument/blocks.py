@@ -8,7 +8,8 @@ from ...analysis.blocks.cutting import CodeBlocks, Cutting
 from ...analysis.evidence import Evidence
 from ...arch.arm64.encoding import WORD
 from ...arch.arm64.marking import words_at
-from ...support.columns import Ints, Mask, expand, first_rows, joined
+from ...code import Role
+from ...support.columns import Ints, Mask, among, distinct, expand, first_rows, joined
 from . import arm64
 
 
@@ -27,12 +28,22 @@ class BlockHooks:
     """How many functions are recorded whole, by reason."""
 
 
+def has_one_entry(evidence: Evidence) -> Mask:
+    """Where unreached bytes are no reason to leave a function alone, on a CPU whose hooks cover one instruction.
+
+    What is called runs where it lies, so it is no template for copies. What is loaded is no entry.
+    """
+    gaps, found = evidence.gaps, evidence.found
+    is_loaded = among(gaps.start, distinct(found.target[found.role == Role.LOAD]))
+    return evidence.is_called | ~evidence.functions.mask(gaps.function[~is_loaded])
+
+
 def choose_hooks(evidence: Evidence, is_allowed: Mask, is_code: Mask, has_entry_hook: Mask) -> BlockHooks:
     """The masks say which functions may change, which are known to start with code, and which can be hooked there."""
     image, functions = evidence.image, evidence.functions
     cutting = Cutting(evidence, is_allowed)
     is_code = is_code | cutting.runs_like_code(~is_code & (evidence.is_address_taken | evidence.is_pointed_to))
-    blocks = cutting.reached(is_code)
+    blocks, is_mixed = cutting.reached(is_code)
     owner, index = expand((blocks.end - blocks.start) // WORD)
     every = blocks.start[owner] + WORD * index
     words = words_at(image, every)
@@ -43,13 +54,14 @@ def choose_hooks(evidence: Evidence, is_allowed: Mask, is_code: Mask, has_entry_
 
     reasons = {
         "it may hold data, and jumps by a table": evidence.doubtful & evidence.decoded.jumps_indirectly,
-        "its code may be read as data": cutting.may_be_read(blocks),
+        "some of its code may also be data": is_mixed,
         "it may misalign the stack": functions.mask(blocks.function[owner[arm64.may_misalign_stack(words)]]),
     }
-    is_cut, whole = functions.mask(blocks.function[site >= 0]), {}
+    is_cut, whole = np.ones(len(functions), bool), {}
     for reason, mask in reasons.items():
         whole[reason] = int((is_cut & mask & has_entry_hook).sum())
         is_cut &= ~mask
+    is_cut &= functions.mask(blocks.function[site >= 0])
     is_far = is_cut & ~_in_reach(evidence, blocks, is_cut, has_entry_hook)
     whole["hooks for its blocks would be out of a branch's reach"] = int((is_far & has_entry_hook).sum())
     is_cut &= ~is_far
@@ -59,7 +71,7 @@ def choose_hooks(evidence: Evidence, is_allowed: Mask, is_code: Mask, has_entry_
     order = np.argsort(start)
     size, site = joined([(blocks.end - blocks.start)[rows], 0 * entries]), joined([site[rows], entries])
     whole = {reason: count for reason, count in whole.items() if count}
-    return BlockHooks(start[order], size[order], site[order], is_cut | has_entry_hook, whole)
+    return BlockHooks(start[order], size[order], site[order], functions.holding(start), whole)
 
 
 def _in_reach(evidence: Evidence, blocks: CodeBlocks, is_cut: Mask, has_entry_hook: Mask) -> Mask:

@@ -4,6 +4,7 @@ A function's first instruction becomes a jump to a trampoline, which tests the f
 displaced instruction and jumps back. Nothing moves but by a shift, and no code is written at run time.
 """
 
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Protocol
 
@@ -26,10 +27,10 @@ from ...runtime.linking import linked, routine_size
 from ...support import RewriteError
 from ...support.columns import Ints, Mask, ints, round_up
 from . import state
-from .blocks import choose_hooks
+from .blocks import choose_hooks, has_one_entry
 from .result import InstrumentResult
 
-_MAY_BE_DATA, _AMONG_ENTRIES = "it may be data", "it may be one of several entries that are found by arithmetic"
+_MAY_BE_DATA = "it may be data"
 
 
 def instrument(image: Image, name: str, blocks: bool = False) -> InstrumentResult:
@@ -41,6 +42,8 @@ def instrument(image: Image, name: str, blocks: bool = False) -> InstrumentResul
         raise RewriteError("it is timed, and hooks would slow what it times. Give the binary that it was made from.")
     refuse_copies(image)
     analysis = judge(evidence := gather(image))
+    if blocks and not image.is_x86_64:
+        analysis = replace(analysis, has_entries=analysis.has_entries & ~has_one_entry(evidence))
     hooks, unsafe = hooks_for(image), _unsafe(analysis)
     wanted = analysis.functions.movable & ~analysis.is_table & ~analysis.is_prefix
     obstacles = unsafe | hooks.obstacles(image, analysis)
@@ -52,8 +55,6 @@ def instrument(image: Image, name: str, blocks: bool = False) -> InstrumentResul
         result["blocks"] = None
     elif blocks:
         may_be_data = unsafe.pop(_MAY_BE_DATA)
-        # One that is also called runs where it lies, and a hook there leaves every other entry as it was.
-        unsafe[_AMONG_ENTRIES] = unsafe[_AMONG_ENTRIES] & (analysis.pins.spaced | ~evidence.is_called)
         is_allowed = wanted & ~np.logical_or.reduce(list(unsafe.values()))
         chosen = choose_hooks(evidence, is_allowed, ~may_be_data, is_recorded)
         starts, sites, is_recorded = chosen.start, chosen.site, chosen.is_recorded
@@ -108,7 +109,7 @@ def _unsafe(analysis: Analysis) -> dict[str, Mask]:
     looks_like_code = is_unwound | (has_pointer & ends_well & analysis.is_convincing)
     return {
         "a runtime copies or hashes it": pins.pinned_for(Reason.RUNTIME),
-        _AMONG_ENTRIES: pins.spaced | analysis.has_entries,
+        "it may be one of several entries that are found by arithmetic": pins.spaced | analysis.has_entries,
         _MAY_BE_DATA: is_read | ~(is_called | (looks_like_code & ~pins.pinned_for(Reason.DATA))),
     }
 
