@@ -26,6 +26,7 @@ class Pair:
         take_out_timing(before, after, findings)
         recognize_code(self.old, before.unwind, self.new)
         lazy = LazyLoading(before, after, expected, findings)
+        self.lazy_code = lazy.code
         self.copies = set_copies_aside(before, after, lazy)
         lazy.restore_code(added_after=self.new.section(CODE))
         self.hooked = column() if self.old.section(STATE) else take_out_hooks(after, findings)

@@ -118,6 +118,7 @@ class _Proof:
         pair, code, fixups = self.pair, self.pair.new_code, self.pair.after.fixups
         is_call = inside([(s.start, s.end) for s in pair.new.sections if s.holds_initializers], fixups.slots)
         is_added = np.isin(code.holding(code.sites), pair.matching.added()) & (code.kinds != Kind.PAGE)
+        is_added &= ~inside(pair.lazy_code, code.sites)  # A thunk is proved to go back to its hook.
         pointers = self._within(
             joined([fixups.targets[~is_call], code.targets[is_added & (code.kinds == Kind.ADDRESS)]])
         )

@@ -43,6 +43,7 @@ class LazyLoading:
         for table in self._tables:
             self._restore_binds(table, imports)
         self._waiting = list(self._tables)
+        self.code = [(table.code.start, table.code.end) for table in self._tables]
 
     def restore_code(self, added_after: Section | None = None) -> None:
         """New code goes below all other, so a lower section is a later one."""
