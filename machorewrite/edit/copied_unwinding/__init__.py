@@ -9,8 +9,6 @@ New exception tables go in `__TEXT,__copy_except`, and reach up into the old one
 follow the old ones, which keep their offsets. `__eh_frame` and `__unwind_info` move down if they cannot grow.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ...image.copies import Copies
@@ -42,16 +40,8 @@ _PAGE_SLACK = 1024
 """What `__unwind_info` may gain when its pages break elsewhere: one more, with encodings of its own."""
 
 
-class Obstacles(NamedTuple):
-    """By reason, in words for the user, the ranges that it holds for."""
-
-    to_splitting: dict[str, Mask]
-    """These may be copied whole."""
-    to_copying: dict[str, Mask]
-
-
-def obstacles(image: Image, start: Ints, end: Ints) -> Obstacles:
-    """For the ranges of old code that would each become one copy: a function, or several that are glued."""
+def obstacles(image: Image, start: Ints, end: Ints) -> dict[str, Mask]:
+    """By reason, in words for the user, which of these ranges of old code cannot be copied. Any other can be split."""
     old = Originals(image)
     first = old.regions(start)
     owner, index = expand(old.regions(end - 1) - first + 1)
@@ -67,8 +57,7 @@ def obstacles(image: Image, start: Ints, end: Ints) -> Obstacles:
             (size_at != 0) & (is_apart | (size_at - old.function[region] > _LONGEST_PROLOGUE))
         ],
     }
-    masks = {reason: np.bincount(rows, minlength=len(start)) > 0 for reason, rows in found.items() if len(rows)}
-    return Obstacles({}, masks)
+    return {reason: np.bincount(rows, minlength=len(start)) > 0 for reason, rows in found.items() if len(rows)}
 
 
 def call_sites(image: Image, start: Ints) -> tuple[Ints, Ints, Ints]:

@@ -91,13 +91,9 @@ class _Plan:
                 self.left.setdefault(row, Note(why, why.value))
         units, unit = (atoms, atoms.of_function[self.function]) if image.is_x86_64 else (functions, self.function)
         obstacles = copied_unwinding.obstacles(image, units.start[unit], units.end[unit])
-        for reason, which in obstacles.to_copying.items():
+        for reason, which in obstacles.items():
             for row in np.flatnonzero(which).tolist():
                 self.left.setdefault(row, Note(Why.UNWIND, reason))
-        for reason, which in obstacles.to_splitting.items():
-            for row in np.flatnonzero(which).tolist():
-                if self.ranges[row] is not None:
-                    self.whole[row], self.ranges[row] = Note(Why.UNWIND, reason), None
 
     def _lay_out(self) -> Code | None:
         if not len(self.rows):
