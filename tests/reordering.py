@@ -9,6 +9,9 @@ import pytest
 import loader
 import machorewrite
 from harness import image_of, link, write_order
+from machorewrite.edit.shift import shift
+from machorewrite.image.model import Image
+from machorewrite.image.writer import write_image
 from machorewrite.passes.reorder.result import ReorderResult
 
 CPUS = ("arm64", "x86_64")
@@ -49,6 +52,13 @@ def scrambled(binary: Path, count: int = 3) -> Iterator[Path]:
         output = binary.with_name(f"scrambled{seed}")
         reorder(binary, map(hex, random.Random(seed).sample(starts, len(starts))), output)
         yield output
+
+
+def shifted(binary: Path, output: Path) -> Path:
+    image = Image(memoryview(binary.read_bytes()))
+    shift(image, 1, "a test")
+    output.write_bytes(write_image(image, None))
+    return output
 
 
 def output_of(binary: Path) -> str:

@@ -7,13 +7,14 @@ from uuid import UUID
 from ..macho import commands, linkedit
 from ..macho.commands import LC, Command, Segment
 from ..macho.linkedit import Table
-from ..macho.symbols import Symbols
+from ..macho.symbols import N_FUN, Symbols
 from ..support import MalformedError, RewriteError
 from .identity import history_of, uuid_of
 from .model import Image
 from .validation import check_addresses
 
 STALE_DSYM = "its code moved, so any dSYM no longer matches. Give --dsym, or run dsymutil again."
+_UNDESCRIBED_COPIES = "dsymutil gives no lines for its copies of code. Rewrite it after dsymutil, and give --dsym."
 
 
 class DebugFile:
@@ -77,4 +78,5 @@ def check_debug_file(image: Image, old_uuid: UUID | None, debug_files: DebugFile
         debug_files.require(old_uuid, image.arch)
     # Xcode may embed a fresh copy of a framework whose dSYM followed the same move in an earlier build.
     if image.moves and not (debug_files and debug_files.by_uuid.keys() & {old_uuid, uuid_of(image)}):
-        image.warnings.append(STALE_DSYM)
+        has_debug_map = (image.symbols.records["n_type"] == N_FUN).any()
+        image.warnings.append(_UNDESCRIBED_COPIES if image.copies and has_debug_map else STALE_DSYM)

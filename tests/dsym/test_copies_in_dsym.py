@@ -6,8 +6,8 @@ import pytest
 
 import machorewrite
 from copied import copied_places, copy_everything
-from debug_builds import build_with_the_compilers_own_dwarf, debug_build
-from harness import image_of
+from debug_builds import DSYMUTIL, build_with_the_compilers_own_dwarf, debug_build
+from harness import image_of, run_tool, write_order
 from reordering import FORCES_A_SHIFT, bytes_at
 from symbolication import assert_copies_are_described, frames, translated
 
@@ -27,6 +27,23 @@ def test_lists_by_index(tmp_path):
     binary, dsym = build_with_the_compilers_own_dwarf(tmp_path, "arm64")
     copy_everything(binary, tmp_path, "arm64", 3, dsym=dsym, dsym_output=tmp_path / "New.dSYM")
     assert_copies_are_described(binary, "arm64", dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+
+
+def test_a_shift_in_the_same_run(tmp_path):
+    binary, dsym = debug_build(tmp_path)
+    copy_everything(binary, tmp_path, "arm64", 1, dsym=dsym, dsym_output=tmp_path / "New.dSYM", **FORCES_A_SHIFT)
+    assert_copies_are_described(binary, "arm64", dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+
+
+def test_a_later_dsymutil_gives_only_names_and_is_warned_of(tmp_path, out):
+    binary, dsym = debug_build(tmp_path)
+    order, address_map = write_order(tmp_path, ["_work1"]), tmp_path / "map"
+    [warning] = machorewrite.reorder(binary, order, copy=True, output=out, address_map=address_map)["warnings"]
+    assert "no lines for its copies" in warning
+    run_tool(DSYMUTIL, out, "-o", tmp_path / "New.dSYM")
+    old, new = copied_places(address_map)[2]
+    in_copy, in_old_body = frames(tmp_path / "New.dSYM", "arm64", [new, *translated(address_map, "arm64", [old])])
+    assert in_copy == [("work1", "", 0, 0)] and [in_old_body] == frames(dsym, "arm64", [old])
 
 
 def test_a_later_shift_takes_the_copies_along(tmp_path):

@@ -6,11 +6,10 @@ from bisect import bisect_right
 import pytest
 
 import loader
-import machorewrite
 from copied import copied_places, copy_everything, frame_rules
 from corpus import build
 from harness import apple, complaints, each, image_of, link, run, run_tool
-from reordering import FORCES_A_SHIFT, MACROS, probe_program, reorder
+from reordering import MACROS, probe_program, reorder, shifted
 from verifying import faults
 
 MODE, FRAME_OFFSET, DWARF_MODES = 0x0F000000, 0xFFFFFF, {"arm64": 0x03000000, "x86_64": 0x04000000}
@@ -58,9 +57,18 @@ def test_exceptions_pass_through_random_blocks(variant, seed, tmp_path):
 @each("exceptions", linker="ld64", form="chained")
 def test_a_later_shift_keeps_them(variant, tmp_path, out):
     copy_everything(variant.path, tmp_path, variant.arch)
-    machorewrite.apply(tmp_path / "New", output=out, **FORCES_A_SHIFT | {"tasks": ["_main"]}, section="__DATA,__x")
-    before, after = (image_of(path).section("__copy_except").address for path in (tmp_path / "New", out))
-    assert after > before and not faults(tmp_path / "New", out)
+    assert run(variant, shifted(tmp_path / "New", out)).stdout == variant.expected_output
+
+
+@pytest.mark.sweep(2)
+@each("exceptions", linker="ld64", form="opcodes")
+def test_copies_follow_a_reorder(variant, tmp_path, out):
+    """It may have left `__unwind_info` below the code."""
+    starts = image_of(variant.path).function_starts
+    reorder(variant.path, map(hex, starts[::-2]), out)
+    lines = [name for name, address in image_of(variant.path).symbols.items() if address in starts]
+    assert reorder(out, lines, tmp_path / "New", copy=True)["copies"]["functions"] > len(starts) // 2
+    assert run(variant, tmp_path / "New").stdout == variant.expected_output and not faults(out, tmp_path / "New")
 
 
 # An early exit in the middle, as GCC writes it, and rules that come and go.

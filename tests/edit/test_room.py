@@ -8,21 +8,13 @@ import pytest
 from corpus.build import Variant
 from harness import LAUNCH, command_offset, each, image_of, link, read_slots, run, uuid_of
 from machorewrite.edit.header_space import make_header_room
-from machorewrite.edit.shift import shift
 from machorewrite.image.model import Image
 from machorewrite.image.writer import write_image
 from machorewrite.support.errors import RewriteError
-from reordering import CPUS, each_cpu, each_linker, output_of, probe_program, reorder
+from reordering import CPUS, each_cpu, each_linker, output_of, probe_program, reorder, shifted
 
 LC_SOURCE_VERSION, LC_DATA_IN_CODE = 0x2A, 0x29
 PAGE = 0x4000
-
-
-def shifted(binary: Path, output: Path) -> Path:
-    image = Image(memoryview(binary.read_bytes()))
-    shift(image, 1, "a test")
-    output.write_bytes(write_image(image, None))
-    return output
 
 
 @each(arch=CPUS)
