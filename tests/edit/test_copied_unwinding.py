@@ -13,6 +13,7 @@ from reordering import MACROS, probe_program, reorder, shifted
 from verifying import faults
 
 MODE, FRAME_OFFSET, DWARF_MODES = 0x0F000000, 0xFFFFFF, {"arm64": 0x03000000, "x86_64": 0x04000000}
+X86_64_INDIRECT = 0x03000000
 
 
 def records(binary, arch, addresses):
@@ -182,3 +183,28 @@ def test_rules_that_are_not_understood_are_a_reason_to_leave(tmp_path, out):
     binary = probe_program(tmp_path, "function _probe\n.cfi_startproc\nnop\n.cfi_escape 0x2c\nret\n.cfi_endproc\n")
     [note] = reorder(binary, ["_probe", "_main"], out, copy=True)["copies"]["left"]
     assert note["line"] == "_probe" and "unwind rules" in note["reason"]
+
+
+# The unwinder reads the frame's size from the first instruction. The compact record goes on past the FDE.
+LARGE_FRAME = """
+function _probe
+.cfi_startproc
+    subq $5000, %rsp
+.cfi_def_cfa_offset 5008
+    call _fail
+    addq $5000, %rsp
+.cfi_endproc
+    ret
+"""
+CATCHER = """extern "C" long probe(long);\nextern "C" void fail() { throw 7; }
+int main(int n, char **) { try { return probe(n); } catch (int code) { return code; } }"""
+
+
+def test_an_indirect_record_is_not_parted_by_an_unused_fde(tmp_path):
+    sources = {"main.cpp": CATCHER, "probe.s": MACROS + LARGE_FRAME}
+    flags = [build.SOURCES / "stubs" / "libc++.tbd", "-keep_dwarf_unwind"]
+    binary = link(tmp_path / "App", sources, arch="x86_64", link_flags=flags)
+    entry = [image_of(binary).symbols["_probe"]]
+    assert frame_rules(binary, entry)[0] and records(binary, "x86_64", entry)[0][0] & MODE == X86_64_INDIRECT
+    assert not copy_everything(binary, tmp_path, "x86_64")["left"]
+    assert loader.run(tmp_path / "New").status == 7 and not faults(binary, tmp_path / "New")

@@ -29,7 +29,9 @@ class Records:
         self._originals = originals
         runs = copies[copies.owner >= 0].cut_at(originals.start)
         regions = originals.regions(runs.old)
-        first = np.flatnonzero(run_starts(runs.owner, regions))
+        # Only a function's first part has the size of its frame, so the rest cannot have a record of its own.
+        goes_on = (originals.stack_size[regions] != 0) & ~run_starts(originals.stack_size[regions], runs.new - runs.old)
+        first = np.flatnonzero(run_starts(runs.owner, regions) & ~goes_on)
         after = np.append(first[1:], len(runs.new))[: len(first)]
         self.start, self.end, region = runs.new[first], (runs.new + runs.size)[after - 1], regions[first]
         self._encoding, self._is_dwarf = originals.encoding[region], originals.is_dwarf[region]
