@@ -4,8 +4,10 @@ from ..arch import cpu_of
 from ..code import Functions
 from ..image.identity import history_of
 from ..image.model import Image
+from ..image.section_kinds import COPIES
 from ..image.timed import wrapped_functions
 from ..inputs.order_file import Line
+from ..macho.symbols import N_SECT
 from ..support import RewriteError, some
 from ..support.columns import among, distinct, ints
 from .names import Original
@@ -15,7 +17,7 @@ def one_function(image: Image, original: Original, line: Line, found: list[int])
     """`found` is what the line resolved to. Returns the function's present address."""
     if not found:
         raise no_such_symbol(original, line)
-    if len(found) > 1:
+    if len(found := _without_other_body(image, found)) > 1:
         raise RewriteError(f"{len(found)} functions are named {line}. Give the address of one: "
                            f"{some([hex(address) for address in found])}.")  # fmt: skip
     address = image.moved(ints(found))
@@ -25,6 +27,18 @@ def one_function(image: Image, original: Original, line: Line, found: list[int])
     if not is_listed or address[0] % cpu_of(image).INSTRUCTION_ALIGNMENT:
         raise RewriteError(f"no function starts at {line}. Take the address from this binary, with nm.")
     return int(address[0])
+
+
+def _without_other_body(image: Image, found: list[int]) -> list[int]:
+    """Both bodies of a copied function have its name. The one that is not its address has the later, local symbol."""
+    section, symbols, addresses = image.section(COPIES), image.symbols, image.moved(ints(found)).tolist()
+    if not section or sorted(section.addr <= at < section.end for at in addresses) != [False, True]:
+        return found
+    rows = symbols.defined[among(symbols.address[symbols.defined], distinct(ints(addresses)))].tolist()
+    if len(set(symbols.address[rows].tolist())) < len(found):
+        return found
+    row = min(rows, key=lambda row: (symbols.records["n_type"][row] == N_SECT, row))
+    return [found[addresses.index(symbols.address[row])]]
 
 
 def bodies_behind(image: Image, original: Original, entries: list[int]) -> dict[int, int]:
