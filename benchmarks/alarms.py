@@ -1,9 +1,9 @@
 """Reorders real binaries at random, and shows what `verify` says of each result. A correct rewrite must raise no alarm.
 
-    python -m benchmarks.alarms [NAME or PATH ...] [--orders 5] [--seed 1] [--largest MB] [--instrument]
+    python -m benchmarks.alarms [NAME or PATH ...] [--orders 5] [--seed 1] [--largest MB] [--instrument] [--copy]
 
 With no name, it takes the whole catalog. Each order lists a random tenth of the functions. In a small binary, the last
-lists them all.
+lists them all, unless they are copied.
 """
 
 import argparse
@@ -60,9 +60,9 @@ def try_slice(piece: Slice, starts: list[int], folder: Path, options: argparse.N
         if len(outcome.alarms) == known:
             (folder / label).unlink()
 
-    for label, order in orders(starts, len(piece.data) <= LARGEST_SHUFFLED, options):
+    for label, order in orders(starts, len(piece.data) <= LARGEST_SHUFFLED and not options.copy, options):
         (folder / f"{label}.order").write_text("".join(f"{address:#x}\n" for address in order))
-        machorewrite.reorder(original, folder / f"{label}.order", output=folder / label)
+        machorewrite.reorder(original, folder / f"{label}.order", output=folder / label, copy=options.copy)
         check(label)
     if options.instrument:
         try:
@@ -89,6 +89,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--largest", type=float, default=float("inf"), metavar="MB", help="leave out larger files")
     parser.add_argument("--instrument", action="store_true", help="also verify each after `instrument`")
+    parser.add_argument("--copy", action="store_true", help="copy the listed functions, and move nothing")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="where to keep the files of each alarm")
     options = parser.parse_args()
     print(ROW.format("slice", "functions", "rewrites", "alarms", "unproved", "CPU s"))

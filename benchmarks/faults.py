@@ -1,6 +1,6 @@
 """Puts single faults into reordered binaries, signs them again, and counts how many `verify` catches.
 
-    python -m benchmarks.faults [--count 1000] [--seed 1]
+    python -m benchmarks.faults [--count 1000] [--seed 1] [--copy]
 
 Places are found with LIEF, capstone and plain masks, not by the checker, so they include any that it overlooks.
 """
@@ -48,18 +48,18 @@ def thin(data: bytes, arch: str) -> bytes:
 class Subject:
     """A thin binary, and the same with a random tenth of its functions brought together."""
 
-    def __init__(self, data: bytes, folder: Path, rng: random.Random) -> None:
+    def __init__(self, data: bytes, folder: Path, rng: random.Random, copy: bool = False) -> None:
         lief.logging.disable()
         self.original, self.faulty, self.rng = folder / "original", folder / "faulty", rng
         self.original.write_bytes(data)
         self.before = lief.MachO.parse(data).at(0)
         starts = [self.before.imagebase + offset for offset in self.before.function_starts.functions]
         (folder / "order").write_text("".join(f"{at:#x}\n" for at in rng.sample(starts, len(starts) // 10 + 2)))
-        machorewrite.reorder(self.original, folder / "order", output=self.faulty)
+        machorewrite.reorder(self.original, folder / "order", output=self.faulty, copy=copy)
         assert machorewrite.verify(self.original, self.faulty)["passed"]
         self.data = self.faulty.read_bytes()
         self.image = lief.MachO.parse(self.data).at(0)
-        self.text = self.image.get_section("__text")
+        self.text = self.image.get_section("__text_copies" if copy else "__text")
         self.starts = list(self.image.function_starts.functions)  # In __TEXT, these are file offsets too.
         self.is_arm = self.image.header.cpu_type == lief.MachO.Header.CPU_TYPE.ARM64
         self.words = np.frombuffer(self.data, "<u4", self.text.size // 4, self.text.offset)
@@ -90,8 +90,10 @@ class Subject:
         return self.flipped(at, lowest + self.rng.randrange(width))
 
     def _x86_branch(self) -> Fault | None:
-        index = self.rng.randrange(len(self.starts) - 1)
-        start, end = self.starts[index : index + 2]
+        first, last = self.text.offset, self.text.offset + self.text.size
+        starts = [*(at for at in self.starts if first <= at < last), last]
+        index = self.rng.randrange(len(starts) - 1)
+        start, end = starts[index : index + 2]
         code = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64).disasm_lite(self.data[start:end], start)
         found = [(at + size, size) for at, size, name, to in code if name.startswith(("j", "call")) and to[:2] == "0x"]
         if not found:
@@ -100,6 +102,10 @@ class Subject:
         if size < 5:
             return self.flipped(after - 1, self.rng.randrange(8))
         return self.written(after - 4, self.rng.choice(self.starts) - after)
+
+    def any_bit(self) -> Fault | None:
+        at = self.instruction(0, 0) if self.text.name == "__text_copies" else None
+        return self.flipped(at, self.rng.randrange(32)) if at is not None and self.word(at) else None
 
     def adrp(self) -> Fault | None:
         at = self.instruction(ADRP_MASK, ADRP)
@@ -189,6 +195,7 @@ class Subject:
         return None
 
 
+IN_COPIES = "bit of a copy"
 KINDS: dict[str, Callable[[Subject], Fault | None]] = {
     "branch": Subject.branch,
     "ADRP": Subject.adrp,
@@ -196,6 +203,7 @@ KINDS: dict[str, Callable[[Subject], Fault | None]] = {
     "Swift relative pointer": Subject.relative_pointer,
     "unwind entry": Subject.unwind_entry,
     "export": Subject.export,
+    IN_COPIES: Subject.any_bit,
 }
 
 
@@ -203,17 +211,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--copy", action="store_true", help="copy the functions, and put faults of code in the copies")
     options = parser.parse_args()
+    kinds = [kind for kind in KINDS if options.copy or kind != IN_COPIES]
     rng, tried, caught = random.Random(options.seed), Counter[str](), Counter[str]()
     with tempfile.TemporaryDirectory() as scratch:
         subjects = {
             f"{name} ({arch})": Subject(
-                thin(wild.fetch(name).read_bytes(), arch), Path(tempfile.mkdtemp(dir=scratch)), rng
+                thin(wild.fetch(name).read_bytes(), arch), Path(tempfile.mkdtemp(dir=scratch)), rng, options.copy
             )
             for name, arch in SWIFT + OTHERS
         }
         while tried.total() < options.count:
-            kind, name = list(KINDS)[tried.total() % len(KINDS)], rng.choice(list(subjects))
+            kind, name = kinds[tried.total() % len(kinds)], rng.choice(list(subjects))
             if fault := subjects[name].draw(kind):
                 tried[kind] += 1
                 if subjects[name].is_caught(fault):
@@ -222,7 +232,7 @@ def main() -> int:
                     at, content = fault
                     was = subjects[name].data[at : at + len(content)]
                     print(f"missed: {kind} in {name} at offset {at:#x}: {was.hex()} to {content.hex()}", flush=True)
-    for kind in KINDS:
+    for kind in kinds:
         print(f"{kind:24}{caught[kind]:5} of {tried[kind]}")
     print(f"{'all':24}{caught.total():5} of {tried.total()}")
     return int(caught.total() < 0.99 * tried.total())

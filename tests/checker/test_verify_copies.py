@@ -9,7 +9,7 @@ import pytest
 
 import machorewrite
 from corpus.build import Variant
-from harness import apple, copy_of, image_of, link, patched, run_tool, write_order
+from harness import apple, copy_of, image_of, link, patched, run_tool, uuid_of, write_order
 from machorewrite.analysis.blocks import digests
 from machorewrite.code import Functions
 from machorewrite.image.model import Image
@@ -285,6 +285,12 @@ def test_a_symbol_that_names_another_copy(blocks: Copied) -> None:
     at = data.rindex(struct.pack("<Q", blocks.copy("_gotos")))
     wrong.write_bytes(patched(data, at, struct.pack("<Q", blocks.copy("_choose"))))
     assert "_gotos" in "\n".join(faults(blocks.before, wrong))
+
+
+def test_the_old_uuid(blocks: Copied) -> None:
+    wrong = blocks.after.with_name("wrong")
+    wrong.write_bytes(blocks.after.read_bytes().replace(uuid_of(blocks.after).bytes, uuid_of(blocks.before).bytes))
+    assert "the UUID did not change" in "\n".join(faults(blocks.before, wrong))
 
 
 def test_faults_in_x86_64_code(whole: Copied) -> None:

@@ -113,7 +113,7 @@ def _compare_sections(pair: Pair) -> None:
 def _compare_unread_tables(pair: Pair) -> None:
     old, new, findings = pair.old, pair.new, pair.findings
     points = np.append(pair.old_code.starts, column(section.start for section in old.sections if section.is_code))
-    has_moved = bool((pair.matching.body(points) != points).any())
+    has_moved = bool(pair.copies or (pair.matching.body(points) != points).any())
     for name in _UNREAD_TABLES:
         if old.table(name) != new.table(name) or (has_moved and name in old.tables):
             findings.faults.append(f"its {name} changed or its code moved, and they cannot be compared")

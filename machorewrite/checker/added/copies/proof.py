@@ -11,13 +11,11 @@ from ...decoding import arm64, x86_64
 from ...decoding.references import Kind, Turn
 from ...readers import NOTHING, Column, among, column, distinct, inside, joined, position
 from .aside import Aside
-from .dispatch import loads_an_entry
+from .identity import identify
 from .leads import Leads, leads, namesakes
-from .steps import Arm64Steps, Does, Formed, X86Steps
+from .steps import Arm64Steps, X86Steps
 from .unwinding import Unwinder
 from .walk import Ground, Mismatch, Walk
-
-_OPENING = 24
 
 
 def prove_copies(pair: Pair) -> None:
@@ -64,7 +62,7 @@ class _Proof:
             for edge in zip(each.after.tolist(), pair.matching.body(each.before).tolist())
         }
         walk.follow(sorted(edges | {(at, places[0]) for at, _, places in named if len(places) == 1}))
-        strangers = self._identify({at: places for at, _, places in named})
+        strangers = identify(walk, self.starts, pair.new_code.starts, {at: places for at, _, places in named})
         self.findings.fail_each(sorted(set(walk.mismatches)), self._described)
         self.findings.fail_each(strangers, lambda at: f"the copy at {at:#x} is like no function")
         entries = np.array(sorted(walk.entries), np.int64).reshape(-1, 2)
@@ -80,38 +78,6 @@ class _Proof:
             self._check_reach()
         self.findings.count("copied instructions", len({at for at, _ in walk.alike}))
         self.findings.changes.append(f"{counted(len(self.starts), 'function')} copied")
-
-    def _identify(self, named: dict[int, list[int]]) -> list[int]:
-        """Tries the functions that open in the same way, for each copy that no reference of the original leads to."""
-        walk, strangers = self.walk, []
-        by_opening: dict[tuple[object, ...], list[int]] = defaultdict(list)
-        for at in np.setdiff1d(self.starts, column(at for at, _ in walk.entries)).tolist():
-            if at not in named and not by_opening:
-                for start in self.pair.new_code.starts.tolist():
-                    by_opening[self._opening(start)].append(start)
-            found = []
-            for start in named[at] if at in named else by_opening[self._opening(at)]:
-                (trial := Walk(self.ground, walk.alike)).follow([(at, start)], gives_up=True)
-                if not trial.mismatches:
-                    found.append((at, start))
-            walk.follow(found)
-            if not found:
-                strangers.append(at)
-        return strangers
-
-    def _opening(self, at: int) -> tuple[object, ...]:
-        """What it does up to its first choice. A copy may spell an address in another way, or after a load."""
-        meanings: list[object] = []
-        for _ in range(8 * _OPENING):
-            step = self.steps.step(at)
-            if isinstance(step.meaning, Formed) or loads_an_entry(step.meaning) or len(meanings) == _OPENING:
-                break
-            if step.does is not Does.NOTHING:
-                meanings.append(step.meaning)
-            if step.does in (Does.TEST, Does.LEAVE, Does.CALL):
-                break
-            at = step.onward
-        return tuple(meanings)
 
     def _addresses(self, taken: Leads, entries: Column) -> Leads:
         """The places of the original whose address is now in a copy. Added records and code count too."""
@@ -145,6 +111,9 @@ class _Proof:
         )
         labels = taken.before[~among(taken.before, code.starts)]
         fail(labels[~flow.jumps_indirectly[code.holding(labels)]], "leads to a copy, but it is no label")
+        text = pair.old.section("__TEXT,__text")
+        is_odd = (taken.after % 2 > taken.before % 2) & among(taken.before, code.starts) & bool(text and text.alignment)
+        fail(taken.before[is_odd], "is now odd, which C++ takes for the mark of a virtual member")
         order = np.lexsort((taken.before, taken.after))
         before, after = taken.before[order], taken.after[order]
         is_merged = (np.diff(after) == 0) & (np.diff(before) != 0) & among(before[1:], code.starts)
@@ -167,10 +136,7 @@ class _Proof:
         """Assembly may mean such a call to return into the next function. Then that must follow the copy too."""
         if not self.walk.not_followed:
             return
-        parted = []
-        for edge in self.walk.not_followed:
-            (trial := Walk(self.ground, self.walk.alike)).follow([edge], gives_up=True)
-            parted += [edge[1]] * bool(trial.mismatches)
+        parted = [edge[1] for edge in self.walk.not_followed if not self.walk.holds(edge)]
         functions = self.pair.matching.origin[self.pair.new_code.holding(column(parted) - 1)]
         judge_final_calls(self.pair, functions[functions >= 0])
 

@@ -66,6 +66,11 @@ class Walk:
         while self._exclusives:
             self._check_exclusive(*self._exclusives.pop())
 
+    def holds(self, edge: Edge) -> bool:
+        """Tries it, and keeps nothing."""
+        (trial := Walk(self.ground, self.alike)).follow([edge], gives_up=True)
+        return not trial.mismatches
+
     def _past_branches(self, at: int) -> tuple[list[int], Step]:
         chain = [at]
         while (step := self.steps.step(at)).does is Does.NOTHING and len(chain) < _LONGEST_CHAIN:
@@ -115,7 +120,7 @@ class Walk:
             self._follow_call(copy, old, step, other)
         elif step.target is not None and other.target is not None:
             self._pending += [(step.onward, other.onward, None), (step.target, other.target, None)]
-        elif step.does is Does.WORK:
+        elif step.does is not Does.LEAVE:
             self._pending.append((step.onward, other.onward, old))
             if isinstance(step.meaning, int) and _is_exclusive(_LOAD_EXCLUSIVE, step.meaning):
                 self._exclusives.append((copy, old))
