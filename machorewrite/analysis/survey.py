@@ -40,6 +40,8 @@ class Analysis:
     """Is known to be code, or is more like a whole function than data would be."""
     is_pointed_to: Mask
     ending: Column
+    has_gaps: Mask
+    """Has bytes that control does not reach."""
     is_frozen: Mask
     """No byte of it may change."""
     jumps_indirectly: Mask
@@ -91,6 +93,7 @@ def judge(evidence: Evidence) -> Analysis:
         is_convincing=evidence.is_convincing,
         is_pointed_to=evidence.is_pointed_to,
         ending=decoded.ending,
+        has_gaps=functions.mask(evidence.gaps.function),
         is_frozen=frozen,
         jumps_indirectly=decoded.jumps_indirectly,
         formed=decoded.addresses.target,

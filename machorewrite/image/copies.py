@@ -29,6 +29,8 @@ class Copies:
     end: Ints = field(default_factory=ints)
     original: Ints = field(default_factory=ints)
     """The old entry of each copy."""
+    has_address: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    """For each copy, whether pointers to its function now lead to it."""
 
     def __bool__(self) -> bool:
         return bool(len(self.new))

@@ -26,7 +26,8 @@ def one_function(image: Image, original: Original, line: Line, found: list[int])
     is_listed = line.address is None or not len(image.function_starts) or among(address, Functions.of(image).start)[0]
     if not is_listed or address[0] % cpu_of(image).INSTRUCTION_ALIGNMENT:
         raise RewriteError(f"no function starts at {line}. Take the address from this binary, with nm.")
-    return int(address[0])
+    copy = image.copies.entry[(image.copies.original == address[0]) & image.copies.has_address]
+    return int(copy[0] if len(copy) else address[0])
 
 
 def _without_other_body(image: Image, found: list[int]) -> list[int]:

@@ -1,7 +1,7 @@
 """Lays copies of listed functions, or of the parts of them that ran, below the code. docs/copies.md has the shapes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,13 @@ from ...analysis.survey import analyse
 from ...code import Role
 from ...image import identity
 from ...image.copies import Copies
-from ...image.model import Image
+from ...image.model import PAGE_SIZE, Image
 from ...image.section_kinds import COPIES
 from ...image.validation import first_content
 from ...inputs.block_comments import Ranges
 from ...macho.commands import SECTION_HEADER_SIZE
 from ...support import RewriteError, SelfCheckError
-from ...support.columns import Ints, among, first_rows, ints
+from ...support.columns import Ints, among, distinct, first_rows, ints
 from .. import copied_unwinding
 from ..code_space import add_code_section, write_bytes
 from ..header_space import missing_room
@@ -69,6 +69,10 @@ def copy_functions(
     return plan.apply()
 
 
+def _pages(code: Code) -> int:
+    return int((code.copies.end[-1] - 1) // PAGE_SIZE - code.copies.entry[0] // PAGE_SIZE) + 1
+
+
 class _Plan:
     def __init__(self, image: Image, addresses: Ints, ranges: list[Ranges | None], pinned: Ints) -> None:
         self.image, self.analysis = image, analyse(image)
@@ -83,6 +87,24 @@ class _Plan:
         self._is_taken = self.analysis.is_pointed_to | self.analysis.functions.mask(formed)
         self.rows = ints([row for row in first_rows(self.function).tolist() if row not in self.left])
         self.code = self._lay_out()
+        if self.code and any(ranges):
+            self._leave_beside_stubs(self.code)
+
+    def _leave_beside_stubs(self, code: Code) -> None:
+        """Only where that saves a page of copies."""
+        functions, rows = self.analysis.functions, self.rows
+        pages = distinct(functions.start[functions.is_stub] // PAGE_SIZE)[:1]
+        stays = among(functions.start[self.function[rows]] // PAGE_SIZE, pages)
+        stays &= among((functions.end[self.function[rows]] - 1) // PAGE_SIZE, pages)
+        size = int(code.copies.end[-1] - code.copies.entry[0])
+        if size <= PAGE_SIZE or functions.size[self.function[rows[stays]]].sum() < (size - 1) % PAGE_SIZE:
+            return
+        self.rows = rows[~stays]
+        if (fewer := self._lay_out()) and _pages(fewer) < _pages(code):
+            self.code = fewer
+            self.left |= dict.fromkeys(rows[stays].tolist(), Note(Why.IN_PLACE, Why.IN_PLACE.value))
+        else:
+            self.rows = rows
 
     def _take_notes(self) -> None:
         image, functions, atoms = self.image, self.analysis.functions, self.atoms
@@ -136,7 +158,8 @@ class _Plan:
         if not code:
             return Outcome(start, end, count, left, {})
 
-        copies, kept = code.copies, copied[~self._changes_address[functions.index(copied)]]
+        copies = replace(code.copies, has_address=self._changes_address[functions.index(code.copies.original)])
+        kept = np.sort(copies.original[~copies.has_address])
         to_copy, moves = entry_map(copies, code.labels, kept), len(image.moves)
         redirect(image, analysis, self.atoms, to_copy)
         content = code.encoded(image)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...analysis.atoms import Atoms
+from ...analysis.evidence import FEW_BYTES
 from ...analysis.pins import FREE, Reason
 from ...analysis.survey import Analysis
 from ...arch.cpu import Ending
@@ -42,8 +43,14 @@ def may_change_address(image: Image, analysis: Analysis, atoms: Atoms) -> Mask:
     """A reorder could move it with no entry thunk, and nothing but a call has a use for its address."""
     functions, found = analysis.functions, analysis.references
     is_free = ((atoms.pinned == FREE) & (atoms.entry_held == FREE))[atoms.of_function]
-    is_alone = (np.bincount(atoms.of_function, ~analysis.is_table) == 1)[atoms.of_function]
-    result = is_free & is_alone & analysis.is_convincing & ~analysis.has_entries
+    is_long = functions.size > FEW_BYTES
+    is_code = analysis.is_convincing | (is_long & (analysis.ending == Ending.STOPS) & (not image.is_x86_64))
+    # Whatever else its atom holds may be data that is found from its address.
+    is_plain = is_code & ~analysis.has_gaps & ~analysis.is_prefix & ~analysis.pins.spaced
+    is_plain &= is_long | analysis.is_pointed_to | functions.mask(analysis.reached)
+    is_alone = (np.bincount(atoms.of_function) == 1)[atoms.of_function]
+    result = is_free & is_code & ~analysis.has_entries
+    result &= is_alone | ~_in_an_atom_with(atoms, ~is_plain & ~analysis.is_table)
     if not image.is_x86_64:
         # A lone ADR is assembly, which may count from it. Nor could it reach far.
         result &= ~functions.mask(analysis.reached[(found.role == Role.ADDRESS) & (found.partner == NO_PARTNER)])

@@ -27,6 +27,7 @@ class Why(Enum):
     POSITION = "its code cannot run from another address"
     UNWIND = "its unwind rules cannot be carried"
     NO_ROOM = "there was no room for copies"
+    IN_PLACE = "it shares a page with the stubs, which a launch touches anyway"
     CHANGED = "it has changed since the trace"
     NO_BLOCKS = "its line does not say which blocks ran"
 

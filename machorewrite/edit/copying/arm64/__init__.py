@@ -16,7 +16,7 @@ from ...copied_unwinding import call_sites
 from ..model import Code, Subjects
 from .assembly import Assembly
 from .listing import NONE, list_copies
-from .switches import JUMP, LOAD, Switches
+from .switches import LOAD, Switches
 from .words import Words
 
 
@@ -85,7 +85,7 @@ def _reached(
 ) -> Mask:
     """The open words that control comes to without leaving the copy."""
     rows = np.flatnonzero(is_open & words.is_branch & words.is_inner & ~words.is_call)
-    source = joined([rows, switches.adr[switches.switch] + JUMP, throws[0]])
+    source = joined([rows, switches.jump[switches.switch], throws[0]])
     target = joined([words.rows(words.target[rows]), switches.case, throws[1]])
     order = np.argsort(source, kind="stable")
     order = order[is_open[source[order]] & can_enter[target[order]]]
@@ -101,7 +101,7 @@ def _reached(
 def _stranded(words: Words, asked: Mask, is_copied: Mask, barred: Mask, switches: Switches, is_whole: Mask) -> Ints:
     """What control does not reach in a whole function is data, unless the copy has a way into the old body."""
     leaves = (is_copied & encoding.JUMP_REGISTER(words.word)) | (barred & ~words.is_no_code)
-    leaves[switches.adr + JUMP] = False
+    leaves[switches.jump] = False
     has_way_out = np.bincount(words.owner[leaves], minlength=len(is_whole)) > 0
     is_missed = asked & ~is_copied & ~encoding.is_padding(words.word) & ~encoding.is_trap(words.word)
     return words.site[is_missed & (has_way_out | ~is_whole)[words.owner]]

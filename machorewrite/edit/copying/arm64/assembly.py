@@ -81,7 +81,7 @@ class Assembly:
         listing, address, goal = self.listing, self.address, self._goal
         word, form, aim = listing.word.copy(), listing.form, self._aim.copy()
         # Both halves of an ADRP pair are as the old body has them now, since control may cross between them.
-        rows = np.flatnonzero(~listing.is_added & (word != NOP) & ((form == Form.OTHER) | (form == Form.ADRP)))
+        rows = np.flatnonzero(~listing.is_new & (word != NOP) & ((form == Form.OTHER) | (form == Form.ADRP)))
         word[rows] = words_at(image, listing.old[rows])
         rows = np.flatnonzero(form == Form.ADRP)
         aim[rows] = encoding.targets_of(word[rows], form[rows], listing.old[rows])

@@ -7,7 +7,7 @@ import numpy as np
 from ....arch.arm64 import encoding
 from ....arch.arm64.encoding import WORD, Form
 from ....support.columns import Column, Ints, Mask, ints, joined
-from .switches import ADD, LOAD, Switches, search
+from .switches import ADD, LOAD, Step, Switches, search
 from .words import CONDITION, Words
 
 NONE = -1
@@ -21,6 +21,8 @@ class Listing:
     copy: Ints
     old: Ints
     is_added: Mask
+    is_new: Mask
+    """Is added, and does not repeat the word at `old`."""
     is_left_out: Mask
     """It takes no room, and a branch to it reaches the next."""
     word: Ints
@@ -57,9 +59,11 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
 
     back = rows[breaks_off & ~inverts]
     cases = np.split(switches.case, np.searchsorted(switches.switch, np.arange(1, len(switches.adr))))
-    searches = [search(words, adr, each) for adr, each in zip(switches.adr.tolist(), cases)]
+    searches = [search(words, *each) for each in zip(switches.adr.tolist(), switches.jump.tolist(), cases)]
     lengths = ints([len(each) for each in searches])
-    step_word, step_target, node = ints([step for each in searches for step in each]).reshape(-1, 3).T
+    step_word, step_target, node, repeats = (
+        ints([step for each in searches for step in each]).reshape(-1, len(Step._fields)).T
+    )
     load, first_step = (np.repeat(column, lengths) for column in (switches.adr + LOAD, np.cumsum(lengths) - lengths))
 
     # What is added goes after the word of the `anchor` row.
@@ -71,7 +75,8 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     place[rows] = np.where(can_enter[rows], position[: len(rows)], NONE)
 
     # A branch back has the frame of the word that it leads to, unless that is another function's.
-    old = joined([site, words.site[back] + WORD * words.has_next[back], words.site[load] + WORD * (ADD - LOAD)])
+    old = words.site[joined([rows, back + words.has_next[back], np.where(repeats >= 0, repeats, load + ADD - LOAD)])]
+    is_new = np.concatenate([np.zeros(len(rows), bool), np.ones(len(back), bool), repeats < 0])
     word = joined([word, np.full(len(back), encoding.JUMP.value), step_word])
     target, form = joined([target, words.site[back] + WORD, step_target]), encoding.forms_of(word)
     is_taker, is_left_out = (np.append(column, np.zeros(added, bool)) for column in (takers[rows], is_left_out))
@@ -82,5 +87,5 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     link[aims] = np.where(is_open, place[reached], NONE)
     steps = len(rows) + len(back)
     link[steps + np.flatnonzero(node >= 0)] = position[steps + (first_step + node)[node >= 0]]
-    return Listing(rank[words.owner[anchor[order]]], old[order], order >= len(rows), is_left_out[order], word[order],
-                   (form * (form <= Form.ADRP))[order], link[order], target[order], place[:-1])  # fmt: skip
+    return Listing(rank[words.owner[anchor[order]]], old[order], order >= len(rows), is_new[order], is_left_out[order],
+                   word[order], (form * (form <= Form.ADRP))[order], link[order], target[order], place[:-1])  # fmt: skip

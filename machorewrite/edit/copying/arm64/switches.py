@@ -8,21 +8,24 @@ import numpy as np
 from ....arch.arm64 import encoding
 from ....arch.arm64.encoding import REGISTER_MASK, WORD, Form, Pattern, rd, rm, rn
 from ....arch.arm64.jump_tables import address_in
+from ....arch.arm64.registers import effect_bits
 from ....support.columns import Ints, Mask, covering, distinct, expand, find, ints, joined, latest, signed
 from .words import Words
 
-LOAD, ADD, JUMP = 1, 2, 3
+LOAD, ADD = 1, 2
 """The distances from a dispatch's ADR, in words."""
 _LOAD_NARROW, _LOAD_SIGNED_WORD = Pattern(0xBFE00C00, 0x38600800), Pattern(0xFFE00C00, 0xB8A00800)
 _ADD_SCALED, _BRANCH_REGISTER = Pattern(0xFFE0F400, 0x8B000000), Pattern(0xFFFFFC1F, 0xD61F0000)
 _SUB, _ADD, _SHIFTED, _CBNZ, _TBNZ_SIGN, _ADR = 0x51000000, 0x11000000, 1 << 22, 0x35000000, 0x37F80000, 0x10000000
-_MOST_ENTRIES, _MOST_GUESSES, _LARGEST_ENTRY, _LONGEST_CHAIN = 1 << 14, 256, 1 << 24, 4
+_MOST_ENTRIES, _MOST_GUESSES, _LARGEST_ENTRY, _LONGEST_CHAIN, _MOST_SHARED = 1 << 14, 256, 1 << 24, 4, 48
 
 
 @dataclass(frozen=True)
 class Switches:
     adr: Ints
     """The row of each dispatch's first word."""
+    jump: Ints
+    """And of its last."""
     switch: Ints
     """For each case, ascending: a position in `adr`."""
     case: Ints
@@ -31,8 +34,7 @@ class Switches:
     @classmethod
     def of(cls, words: Words, formed: Ints, is_named: Mask) -> Self:
         """The cases are guesses. A table ends before the next address that is `formed`."""
-        adr = _dispatches(words)
-        adr = adr[~is_named[adr] & ~is_named[adr + LOAD]]
+        adr, jump = _dispatches(words, is_named)
         base, load, owner = words.target[adr], words.word[adr + LOAD], words.owner[adr]
         width, shift = 1 << (load >> 30), _shift(words.word[adr + ADD])
         table = address_in(words.image, words.site[adr + LOAD], rn(load), words.start[owner])
@@ -55,25 +57,35 @@ class Switches:
         switch, case = np.divmod(pairs, len(words))
         entry = words.site[case] - base[switch] >> shift[switch]
         fits = np.where(width[switch] < WORD, entry >> 8 * width[switch] == 0, np.abs(entry) < _LARGEST_ENTRY)
-        return cls(adr, switch[fits], case[fits])
+        return cls(adr, jump, switch[fits], case[fits])
 
     def among(self, is_copied: Mask, can_enter: Mask) -> "Switches":
         """Those that are copied whole, and have a case to look for."""
-        is_whole = np.logical_and.reduce([is_copied[self.adr + step] for step in range(JUMP + 1)])
+        is_whole = latest(~is_copied)[self.jump] < self.adr
         rows = np.flatnonzero(is_whole[self.switch] & can_enter[self.case])
         kept = distinct(self.switch[rows])
-        return Switches(self.adr[kept], find(kept, self.switch[rows]), self.case[rows])
+        return Switches(self.adr[kept], self.jump[kept], find(kept, self.switch[rows]), self.case[rows])
 
 
-def _dispatches(words: Words) -> Ints:
+def _dispatches(words: Words, is_named: Mask) -> tuple[Ints, Ints]:
     adr = np.flatnonzero((words.form == Form.ADR) & words.is_inner & (words.target % WORD == 0))
-    adr = adr[words.site[adr] + WORD * JUMP < words.end[words.owner[adr]]]
-    load, add, jump = (words.word[adr + step] for step in (LOAD, ADD, JUMP))
+    adr = adr[words.site[adr] + WORD * (ADD + 1) < words.end[words.owner[adr]]]
+    load, add = words.word[adr + LOAD], words.word[adr + ADD]
     base, entry = rd(words.word[adr]), rd(load)
-    matches = (_LOAD_NARROW(load) | _LOAD_SIGNED_WORD(load)) & _ADD_SCALED(add) & _BRANCH_REGISTER(jump)
-    matches &= (rd(add) == base) & (rn(add) == base) & (rm(add) == entry) & (rn(jump) == base)
+    matches = (_LOAD_NARROW(load) | _LOAD_SIGNED_WORD(load)) & _ADD_SCALED(add) & ~is_named[adr] & ~is_named[adr + LOAD]
+    matches &= (rd(add) == base) & (rn(add) == base) & (rm(add) == entry)
     matches &= (base != entry) & (base != rn(load)) & (base != rm(load)) & (entry != rn(load))
-    return adr[matches & (base != REGISTER_MASK) & (entry != REGISTER_MASK)]
+    adr = adr[matches & (base != REGISTER_MASK) & (entry != REGISTER_MASK)]
+    # Compilers put the moves and spills that all the cases share before the jump.
+    jump, base, going = adr + ADD + 1, rd(words.word[adr]), np.arange(len(adr))
+    for _ in range(_MOST_SHARED):
+        at = jump[going]
+        read, written = effect_bits(words.word[at])
+        is_plain = (words.form[at] == Form.OTHER) | (words.form[at] == Form.ADRP)
+        going = going[is_plain & words.has_next[at] & ((read | written) >> base[going] & 1 == 0)]
+        jump[going] += 1
+    matches = _BRANCH_REGISTER(words.word[jump]) & (rn(words.word[jump]) == base)
+    return adr[matches], jump[matches]
 
 
 def _shift(add: Ints) -> Ints:
@@ -86,12 +98,16 @@ class Step(NamedTuple):
     """An old address: the one to form, or the one whose copy to go to."""
     node: int = -1
     """Or the step to go to."""
+    repeats: int = -1
+    """The row of the word that it is a further copy of."""
 
 
-def search(words: Words, adr: int, cases: Ints) -> list[Step]:
+def search(words: Words, adr: int, jump: int, cases: Ints) -> list[Step]:
     """What goes between a dispatch's load and its ADD."""
     base, scratch, entry = int(words.target[adr]), rd(int(words.word[adr])), rd(int(words.word[adr + LOAD]))
     shift, steps, misses = int(_shift(words.word[adr + ADD])), list[Step](), list[int]()
+
+    shared = [Step(int(words.word[row]), int(words.target[row]), repeats=row) for row in range(adr + ADD + 1, jump)]
 
     def subtract(case: int) -> None:
         value = case - base >> shift
@@ -103,8 +119,8 @@ def search(words: Words, adr: int, cases: Ints) -> list[Step]:
 
     def test(case: int) -> int:
         """Returns the step that a mismatch branches from."""
-        steps.extend([Step(_CBNZ | scratch), Step(_ADR | scratch, case), Step(encoding.JUMP.value, case)])
-        return len(steps) - 3
+        steps.extend([Step(_CBNZ | scratch), Step(_ADR | scratch, case), *shared, Step(encoding.JUMP.value, case)])
+        return len(steps) - len(shared) - 3
 
     def come_from(step: int) -> None:
         steps[step] = steps[step]._replace(node=len(steps))
