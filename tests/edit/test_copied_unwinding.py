@@ -185,26 +185,33 @@ def test_rules_that_are_not_understood_are_a_reason_to_leave(tmp_path, out):
     assert note["line"] == "_probe" and "unwind rules" in note["reason"]
 
 
-# The unwinder reads the frame's size from the first instruction. The compact record goes on past the FDE.
+# The unwinder reads the frame's size from the code. The compact record covers the jump table, unlike the FDE.
 LARGE_FRAME = """
-function _probe
-.cfi_startproc
-    subq $5000, %rsp
-.cfi_def_cfa_offset 5008
-    call _fail
-    addq $5000, %rsp
-.cfi_endproc
-    ret
+long fail(void);
+long probe(long n) {
+    volatile char buffer[3000];
+    buffer[n] = 0;
+    switch (n) {
+    case 1: return buffer[9] = fail();
+    case 2: return buffer[2] * 3;
+    case 3: return buffer[5] = 8;
+    case 4: return buffer[7] + n;
+    case 5: return buffer[1] ^ buffer[3];
+    }
+    return 0;
+}
 """
-CATCHER = """extern "C" long probe(long);\nextern "C" void fail() { throw 7; }
+CATCHER = """extern "C" long probe(long);\nextern "C" long fail() { throw 7; }
 int main(int n, char **) { try { return probe(n); } catch (int code) { return code; } }"""
 
 
 def test_an_indirect_record_is_not_parted_by_an_unused_fde(tmp_path):
-    sources = {"main.cpp": CATCHER, "probe.s": MACROS + LARGE_FRAME}
+    sources = {"probe.c": LARGE_FRAME, "main.cpp": CATCHER}
     flags = [build.SOURCES / "stubs" / "libc++.tbd", "-keep_dwarf_unwind"]
-    binary = link(tmp_path / "App", sources, arch="x86_64", link_flags=flags)
+    options = ["-fomit-frame-pointer", "-fno-stack-protector", "-femit-dwarf-unwind=always"]
+    binary = link(tmp_path / "App", sources, arch="x86_64", compile_flags=options, link_flags=flags)
     entry = [image_of(binary).symbols["_probe"]]
     assert frame_rules(binary, entry)[0] and records(binary, "x86_64", entry)[0][0] & MODE == X86_64_INDIRECT
-    assert not copy_everything(binary, tmp_path, "x86_64")["left"]
+    copy_everything(binary, tmp_path, "x86_64")
+    assert entry[0] in dict(copied_places(tmp_path / "map.json"))
     assert loader.run(tmp_path / "New").status == 7 and not faults(binary, tmp_path / "New")
