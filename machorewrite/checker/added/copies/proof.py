@@ -46,7 +46,9 @@ class _Proof:
         limits = np.append(named, 1 << 62)[np.searchsorted(named, tables, "right")]
         sizes = np.minimum(limits, code.ends[code.holding(tables)]) - tables
         for table, size, found in zip(body(tables).tolist(), sizes.tolist(), cases.values()):
-            self.ground.tables[table] = max(size, 4 * len(found)), found
+            # An entry of 0 would lead to the table itself, so zeros at the end are padding.
+            entries = self.binary.read(table, max(size, 4 * len(found))).rstrip(b"\0")
+            self.ground.tables[table] = -(-len(entries) // 4) * 4, found
         self.ground.data.update(body(joined([tables, column(at for at, _, _ in pair.old.data_in_code)])).tolist())
         turns = pair.new_code.turns
         self.ground.last_calls.update(np.intersect1d(turns.ends[turns.kinds == Turn.CALL], pair.new_code.ends).tolist())
