@@ -21,6 +21,7 @@ from ..support import RewriteError, counted, shell_word
 
 _PAGES_WORTH_ORDERING = 3
 _STALE_BELOW = 0.9
+_NEVER_COPIED = ("user", "section", "runtime", "probe")
 _RANKS = {"sign": 0, "reorder": 1, "convert": 1, "copy": 2, "lazy": 2, "record": 2, "resolve-weak": 2, "instrument": 3,
           "blocks": 3, "time": 4, "defer-load": 5, "defer": 5}  # fmt: skip
 """What stops the launch, then pages that were counted, then what must be measured or decided first."""
@@ -97,9 +98,10 @@ def _copying(result: ReorderResult, image: Image, given: Arguments) -> Iterator[
     copies = result.get("copies")
     if result["already_applied"] or (copies and copies["by_blocks"]):
         return
+    pinned = sum(note["code"] not in _NEVER_COPIED for note in result["pinned"])
     # One page over the fewest is only where the run of pages happens to start.
-    if result["pinned"] and (over := result["pages_after"] - result["pages_fewest"]) > 1:
-        text = (f"With {counted(len(result['pinned']), 'line')} pinned, startup code stays {counted(over, 'page')} "
+    if pinned and (over := result["pages_after"] - result["pages_fewest"]) > 1:
+        text = (f"With {counted(pinned, 'line')} pinned, startup code stays {counted(over, 'page')} "
                 "over the fewest. Copies can reach pinned functions.")  # fmt: skip
         yield _suggestion("copy", over, text, f"inspect {given.target}{given.maps}{given.dsym}{given.order} --copy")
     if not copies and not image.is_x86_64 and result["pages_fewest"] > _PAGES_WORTH_ORDERING:

@@ -47,4 +47,13 @@ def test_blocks_and_copies_are_suggested_where_they_can_gain(arch: str, tmp_path
     large = write_order(tmp_path, [f"_cold{n}" for n in range(5)], "large.order")
     assert not {"blocks", "copy"} & commands(program, order=small).keys()
     assert ("blocks" in commands(program, order=large)) == (arch == "arm64")
-    assert commands(program, order=small, pin=small)["copy"].endswith(" --copy")
+    assert "copy" not in commands(program, order=small, pin=small)
+
+
+def test_copying_is_suggested_where_pinned_functions_hold_pages(tmp_path: Path) -> None:
+    hot = "function _hot{}\nldr x0, 1f\nret\n1: .quad 0x1000000190000001\n"
+    functions = "".join(hot.format(n) + filler(f"cold{n}", 20_000) for n in range(5))
+    calls = "".join(f"bl _hot{n}\n" for n in range(5))
+    program = link(tmp_path / "program", {"main.s": f"{MACROS}function _main\n{calls}ret\n{functions}"})
+    command = commands(program, order=write_order(tmp_path, [f"_hot{n}" for n in range(5)]))["copy"]
+    assert "5 pages of 16 KiB now, 1 after" in cli(command.removeprefix("machorewrite ")).output
