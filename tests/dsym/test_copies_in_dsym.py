@@ -12,6 +12,7 @@ from reordering import FORCES_A_SHIFT, bytes_at
 from symbolication import assert_copies_are_described, frames, translated
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("arch", "dwarf", "linker", "seed"),
     [("arm64", 4, "ld64", 1), ("arm64", 5, "lld", 2), ("arm64", 2, "lld", None), ("x86_64", 5, "lld", None)],
@@ -29,6 +30,7 @@ def test_lists_by_index(tmp_path):
     assert_copies_are_described(binary, "arm64", dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
 
 
+@pytest.mark.sweep
 def test_a_shift_in_the_same_run(tmp_path):
     binary, dsym = debug_build(tmp_path)
     copy_everything(binary, tmp_path, "arm64", 1, dsym=dsym, dsym_output=tmp_path / "New.dSYM", **FORCES_A_SHIFT)
@@ -46,6 +48,7 @@ def test_a_later_dsymutil_gives_only_names_and_is_warned_of(tmp_path, out):
     assert in_copy == [("work1", "", 0, 0)] and [in_old_body] == frames(dsym, "arm64", [old])
 
 
+@pytest.mark.sweep
 def test_a_later_shift_takes_the_copies_along(tmp_path):
     binary, dsym = debug_build(tmp_path)
     copy_everything(binary, tmp_path, "arm64", 1, dsym=dsym, dsym_output=tmp_path / "New.dSYM")

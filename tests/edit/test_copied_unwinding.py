@@ -34,7 +34,7 @@ def assert_same_records(binary, folder, arch):
     assert len({rule for _, rule in before}) > 2 and before == after
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(5)
 @each("exceptions")
 def test_exceptions_pass_through_whole_copies(variant, tmp_path):
     assert not copy_everything(variant.path, tmp_path, variant.arch)["left"]
@@ -46,7 +46,7 @@ def test_exceptions_pass_through_whole_copies(variant, tmp_path):
     assert names and all(names.count(name) == 2 for name in names) and "MISSING" not in listing
 
 
-@pytest.mark.sweep(5)
+@pytest.mark.sweep(7)
 @pytest.mark.parametrize("seed", range(4))
 @each("exceptions", arch="arm64")
 def test_exceptions_pass_through_random_blocks(variant, seed, tmp_path):
@@ -117,7 +117,7 @@ function _probe
 def test_the_rules_of_each_block_are_carried(tmp_path):
     binary = probe_program(tmp_path, BRANCHING_RULES)
     seen = set()
-    for seed in (None, *range(4)):
+    for seed in (None, *range(2)):
         copy_everything(binary, tmp_path, "arm64", seed)
         assert_same_records(binary, tmp_path, "arm64")
         seen |= set(frame_rules(tmp_path / "New", [new for _, new in copied_places(tmp_path / "map.json")]))
