@@ -13,7 +13,7 @@ from pathlib import Path
 from corpus import wild
 
 from .pages import random_order
-from .speed import OURS, cost_of
+from .speed.measuring import OURS, cost_of
 
 USUAL = ("swiftlint-arm64", "metadata-generator-x86-64", "llvmlite-arm64", "node-arm64")
 MOST_TIMES_A_TENTH, MOST_TIMES_THE_FILE = 5, 12

@@ -47,13 +47,18 @@ def link_library(library: Library, workspace: Path) -> Link:
         _write_archive(archive, objects)
     _drop_repeated_members(archive)
 
+    link = Link(folder / "library.dylib", folder / "library.map", [archive], {})
+    run(*link_command(library, archive), "-map", link.map, "-o", link.binary)
+    return link
+
+
+def link_command(library: Library, archive: Path) -> list[str | Path]:
+    traits = wild.entries()[library.name].traits
     is_simulator = "ios-simulator" in traits or ("ios" in traits and library.arch == "x86_64")
     platform = "ios-simulator" if is_simulator else "ios" if "ios" in traits else "macos"
-    link = Link(folder / "library.dylib", folder / "library.map", [archive], {})
-    run(build.LINKERS[library.linker], "-arch", library.arch, "-platform_version", platform, "15.0", "15.0", "-dylib",
-        "-all_load", archive, "-undefined", "dynamic_lookup", _system_stub(folder, library.arch, platform),
-        "-ignore_auto_link", "-map", link.map, "-o", link.binary)  # fmt: skip
-    return link
+    return [build.LINKERS[library.linker], "-arch", library.arch, "-platform_version", platform, "15.0", "15.0",
+            "-dylib", "-all_load", archive, "-undefined", "dynamic_lookup", "-ignore_auto_link",
+            _system_stub(archive.parent, library.arch, platform)]  # fmt: skip
 
 
 def _system_stub(folder: Path, arch: str, platform: str) -> Path:
