@@ -88,4 +88,5 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     steps = len(rows) + len(back)
     link[steps + np.flatnonzero(node >= 0)] = position[steps + (first_step + node)[node >= 0]]
     return Listing(rank[words.owner[anchor[order]]], old[order], order >= len(rows), is_new[order], is_left_out[order],
-                   word[order], (form * (form <= Form.ADRP))[order], link[order], target[order], place[:-1])  # fmt: skip
+                   word[order], (form * (form <= Form.ADRP))[order], link[order], target[order],
+                   place[:-1])  # fmt: skip
