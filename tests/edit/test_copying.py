@@ -6,6 +6,7 @@ import machorewrite
 from copied import copy_everything, random_block_lines
 from corpus import build
 from harness import LAUNCH, OBJDUMP, complaints, each, image_of, link, run, run_tool, write_order
+from loader.system import long_jumps  # noqa: F401 (it adds shims)
 from machorewrite.analysis.blocks import digests
 from machorewrite.code import Functions
 from machorewrite.image.model import Image
@@ -84,6 +85,7 @@ def test_corpus_programs_run_with_the_blocks_that_ran(variant, tmp_path):
 TESTS = {"tbnz": ("tbnz x0, #0,", 1 << 15), "cbnz": ("cbnz x0,", 1 << 20), "b.ne": ("b.ne", 1 << 20)}
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("form", TESTS)
 def test_a_branch_back_at_the_limit_of_its_reach(form, tmp_path):
     """The gap between a copy and its old body grows by a word, from the last that the branch spans."""
@@ -91,11 +93,13 @@ def test_a_branch_back_at_the_limit_of_its_reach(form, tmp_path):
 
     def built(gap):
         body = f"function _probe\ncmp x0, #0\n{branch} 1f\nmov x0, #7\nret\n1: mov x0, #9\nret\n"
-        binary = probe_program(tmp_path, filler("gap", gap) + body, link_flags=["-headerpad", "0x1000"])
+        binary = probe_program(tmp_path, filler("gap", gap) + body, linker="lld", link_flags=["-headerpad", "0x1000"])
         output, _ = copied(binary, [line(binary, "_probe", (0, 4))])
         listing = run_tool(OBJDUMP, "-d", "--no-show-raw-insn", "--section=__text_copies", output)
         row = next(row for row in listing.splitlines() if f"\t{form}\t" in row)
-        return mnemonics(output), int(row.split("0x")[1].split()[0], 16) - int(row.split(":")[0], 16)
+        return mnemonics(output), int(row.split(", 0x" if "," in row else "\t0x")[1].split()[0], 16) - int(
+            row.split(":")[0], 16
+        )
 
     gap = reach - 0x2000
     gap += reach - 4 - built(gap)[1]
@@ -293,6 +297,15 @@ def test_repeating_changes_nothing_and_another_order_is_refused(tmp_path, out):
         reorder(out, ["_main"], tmp_path / "Other")
     with pytest.raises(machorewrite.RewriteError, match="Start from the binary that it was made from"):
         machorewrite.instrument(out, output=tmp_path / "Other")
+
+
+def test_tables_of_the_old_layout_are_dropped_without_a_shift(tmp_path, out):
+    flags = ["-dylib", "-add_split_seg_info", "-headerpad", "0x2000"]
+    binary = link(tmp_path / "library", {"main.c": POINTERS}, link_flags=flags)
+    reorder(binary, ["_target"], out, copy=True)
+    before, after = (run_tool(OBJDUMP, "--macho", "--private-headers", path) for path in (binary, out))
+    assert "LC_SEGMENT_SPLIT_INFO" in before and "LC_SEGMENT_SPLIT_INFO" not in after
+    assert not faults(binary, out)
 
 
 def test_x86_64_passes_over_block_comments(tmp_path, out):

@@ -16,6 +16,7 @@ from ...macho.commands import LC, Section
 from ...macho.linkedit import Table
 from ...macho.symbols import N_SECT
 from ...metadata.interface import Use
+from ...metadata.tables import StaleTables
 from ...support import SelfCheckError
 from ...support.columns import Ints, among, distinct, find, joined
 from .choice import takers
@@ -47,7 +48,7 @@ def redirect(image: Image, analysis: Analysis, atoms: Atoms, to_copy: AddressMap
         if len(lost := each.site[cpu.read_targets(image, each) != each.target]):
             raise SelfCheckError(f"the instruction at {image.describe(int(lost[0]))} does not reach a copy")
     for kind in analysis.metadata:
-        if kind.use != Use.DESCRIBES:
+        if kind.use != Use.DESCRIBES or isinstance(kind, StaleTables):
             kind.apply(to_copy)
 
 
