@@ -78,7 +78,7 @@ class Records:
         start, end, site = parts.new[is_covered], (parts.new + parts.size)[is_covered], site[is_covered]
         # A pad at the record's own start would read as none.
         copied = _place(runs, old.pad[site])
-        pad, action = np.where(copied > runs.new[0], copied, old.pad[site]), old.action[site]
+        pad, action = np.where((copied != 0) & (copied > runs.new[0]), copied, old.pad[site]), old.action[site]
         is_first = run_starts(pad, action) | (start != np.roll(end, 1))
         return replace(old, start=start[is_first], end=end[np.roll(is_first, -1)], pad=pad[is_first],
                        action=action[is_first])  # fmt: skip
