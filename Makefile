@@ -9,7 +9,7 @@ DEMO_INPUT := corpus/built/launch-arm64-ld64-opcodes
 DEMO_OUTPUT := build/launch
 EMULATE := PYTHONPATH=tests $(BIN)/python -m loader
 
-.PHONY: demo test test-sweeps test-wild test-wild-dozen lint
+.PHONY: compile demo test test-sweeps test-wild test-wild-dozen lint
 
 demo: $(READY)
 	@mkdir -p $(dir $(DEMO_OUTPUT))
@@ -18,6 +18,10 @@ demo: $(READY)
 	@$(EMULATE) $(DEMO_INPUT)
 	@printf '\nAfter:\n'
 	@$(EMULATE) $(DEMO_OUTPUT)
+
+# The modules that have changed, in place. Until then they run uncompiled.
+compile: $(READY)
+	$(BIN)/python hatch_build.py
 
 test: $(READY)
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)

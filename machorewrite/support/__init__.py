@@ -3,8 +3,11 @@
 It imports no other layer.
 """
 
+from .compiled import prefer_compiled
 from .errors import MalformedError, RewriteError, SelfCheckError, check_reuse, located, reading
 from .text import counted, shell_word, shown, some
 
 __all__ = ["MalformedError", "RewriteError", "SelfCheckError", "check_reuse", "counted", "located", "reading",
            "shell_word", "shown", "some"]  # fmt: skip
+
+prefer_compiled()
