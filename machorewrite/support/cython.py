@@ -6,24 +6,24 @@ Its users need `from __future__ import annotations`, and mypy's `valid-type` off
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 compiled = False
 
 # To mypy, `uchar` and `uchar[::1]` are one type.
-bint: TypeAlias = Any
-uchar: TypeAlias = Any
-schar: TypeAlias = Any
-short: TypeAlias = Any
-ushort: TypeAlias = Any
-int: TypeAlias = Any
-uint: TypeAlias = Any
-longlong: TypeAlias = Any
-ulonglong: TypeAlias = Any
-Py_ssize_t: TypeAlias = Any
-void: TypeAlias = None
+bint: Any = None
+uchar: Any = None
+schar: Any = None
+short: Any = None
+ushort: Any = None
+int: Any = None
+uint: Any = None
+longlong: Any = None
+ulonglong: Any = None
+Py_ssize_t: Any = None
+void: Any = None
 
 
 def _unchanged(function: _Function) -> _Function:
