@@ -45,16 +45,15 @@ def main(names: list[str]) -> int:
         order, out = Path(folder, "order"), Path(folder, "out")
         for name in names or [*usual, *HARD]:
             binary = wild.fetch(name)
-            size = binary.stat().st_size
             for arch in (arch for arch in ("arm64", "arm64e", "x86_64") if arch in wild.entries()[name].traits):
                 order.write_text(random_order(binary, arch, 10))
                 result = verified_reorder(binary, order, arch, out)
                 keys = ("functions", "pages_before", "pages_after", "pages_fewest", "branches_left")
                 cells = [f"`{name}`", arch, *(f"{result[key]:,}" for key in keys)]
                 cells.append(f"{result['functions_pinned'] / result['functions']:.2%}")
-                if size <= LARGEST_COPIED:
+                if binary.stat().st_size <= LARGEST_COPIED:
                     copied = verified_reorder(binary, order, arch, out, copy=True)
-                    cells += [f"{copied['pages_after']:,}", f"{(out.stat().st_size - size) // 1024:,}"]
+                    cells += [f"{copied['pages_after']:,}", f"{copied['copies']['bytes_added'] // 1024:,}"]
                 print(f"| {' | '.join(cells)} |", flush=True)
     return 0
 
