@@ -31,7 +31,7 @@ def loads_an_entry(meaning: object) -> bool:
 
 def _before_the_jump(steps: Arm64Steps, start: int, base: int) -> list[object] | None:
     """What the instructions between a dispatch's sum and its jump do. None if they may change where it leads."""
-    shared = []
+    shared: list[object] = []
     for at in range(start, start + _MOST_SHARED, 4):
         step, word = steps.step(at), steps.word(at)
         if word == _JUMP.value | base << 5:
