@@ -1,6 +1,7 @@
 """Finds the function behind each copy that no reference of the original leads to."""
 
 from collections import defaultdict
+from itertools import islice
 
 import numpy as np
 
@@ -15,8 +16,11 @@ _OPERATION = 0xFFC00000
 _MAY_COMPLETE_A_PAGE = (arm64.ADD.value, *arm64.LOADS.values())
 
 
-def identify(walk: Walk, copies: Column, functions: Column, named: dict[int, list[int]]) -> list[int]:
-    """Tries those of the same name, or else those that open in the same way. Returns the copies that are like none."""
+def identify(walk: Walk, copies: Column, functions: Column, named: dict[int, list[int]], used: set[int]) -> list[int]:
+    """Tries those of the same name, or else those that open in the same way. Returns the copies that are like none.
+
+    One twin will do for a copy that nothing uses. For the others, it may matter which.
+    """
     by_opening: dict[tuple[object, ...], list[int]] = defaultdict(list)
     strangers = []
     for at in np.setdiff1d(copies, column(at for at, _ in walk.entries)).tolist():
@@ -24,7 +28,8 @@ def identify(walk: Walk, copies: Column, functions: Column, named: dict[int, lis
             for start in functions.tolist():
                 by_opening[_opening(walk.steps, start)].append(start)
         candidates = named[at] if at in named else by_opening[_opening(walk.steps, at)]
-        if found := [(at, start) for start in candidates if walk.holds((at, start))]:
+        alike = ((at, start) for start in candidates if walk.holds((at, start)))
+        if found := list(islice(alike, None if at in used else 1)):
             walk.follow(found)
         else:
             strangers.append(at)

@@ -64,7 +64,11 @@ class _Proof:
             for edge in zip(each.after.tolist(), pair.matching.body(each.before).tolist())
         }
         walk.follow(sorted(edges | {(at, places[0]) for at, _, places in named if len(places) == 1}))
-        strangers = identify(walk, self.starts, pair.new_code.starts, {at: places for at, _, places in named})
+        fixups = pair.after.fixups
+        used = self._within(joined([fixups.targets, column(fixups.initializers()), pair.new_code.targets]))
+        strangers = identify(
+            walk, self.starts, pair.new_code.starts, {at: places for at, _, places in named}, set(used.tolist())
+        )
         self.findings.fail_each(sorted(set(walk.mismatches)), self._described)
         self.findings.fail_each(strangers, lambda at: f"the copy at {at:#x} is like no function")
         entries = np.array(sorted(walk.entries), np.int64).reshape(-1, 2)
