@@ -1,6 +1,7 @@
 """Splits x86_64 code into instructions with capstone, and reads its results as columns.
 
 capstone's Python objects cost ten times as much as its decoding, so this calls the C function underneath them.
+Where `forms` is compiled, it spares capstone nearly every instruction.
 """
 
 import ctypes
@@ -12,6 +13,8 @@ import numpy as np
 from capstone.x86_const import X86_INS_UD1
 
 from ...support.columns import Column, Ints, Mask, Octets, covering, ints, run_starts
+from ...support.compiled import is_compiled
+from . import forms
 
 _RECORD = capstone._cs_insn
 _LONGEST_OPERANDS = 96
@@ -34,6 +37,12 @@ _SIB, _REGISTER_MODE, _DISPLACEMENT_BY_MODE = 4, 3, (0, 1, 4, 0)
 _AFTER_A_TRAP = 512
 """How many bytes to decode at a time from there on, since traps come in crowds."""
 _REX_MASK, _REX = 0xF0, 0x40
+_LONGEST, _RIP_OPERAND = 15, 5
+_USES_FORMS = is_compiled(forms.__name__)
+_FORM_TABLE = np.zeros(forms.FORMS, np.int32)
+_next_instruction = ctypes.PYFUNCTYPE(ctypes.c_bool, ctypes.c_size_t, *[ctypes.c_void_p] * 4)(
+    ("cs_disasm_iter", capstone._cs)
+)
 
 
 @dataclass(frozen=True)
@@ -45,12 +54,15 @@ class Instructions:
     opcode: Column
     """Its first byte, after any prefixes."""
     second: Column
+    """The byte after that, or 0."""
     rex: Column
     operands_at: Ints
     """The address of the ModRM byte, or of the displacement of a branch."""
     is_rip_relative: Mask
 
     def __getitem__(self, rows: Column) -> Self:
+        if rows.dtype == bool:
+            rows = np.flatnonzero(rows)
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
     @classmethod
@@ -94,6 +106,54 @@ def _operand_lengths(data: Octets, offsets: Ints) -> Ints:
 
 
 def _decode(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
+    return (_decode_by_forms if _USES_FORMS else _decode_by_capstone)(data, offsets, starts, ends)
+
+
+def _decode_by_forms(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
+    most, adviser = int(np.maximum(ends - starts, 0).sum()), _Adviser(data)
+    places, mnemonics, octets = np.empty((3, most), np.int64), np.empty(most, np.uint16), np.empty((4, most), np.uint8)
+    ranges = np.stack([offsets, starts, ends], axis=1, dtype=np.int64)
+    count = forms.split(data, ranges, _FORM_TABLE, adviser.learn, adviser.ask, places, mnemonics, octets)
+    (address, end, operands_at), (opcode, second, rex, is_rip_relative) = places[:, :count], octets[:, :count]
+    code = Instructions(address, end, mnemonics[:count], opcode, second, rex, operands_at, is_rip_relative.view(bool))
+    if adviser.rows:
+        rows, asked = ints(adviser.rows), _columns(np.frombuffer(adviser.records, _DTYPE))
+        for column in fields(code):
+            getattr(code, column.name)[rows] = getattr(asked, column.name)
+    return code
+
+
+class _Adviser:
+    """Puts the questions of `forms.split` to capstone, one instruction at a time."""
+
+    def __init__(self, data: Octets) -> None:
+        self.rows: list[int] = []
+        self.records = bytearray()
+        self._engine, self._source = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64), data.ctypes.data
+        self._record, self._cursor = _RECORD(), (ctypes.c_uint64 * 3)()
+        cursor = ctypes.addressof(self._cursor)
+        self._arguments = self._engine.csh, cursor, cursor + 8, cursor + 16, ctypes.addressof(self._record)
+
+    def _size_at(self, pointer: int, room: int, address: int) -> int:
+        self._cursor[:] = pointer, room, address
+        return self._record.size if _next_instruction(*self._arguments) else 0
+
+    def learn(self, form: int) -> int:
+        example = forms.example_of(form)
+        buffer = ctypes.create_string_buffer(example, 2 * _LONGEST)
+        if not (size := self._size_at(ctypes.addressof(buffer), len(buffer), 0)):
+            return forms.ASK
+        reads_memory = b"rip" in self._record.op_str
+        return forms.entry_for(self._record.id, size - (len(example) - 1) - _RIP_OPERAND * reads_memory, reads_memory)
+
+    def ask(self, row: int, offset: int, address: int, room: int) -> int:
+        if size := self._size_at(self._source + offset, room, address):
+            self.rows.append(row)
+            self.records += self._record
+        return size
+
+
+def _decode_by_capstone(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
     engine = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
     records, used, parts = np.empty(2 * _BUFFER_RECORDS, _DTYPE), 0, []
     result, source, destination = ctypes.POINTER(_RECORD)(), data.ctypes.data, records.ctypes.data
@@ -125,6 +185,7 @@ def _columns(records: Column) -> Instructions:
     ):
         position[prefixed] += 1
     opcode, second, before = raw[rows, position], raw[rows, position + 1], raw[rows, position - 1]
+    opcode[position >= size], second[position + 1 >= size] = 0, 0  # The rest of a record is left from earlier ones.
     operands = position + _OPCODE_LENGTH[opcode] + ((opcode == _ESCAPE) & np.isin(second, _THREE_BYTE_MAPS))
     operands += 3 * ((opcode == _XOP) & (second & _XOP_MAP_MASK >= _FIRST_XOP_MAP))
 
@@ -134,6 +195,5 @@ def _columns(records: Column) -> Instructions:
     mentions = (text[:, :-1] == ord("i")) & (text[:, 1:] == ord("p")) & np.logical_and.accumulate(text[:, 1:], axis=1)
     is_rip_relative[is_rip_relative] = mentions.any(axis=1)
     rex = np.where((position > 0) & (before & _REX_MASK == _REX), before, 0)
-    return Instructions(
-        address, address + size, records["id"].copy(), opcode, second, rex, address + operands, is_rip_relative
-    )
+    mnemonic = records["id"].astype(np.uint16)
+    return Instructions(address, address + size, mnemonic, opcode, second, rex, address + operands, is_rip_relative)
