@@ -8,7 +8,7 @@ from ...image.model import Image
 from ...support.background import on_both_cores
 from ...support.columns import Ints, Mask, covering, distinct, expand, ints, run_starts
 from ..cpu import Control, Decoded, Ending
-from .disassembly import Instructions, disassemble
+from .disassembly import Instructions, disassemble, one_of
 from .displacements import CALL_REL32, REL32, decoded_references, possible_addresses, possible_references
 from .sums import INDIRECT, is_summed, jumps_to_sums
 
@@ -62,8 +62,8 @@ def control(image: Image, starts: Ints, ends: Ints) -> Control:
     found, is_call = found[found.role <= Role.SHORT_BRANCH], code.id == x86.X86_INS_CALL
     target = np.full(len(is_call), -1)
     target[found.source] = found.target
-    is_real, is_branch = ~_is_padding(code) & ~np.isin(code.id, _TRAPS), (target >= 0) & ~is_call
-    return Control(code.address[is_real], code.end[np.isin(code.id, _STOPS)], code.end[is_call], target[is_call],
+    is_real, is_branch = ~_is_padding(code) & ~one_of(code.id, _TRAPS), (target >= 0) & ~is_call
+    return Control(code.address[is_real], code.end[one_of(code.id, _STOPS)], code.end[is_call], target[is_call],
                    code.address[is_branch], target[is_branch])  # fmt: skip
 
 
@@ -87,14 +87,16 @@ class _Decoder:
         image, functions = self.image, self.functions
         start, end = functions.start[rows], functions.end[rows]
         code = disassemble(image.data, image.file_offsets(start), start, end)
-        owner = rows[covering(start, code.address)]
+        first = np.searchsorted(code.address, start)
+        owner = np.repeat(rows, np.diff(first, append=len(code.address)))
         found, odd = decoded_references(image, code, owner)
 
         # Compilers put a function's jump tables after its code, and take their addresses with LEA.
         is_own = (found.target >= functions.start[found.source]) & (found.target < functions.end[found.source])
-        entry = found.target + image.read(found.target, "<i4")
         is_table = is_own & (found.role == Role.ADDRESS) & (found.target > found.site)
-        is_table &= (entry >= functions.start[found.source]) & (entry <= found.target)
+        tables = found[is_table]
+        entry = tables.target + image.read(tables.target, "<i4")
+        is_table[is_table] = (entry >= functions.start[tables.source]) & (entry <= tables.target)
         limit = end.copy()
         np.minimum.at(limit, found.source[is_table] - rows[0], found.target[is_table])
         in_code = code.end <= limit[owner - rows[0]]
@@ -114,38 +116,37 @@ class _Decoder:
         astray |= (found.target == found.site + REL32) & (image.read(found.site - 1, "u1") == CALL_REL32) & is_branch
         self.undecodable[found.source[is_own & astray]] = True
         self.undecodable[odd[limit[odd - rows[0]] == end[odd - rows[0]]]] = True
-        self._read_endings(code, owner, rows, limit)
+        real = np.flatnonzero(~_is_padding(code))
+        self._read_endings(code, owner, real, rows, limit)
         self._read_tables(distinct(found.target[is_table]), rows, limit)
-        self._read_strays(code, owner, found[is_own & is_branch])
+        self._read_strays(code, owner, real, found[is_own & is_branch])
         self.jumps_to_sum[owner[jumps_to_sums(code, owner)]] = True
         return found[~(is_own & is_branch)]
 
-    def _read_endings(self, code: Instructions, owner: Ints, rows: Ints, limit: Ints) -> None:
+    def _read_endings(self, code: Instructions, owner: Ints, real: Ints, rows: Ints, limit: Ints) -> None:
         decoded_end = self.functions.start[rows]
-        is_last = np.roll(run_starts(owner), -1)
-        decoded_end[owner[is_last] - rows[0]] = code.end[is_last]
+        last = _last_rows(owner)
+        decoded_end[owner[last] - rows[0]] = code.end[last]
         # Zeros decode in pairs.
         rest = limit - decoded_end
         self.undecodable[rows[(rest > 1) | ((rest == 1) & (self.image.read(decoded_end, "u1") != 0))]] = True
 
-        is_real, is_zeros = ~_is_padding(code), _is_zeros(code)
-        zeros, zeros_owner = code.address[is_zeros], owner[is_zeros]
-        code, owner = code[is_real], owner[is_real]
-        is_last = np.roll(run_starts(owner), -1)
-        kinds = [np.isin(code.id[is_last], _STOPS), code.id[is_last] == x86.X86_INS_CALL]
-        self.ending[owner[is_last]] = np.select(kinds, [Ending.STOPS, Ending.CALLS], Ending.FALLS_THROUGH)
-        self.code_end[owner[is_last]] = code.end[is_last]
-        self.undecodable[zeros_owner[zeros < self.code_end[zeros_owner]]] = True
+        last = real[_last_rows(owner[real])]
+        kinds = [one_of(code.id[last], _STOPS), code.id[last] == x86.X86_INS_CALL]
+        self.ending[owner[last]] = np.select(kinds, [Ending.STOPS, Ending.CALLS], Ending.FALLS_THROUGH)
+        self.code_end[owner[last]] = code.end[last]
+        zeros = np.flatnonzero(_is_zeros(code))
+        self.undecodable[owner[zeros[code.address[zeros] < self.code_end[owner[zeros]]]]] = True
         is_indirect = (code.id == x86.X86_INS_JMP) & (code.opcode == INDIRECT)
         self.returns[owner[is_indirect | (code.id == x86.X86_INS_RET)]] = True
         self.jumps_indirectly[owner[is_indirect]] = True
 
-    def _read_strays(self, code: Instructions, owner: Ints, inner: References) -> None:
+    def _read_strays(self, code: Instructions, owner: Ints, real: Ints, inner: References) -> None:
         self.enters_padding[inner.source[inner.target >= self.code_end[inner.source]]] = True
-        stops = np.flatnonzero(np.isin(code.id, _STOPS) & (code.end < self.code_end[owner]))
-        real, targets = code.address[~_is_padding(code)], distinct(inner.target)
+        stops, targets = np.flatnonzero(one_of(code.id, _STOPS)), distinct(inner.target)
+        stops = stops[code.end[stops] < self.code_end[owner[stops]]]
         # Padding may lie before a loop, and a branch may lead to either end of it.
-        following = real[np.searchsorted(real, code.end[stops])]
+        following = code.address[real[np.searchsorted(real, stops, "right")]]
         is_stray = np.searchsorted(targets, code.end[stops]) == np.searchsorted(targets, following, "right")
         self.has_strays[owner[stops[is_stray]]] = True
 
@@ -172,10 +173,17 @@ class _Decoder:
         self.undecodable[owner[functions.end[owner] - table_end - padding > 1]] = True
 
 
+def _last_rows(owner: Ints) -> Ints:
+    return np.flatnonzero(np.roll(run_starts(owner), -1))
+
+
 def _is_padding(code: Instructions) -> Mask:
-    return np.isin(code.id, _PADDING) | _is_zeros(code)
+    return one_of(code.id, _PADDING) | _is_zeros(code)
 
 
 def _is_zeros(code: Instructions) -> Mask:
     """`add %al, (%rax)` is valid, but nobody writes it."""
-    return (code.opcode == 0) & (code.second == 0) & (code.end - code.address == 2)
+    is_zeros = (code.opcode == 0) & (code.second == 0)
+    rows = np.flatnonzero(is_zeros)
+    is_zeros[rows] = code.end[rows] - code.address[rows] == 2
+    return is_zeros

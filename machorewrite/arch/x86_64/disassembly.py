@@ -5,7 +5,9 @@ Where `forms` is compiled, it spares capstone nearly every instruction.
 """
 
 import ctypes
+import operator
 from dataclasses import dataclass, fields
+from functools import reduce
 from typing import Self
 
 import capstone
@@ -68,6 +70,11 @@ class Instructions:
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+
+
+def one_of(column: Column, choices: tuple[int, ...]) -> Mask:
+    """For a few choices this is many times quicker than `np.isin`."""
+    return reduce(operator.or_, (column == choice for choice in choices))
 
 
 def disassemble(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
@@ -186,7 +193,7 @@ def _columns(records: Column) -> Instructions:
         position[prefixed] += 1
     opcode, second, before = raw[rows, position], raw[rows, position + 1], raw[rows, position - 1]
     opcode[position >= size], second[position + 1 >= size] = 0, 0  # The rest of a record is left from earlier ones.
-    operands = position + _OPCODE_LENGTH[opcode] + ((opcode == _ESCAPE) & np.isin(second, _THREE_BYTE_MAPS))
+    operands = position + _OPCODE_LENGTH[opcode] + ((opcode == _ESCAPE) & one_of(second, _THREE_BYTE_MAPS))
     operands += 3 * ((opcode == _XOP) & (second & _XOP_MAP_MASK >= _FIRST_XOP_MAP))
 
     # Not every opcode has a ModRM byte, so capstone's text has the last word.

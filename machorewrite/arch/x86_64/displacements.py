@@ -12,15 +12,14 @@ _BATCH_BYTES = 1 << 19
 IMMEDIATE_SIZES = (0, 1, 2, 4)
 CALL_REL32, JMP_REL32, LEA = 0xE8, 0xE9, 0x8D
 _ESCAPE, _JCC_MASK, _JCC_REL32, _XBEGIN = 0x0F, 0xF0, 0x80, (0xC7, 0xF8)
-_IS_SHORT_BRANCH = np.zeros(256, bool)
-_IS_SHORT_BRANCH[[0xEB, *range(0x70, 0x80), *range(0xE0, 0xE4)]] = True
+_JMP_REL8, _JCC_REL8, _LOOP_MASK, _LOOP = 0xEB, 0x70, 0xFC, 0xE0
 
 
 def decoded_references(image: Image, code: Instructions, owner: Ints) -> tuple[References, Ints]:
     """Branches within a function are included. Also returns the owners of any with a width that is not handled."""
     is_xbegin = (code.opcode == _XBEGIN[0]) & (code.second == _XBEGIN[1])
     is_long = _is_call_or_jump(code.opcode) | _is_conditional(code.opcode, code.second) | is_xbegin
-    is_short = _IS_SHORT_BRANCH[code.opcode]
+    is_short = _is_short(code.opcode)
     rows = np.flatnonzero(is_long | is_short | code.is_rip_relative)
     code, owner, is_long, is_short = code[rows], owner[rows], is_long[rows], is_short[rows]
     site = code.operands_at + (code.is_rip_relative | is_xbegin[rows])
@@ -54,13 +53,17 @@ def guesses(image: Image, starts: Ints, ends: Ints, owners: Ints) -> References:
     site = starts[piece] + index
     last, earlier = image.read(site - 1, "u1"), image.read(site - 2, "u1")
     is_long = _is_call_or_jump(last) | _is_conditional(earlier, last) | ((earlier == _XBEGIN[0]) & (last == _XBEGIN[1]))
-    is_short = _IS_SHORT_BRANCH[last]
+    is_short = _is_short(last)
     keep = (is_long | is_short | (last & MODRM_BASE_MASK == MODRM_RIP)) & (index > 0)
     site, piece, is_long, is_short, earlier = (column[keep] for column in (site, piece, is_long, is_short, earlier))
     role = np.select([is_long, is_short, earlier == LEA], [Role.BRANCH, Role.SHORT_BRANCH, Role.ADDRESS], Role.LOAD)
     form = np.where(is_short, REL8, REL32)
     target = site + form + np.where(is_short, image.read(site, "i1"), image.read(site, "<i4"))
     return _references(site, target, role, form, owners[piece])
+
+
+def _is_short(opcode: Column) -> Mask:
+    return (opcode == _JMP_REL8) | (opcode & _JCC_MASK == _JCC_REL8) | (opcode & _LOOP_MASK == _LOOP)
 
 
 def _is_call_or_jump(opcode: Column) -> Mask:

@@ -5,7 +5,7 @@ from capstone import x86_const as x86
 
 from ...image.model import Image
 from ...support.columns import Column, Ints, Mask
-from .disassembly import Instructions
+from .disassembly import Instructions, one_of
 from .displacements import LEA
 
 INDIRECT, _JMP_REGISTER, _MODRM_REGISTER_FORM = 0xFF, 0xE0, 0xF8
@@ -25,37 +25,36 @@ def _registers(code: Instructions) -> tuple[Column, Column]:
 
 def jumps_to_sums(code: Instructions, owner: Ints) -> Ints:
     """The rows of jumps to a register that was just added to."""
-    rm, reg = _registers(code)
     jumps = np.flatnonzero((code.opcode == INDIRECT) & (code.second & _MODRM_REGISTER_FORM == _JMP_REGISTER))
     row = np.maximum(jumps - np.arange(1, _SCHEDULING_WINDOW + 1)[:, None], 0)
-    opcode, modrm = code.opcode[row], code.second[row]
-    sums = np.isin(opcode, _SUMS_INTO_RM) & (rm[row] == rm[jumps])
-    sums |= np.isin(opcode, _SUMS_INTO_REG) & (reg[row] == rm[jumps]) & ~code.is_rip_relative[row]
+    earlier, register = code[row], _registers(code[jumps])[0]
+    opcode, modrm, (rm, reg) = earlier.opcode, earlier.second, _registers(earlier)
+    sums = one_of(opcode, _SUMS_INTO_RM) & (rm == register)
+    sums |= one_of(opcode, _SUMS_INTO_REG) & (reg == register) & ~earlier.is_rip_relative
     # `movslq (%rax), %rcx` with no index reads a relative pointer, which the scan for those covers.
-    is_relative = (opcode == _MOVSXD) & (reg[row] == rm[jumps]) & (modrm < _MODRM_DISPLACEMENT) & (modrm & 7 != _SIB)
+    is_relative = (opcode == _MOVSXD) & (reg == register) & (modrm < _MODRM_DISPLACEMENT) & (modrm & 7 != _SIB)
     return jumps[(sums & (owner[row] == owner[jumps])).any(axis=0) & ~is_relative.any(axis=0)]
 
 
 def is_summed(image: Image, code: Instructions, leas: Ints) -> Mask:
     """Whether the register that each of these rows loads goes into a sum before it is used again."""
-    register, summed, is_live = _registers(code[leas])[1], np.zeros(len(leas), bool), np.ones(len(leas), bool)
-    for ahead in range(1, _SCHEDULING_WINDOW + 1):
-        later = code[np.minimum(leas + ahead, len(code.address) - 1)]
-        rm, reg = _registers(later)
-        is_rm, is_reg = (rm == register) & (later.second >= _MODRM_REGISTER), reg == register
-        sib, has_sib = image.read(later.operands_at + 1, "u1"), later.second & 7 == _SIB
-        is_indexed = has_sib & (sib & 7 | (later.rex & _REX_B) << 3 == register)
-        is_indexed |= has_sib & (sib >> 3 & 7 | (later.rex & _REX_X) << 2 == register)
-        is_indexed |= ~has_sib & (rm == register) & ~later.is_rip_relative
-        has_reg = np.isin(later.opcode, _SUMS_INTO_RM + _SUMS_INTO_REG)
-        sums = np.where(later.opcode == LEA, is_indexed, np.isin(later.id, _SUMS) & (is_rm | (has_reg & is_reg)))
-        summed |= is_live & sums
-        is_written = is_reg & (np.isin(later.opcode, (_MOV_TO_REG, _MOVSXD, LEA)))
-        is_written |= is_rm & np.isin(later.opcode, (_MOV_TO_RM, _XOR))
-        is_written |= (later.opcode & ~np.uint8(7) == _MOV_IMMEDIATE) & (later.opcode & 7 == register & 7)
-        # Instructions with longer opcodes name their registers elsewhere, and many of them write one.
-        is_written |= np.isin(later.id, (x86.X86_INS_MOVZX, x86.X86_INS_MOVSX)) & (
-            image.read(later.operands_at, "u1") >> 3 & 7 | (later.rex & _REX_R) << 1 == register
-        )
-        is_live &= ~is_written & ~np.isin(later.id, _LEAVES)
-    return summed
+    register = _registers(code[leas])[1]
+    later = code[np.minimum(leas + np.arange(1, _SCHEDULING_WINDOW + 1)[:, None], len(code.address) - 1)]
+    modrm_and_sib = image.read(later.operands_at.ravel(), "<u2").reshape(later.id.shape)
+    rm, reg = _registers(later)
+    is_rm, is_reg = (rm == register) & (later.second >= _MODRM_REGISTER), reg == register
+    sib, has_sib = modrm_and_sib >> 8, later.second & 7 == _SIB
+    is_indexed = has_sib & (sib & 7 | (later.rex & _REX_B) << 3 == register)
+    is_indexed |= has_sib & (sib >> 3 & 7 | (later.rex & _REX_X) << 2 == register)
+    is_indexed |= ~has_sib & (rm == register) & ~later.is_rip_relative
+    has_reg = one_of(later.opcode, _SUMS_INTO_RM + _SUMS_INTO_REG)
+    sums = np.where(later.opcode == LEA, is_indexed, one_of(later.id, _SUMS) & (is_rm | (has_reg & is_reg)))
+    is_written = is_reg & (one_of(later.opcode, (_MOV_TO_REG, _MOVSXD, LEA)))
+    is_written |= is_rm & one_of(later.opcode, (_MOV_TO_RM, _XOR))
+    is_written |= (later.opcode & ~np.uint8(7) == _MOV_IMMEDIATE) & (later.opcode & 7 == register & 7)
+    # Instructions with longer opcodes name their registers elsewhere, and many of them write one.
+    is_named = modrm_and_sib >> 3 & 7 | (later.rex & _REX_R) << 1 == register
+    is_written |= one_of(later.id, (x86.X86_INS_MOVZX, x86.X86_INS_MOVSX)) & is_named
+    is_dead = np.logical_or.accumulate(is_written | one_of(later.id, _LEAVES))
+    sums[1:] &= ~is_dead[:-1]
+    return sums.any(axis=0)
