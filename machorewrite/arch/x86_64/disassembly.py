@@ -42,9 +42,10 @@ _REX_MASK, _REX = 0xF0, 0x40
 _LONGEST, _RIP_OPERAND = 15, 5
 _USES_FORMS = is_compiled(forms.__name__)
 _FORM_TABLE = np.zeros(forms.FORMS, np.int32)
-_next_instruction = ctypes.PYFUNCTYPE(ctypes.c_bool, ctypes.c_size_t, *[ctypes.c_void_p] * 4)(
-    ("cs_disasm_iter", capstone._cs)
-)
+# These keep the interpreter's lock, which takes longer to win back than one instruction takes to decode.
+_WORD = ctypes.c_uint64
+_disasm = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD, _WORD, _WORD, _WORD, _WORD)(("cs_disasm", capstone._cs))
+_free = ctypes.PYFUNCTYPE(None, _WORD, _WORD)(("cs_free", capstone._cs))
 
 
 @dataclass(frozen=True)
@@ -137,27 +138,29 @@ class _Adviser:
         self.rows: list[int] = []
         self.records = bytearray()
         self._engine, self._source = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64), data.ctypes.data
-        self._record, self._cursor = _RECORD(), (ctypes.c_uint64 * 3)()
-        cursor = ctypes.addressof(self._cursor)
-        self._arguments = self._engine.csh, cursor, cursor + 8, cursor + 16, ctypes.addressof(self._record)
+        self._result = _WORD()
 
-    def _size_at(self, pointer: int, room: int, address: int) -> int:
-        self._cursor[:] = pointer, room, address
-        return self._record.size if _next_instruction(*self._arguments) else 0
+    def _record_at(self, pointer: int, room: int, address: int) -> capstone._cs_insn | None:
+        if not _disasm(self._engine.csh.value, pointer, room, address, 1, ctypes.addressof(self._result)):
+            return None
+        record = _RECORD.from_buffer_copy(_RECORD.from_address(self._result.value))
+        _free(self._result.value, 1)
+        return record
 
     def learn(self, form: int) -> int:
         example = forms.example_of(form)
         buffer = ctypes.create_string_buffer(example, 2 * _LONGEST)
-        if not (size := self._size_at(ctypes.addressof(buffer), len(buffer), 0)):
+        if (record := self._record_at(ctypes.addressof(buffer), len(buffer), 0)) is None:
             return forms.ASK
-        reads_memory = b"rip" in self._record.op_str
-        return forms.entry_for(self._record.id, size - (len(example) - 1) - _RIP_OPERAND * reads_memory, reads_memory)
+        reads_memory = b"rip" in record.op_str
+        return forms.entry_for(record.id, record.size - (len(example) - 1) - _RIP_OPERAND * reads_memory, reads_memory)
 
     def ask(self, row: int, offset: int, address: int, room: int) -> int:
-        if size := self._size_at(self._source + offset, room, address):
-            self.rows.append(row)
-            self.records += self._record
-        return size
+        if (record := self._record_at(self._source + offset, room, address)) is None:
+            return 0
+        self.rows.append(row)
+        self.records += record
+        return record.size
 
 
 def _decode_by_capstone(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
