@@ -12,6 +12,7 @@ from ..image.identity import uuid_of
 from ..image.model import Image
 from ..inputs.options import StrPath
 from ..macho import fat
+from ..macho.commands import MH_MAGIC_64
 from ..passes.pipeline import Moved, is_supported
 from ..support import RewriteError, located, shown
 from ..support.columns import Buffer
@@ -25,7 +26,7 @@ class Dsyms:
         self.found, self._output = found, output
         self._beside = [dsym for dsym in found if not (own and dsym.tree is own)]
         self._sources = list(dict.fromkeys(Path(dsym.source or "") for dsym in found if dsym.is_named))
-        self._changed: dict[DwarfFile, bytes] = {}
+        self._changed: dict[DwarfFile, list[Buffer]] = {}
         by_uuid = {
             uuid: Found(arch, partial(file.slice_for, uuid))
             for file in self._files()
@@ -60,15 +61,20 @@ class Dsyms:
             if by_uuid.keys().isdisjoint(file.builds):
                 continue
             with located(shown(str(file.path))):
-                contents: list[Buffer] = [
+                slices: list[list[Buffer]] = [
                     write_debug_file(debug, moved.image, moved.composed_map)
                     if debug and (moved := by_uuid.get(debug.uuid))
-                    else piece.data
+                    else [piece.data]
                     for piece, debug in debug_slices(file.content)
                 ]
-                self._changed[file] = b"".join(fat.write_slices(file.content, contents, keep_offsets=False))
+                self._changed[file] = (
+                    slices[0]
+                    if file.content[:4] == MH_MAGIC_64
+                    else fat.write_slices(file.content, [b"".join(each) for each in slices], keep_offsets=False)
+                )
             if tree := file.tree:
-                tree.edit(file.name, self._changed[file])
+                tree.edit(file.name, content := b"".join(self._changed[file]))
+                self._changed[file] = [content]
                 # Debuggers look for source path remappings in a file named after the UUID.
                 for uuid in by_uuid.keys() & file.builds.keys():
                     if tree.is_file(remapping := file.name.parent.parent / f"{str(uuid).upper()}.plist"):
@@ -104,7 +110,7 @@ class Dsyms:
         if dsym.tree:
             dsym.tree.save(stage, place, lambda there: any((there / file.name).is_file() for file in dsym.files))
         else:
-            stage.write(place, [self._changed.get(dsym.files[0], dsym.files[0].content)], like=dsym.path)
+            stage.write(place, self._changed.get(dsym.files[0], [dsym.files[0].content]), like=dsym.path)
 
     def _place_of(self, dsym: Dsym) -> Path:
         """--dsym-output mirrors one --dsym, and is a folder for several."""

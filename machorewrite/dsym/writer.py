@@ -22,10 +22,11 @@ _PLATFORM_COMMANDS = (LC.BUILD_VERSION, LC.VERSION_MIN_MACOSX, LC.VERSION_MIN_IP
                       LC.VERSION_MIN_WATCHOS)  # fmt: skip
 
 
-def write_debug_file(old: DebugFile, image: Image, move: ComposedMap) -> bytes:
+def write_debug_file(old: DebugFile, image: Image, move: ComposedMap) -> list[Buffer]:
+    """Its pieces. Those that did not change are views of the old file."""
     mirrored = [_without_contents(segment) for segment in image.segments if segment.segname != _DWARF]
     dwarf = next((s for s in old.segments if s.segname == _DWARF), Segment(_DWARF, 0, 0, 0, 0, 7, 3))
-    contents = {s.sectname: bytes(old.source[s.offset : s.offset + s.size]) for s in dwarf.sections}
+    contents: dict[str, Buffer] = {s.sectname: old.source[s.offset : s.offset + s.size] for s in dwarf.sections}
     contents |= moved_sections(contents, move)
     known = {section.sectname: section for section in dwarf.sections}
     dwarf = replace(
@@ -65,18 +66,20 @@ def write_debug_file(old: DebugFile, image: Image, move: ComposedMap) -> bytes:
                 out += image.contents(frames).data
     out += bytes(-len(out) % _PAGE)
     dwarf.fileoff, dwarf.vmaddr = len(out), max(segment.end for segment in mirrored)
+    pieces: list[Buffer] = [out]
+    end = len(out)
     for section in dwarf.sections:
-        out += bytes(-len(out) % (1 << min(section.align, 12)))
-        section.offset, section.addr = len(out), dwarf.vmaddr + len(out) - dwarf.fileoff
-        section.size = len(contents[section.sectname])
-        out += contents[section.sectname]
-    dwarf.filesize = len(out) - dwarf.fileoff
+        section.offset, section.size = round_up(end, 1 << min(section.align, 12)), len(contents[section.sectname])
+        section.addr = dwarf.vmaddr + section.offset - dwarf.fileoff
+        pieces += [bytes(section.offset - end), contents[section.sectname]]
+        end = section.offset + section.size
+    dwarf.filesize = end - dwarf.fileoff
     dwarf.vmsize = round_up(dwarf.filesize, _PAGE)
-    if len(out) >> 32:
+    if end >> 32:
         raise RewriteError("it would grow past the 4 GiB that a Mach-O file can address. Reorder fewer functions.")
     header = write_commands(old.header, commands)
     out[: len(header)] = header
-    return bytes(out)
+    return pieces
 
 
 def _without_contents(segment: Segment) -> Segment:
@@ -114,7 +117,7 @@ def _copied_symbols(old: DebugFile, sections: list[Section], copies: Copies) -> 
 
 def _continuations(old: DebugFile, move: ComposedMap) -> Column:
     """Code with no symbol goes by the one before it. Parted from that, it gets a copy, and so keeps the same name."""
-    symbols, starts = old.symbols, ints(move.start)
+    symbols, starts = old.symbols, move.start
     row = np.append(symbols.defined, -1)[covering(symbols.address[symbols.defined], starts)]
     starts, records = starts[row >= 0], symbols.records[row[row >= 0]]
     sections = [section for segment in old.segments for section in segment.sections]

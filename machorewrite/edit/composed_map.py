@@ -1,7 +1,6 @@
 """All the moves of one run as a single map, for what must follow the code afterwards: a dSYM, or a crash report."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -10,19 +9,19 @@ import numpy as np
 
 from ..image.addresses import AddressMap
 from ..image.copies import Copies
-from ..support.columns import Ints, covering, distinct, expand, ints, joined, run_starts, within
+from ..support.columns import Ints, Starts, covering, distinct, expand, ints, joined, run_starts, within
 
 _END = 1 << 56
 
 
 @dataclass(frozen=True)
 class ComposedMap:
-    """Pieces that tile the old addresses. Lists, because DWARF is read one address at a time."""
+    """Pieces that tile the old addresses."""
 
-    start: list[int]
-    kept_end: list[int]
+    start: Ints
+    kept_end: Ints
     """Where a piece's bytes stop having a new place. The rest was padding, and something else lies there now."""
-    distance: list[int]
+    distance: Ints
     branches: dict[int, int]
     """For each entry thunk: its new address, and the old entry of the function that it leads to."""
     copies: Copies = field(default_factory=Copies)
@@ -55,12 +54,11 @@ class ComposedMap:
         is_first = run_starts(distance) | (run_starts(is_kept) & is_kept)
         end = np.where(is_kept, np.append(start[1:], _END), 0)
         kept_end = np.maximum(np.maximum.reduceat(end, np.flatnonzero(is_first)), start[is_first])
-        return cls(start[is_first].tolist(), kept_end.tolist(), distance[is_first].tolist(),
-                   dict(zip(branch.tolist(), entry.tolist())))  # fmt: skip
+        return cls(start[is_first], kept_end, distance[is_first], dict(zip(branch.tolist(), entry.tolist())))
 
     def _with_copies(self, copies: Copies) -> Self:
         """They are in today's addresses. Those of code that the run added are left out."""
-        start, distance, kept_end = ints(self.start), ints(self.distance), ints(self.kept_end)
+        start, distance, kept_end = self.start, self.distance, self.kept_end
         order = np.flatnonzero(start < kept_end)
         order = order[np.argsort((start + distance)[order])]
         copies = copies.cut_at(distinct(joined([(start + distance)[order], (kept_end + distance)[order]])))
@@ -68,58 +66,62 @@ class ComposedMap:
         old = copies.old - distance[piece]
         return replace(self, copies=replace(copies, old=old)[old < kept_end[piece]])
 
-    def piece(self, address: int) -> int:
-        return bisect_right(self.start, address) - 1
-
-    def point(self, address: int) -> int:
-        return address + self.distance[self.piece(address)] if address < _END else address
-
-    def end_point(self, address: int) -> int:
-        """For an address that belongs to the bytes before it, such as a return address."""
-        return self.point(address - 1) + 1 if address else 0
+    def pieces(self, addresses: Ints) -> Ints:
+        return self._starts.covering(bounded(addresses))
 
     def points(self, addresses: Ints) -> Ints:
-        return addresses + ints(self.distance)[covering(ints(self.start), addresses)]
+        return addresses + np.where(bounded(addresses) < _END, self.distance[self.pieces(addresses)], 0)
 
-    def copied(self, low: int, high: int) -> Copies:
-        """The runs that stand for the old addresses in a range, cut to it."""
-        runs = self.copies[np.sort(self._by_old.row[self._by_old.near(low, high)])].cut_at(ints([low, high]))
-        return runs[(runs.old >= low) & (runs.old < high)]
+    def end_points(self, addresses: Ints) -> Ints:
+        """For addresses that belong to the bytes before them, such as return addresses."""
+        return self.points(addresses - 1) + 1
 
-    def copied_ranges(self, low: int, high: int) -> list[tuple[int, int]]:
-        """Where those runs lie, with neighbours joined."""
-        runs = self._by_old.runs[self._by_old.near(low, high)] if self.copies and low < high else []
-        found: list[tuple[int, int]] = []
-        for new, size, old, old_end in sorted(run for run in runs if run[3] > low):
-            start, end = new + max(low - old, 0), new + size - max(old_end - high, 0)
-            found.append((found.pop()[0] if found and found[-1][1] == start else start, end))
-        return found
+    def copied(self, low: Ints, high: Ints) -> tuple[Ints, Copies]:
+        """The runs that stand for the old addresses in each range, cut to it, and the range that each run is for."""
+        low, high = bounded(low), bounded(high)
+        rows, starts, reach = self._by_old
+        first = np.searchsorted(reach, low, "right")
+        owner, index = expand(np.where(low < high, np.maximum(np.searchsorted(starts, high) - first, 0), 0))
+        rows = rows[first[owner] + index]
+        runs, low, high = self.copies[rows[np.lexsort((rows, owner))]], low[owner], high[owner]
+        start, end = np.maximum(runs.old, low), np.minimum(_old_ends(runs), high)
+        size = np.where(runs.is_added, runs.size, end - start)
+        return owner[start < end], replace(runs, old=start, size=size, new=runs.new + start - runs.old)[start < end]
+
+    def ranges(self, low: Ints, high: Ints) -> tuple[Ints, Ints, Ints]:
+        """Every place where the bytes of each range now are, copies first: its row, ascending, and the new bounds."""
+        low, high = bounded(low), bounded(high)
+        first = self.pieces(low)
+        owner, index = expand(np.where(low < high, self.pieces(high - 1) - first + 1, 0))
+        piece = first[owner] + index
+        start, end = np.maximum(low[owner], self.start[piece]), np.minimum(high[owner], self.kept_end[piece])
+        kept, distance = np.flatnonzero(start < end), self.distance[piece]
+        owner, start, end = owner[kept], (start + distance)[kept], (end + distance)[kept]
+        if not self.copies:
+            return owner, start, end
+        row, runs = self.copied(low, high)
+        ends = runs.new + runs.size
+        is_first = run_starts(row) | (runs.new != np.roll(ends, 1))
+        at = np.searchsorted(owner, row[is_first])
+        return (np.insert(owner, at, row[is_first]), np.insert(start, at, runs.new[is_first]),
+                np.insert(end, at, ends[np.roll(is_first, -1)]))  # fmt: skip
 
     @cached_property
-    def _by_old(self) -> "_RunsByOld":
-        return _RunsByOld(self.copies)
+    def _starts(self) -> Starts:
+        return Starts(self.start)
 
-    def ranges(self, low: int, high: int) -> Iterator[tuple[int, int]]:
-        """Every place where the bytes of a range now are."""
-        yield from self.copied_ranges(low, high)
-        piece = self.piece(low)
-        while piece < len(self.start) and self.start[piece] < high:
-            start, end = max(low, self.start[piece]), min(high, self.kept_end[piece])
-            if start < end:
-                yield start + self.distance[piece], end + self.distance[piece]
-            piece += 1
+    @cached_property
+    def _by_old(self) -> tuple[Ints, Ints, Ints]:
+        """The runs by old address: their rows, their starts, and how far any so far reaches."""
+        rows = np.argsort(self.copies.old, kind="stable")
+        return rows, self.copies.old[rows], np.maximum.accumulate(_old_ends(self.copies)[rows])
 
 
-class _RunsByOld:
+def bounded(addresses: Ints) -> Ints:
+    """Those beyond every image, such as the -1 that marks dead code, become one that is safe to compare and add to."""
+    return np.minimum(addresses.view(np.uint64), _END).view(np.int64)
+
+
+def _old_ends(runs: Copies) -> Ints:
     """An added run stands for one old byte, which other runs may stand for too."""
-
-    def __init__(self, copies: Copies) -> None:
-        self.row = np.argsort(copies.old, kind="stable")
-        runs = copies[self.row]
-        end = runs.old + np.where(runs.is_added, 1, runs.size)
-        self.runs: list[list[int]] = np.column_stack([runs.new, runs.size, runs.old, end]).tolist()
-        self._start, self._reach = runs.old.tolist(), np.maximum.accumulate(end).tolist()
-
-    def near(self, low: int, high: int) -> slice:
-        """Takes in every run that overlaps the range."""
-        return slice(bisect_right(self._reach, low), bisect_left(self._start, high))
+    return runs.old + np.where(runs.is_added, 1, runs.size)

@@ -25,7 +25,7 @@ def address_map_text(moves: Sequence[Moved]) -> bytes:
     images = []
     for moved in moves:
         move, end = moved.composed_map, moved.old_end
-        pieces = zip(move.start, move.kept_end, move.distance)
+        pieces = zip(move.start.tolist(), move.kept_end.tolist(), move.distance.tolist())
         images.append({
             "path": moved.path, "arch": moved.image.arch, "base": moved.image.base,
             "original_uuid": moved.old_uuid and str(moved.old_uuid).upper(), "rewritten_uuid": moved.new_uuid,

@@ -8,6 +8,7 @@ from importlib.util import source_hash, spec_from_file_location
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 MODULES: list[str] = [
     "machorewrite.arch.x86_64.forms",
+    "machorewrite.dsym.dwarf.scans",
 ]  # fmt: skip
 SWITCH = "MACHOREWRITE_UNCOMPILED"
 

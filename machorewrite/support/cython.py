@@ -48,3 +48,11 @@ def exceptval(value: object = None, *, check: bool = True) -> Callable[[_Functio
 def cast(kind: object, value: Any) -> Any:
     """Unlike C's, it does not wrap: mask the value first."""
     return value
+
+
+def declare(kind: object, value: Any) -> Any:
+    return value
+
+
+def typedef(kind: object) -> Any:
+    return kind

@@ -8,19 +8,21 @@ from collections.abc import Mapping
 
 from ...edit.composed_map import ComposedMap
 from ...support import progress, reading
+from ...support.columns import Buffer
 from .entries import Entries
 from .lines import LineTables
-from .lists import Lists
-from .tables import moved_aranges, moved_frames
+from .tables import Aranges, moved_frames
+from .values import Values
 
 
 @reading("DWARF")
-def moved_sections(sections: Mapping[str, bytes], move: ComposedMap) -> dict[str, bytes]:
+def moved_sections(sections: Mapping[str, Buffer], move: ComposedMap) -> dict[str, Buffer]:
     """The sections that change, by Mach-O name."""
     progress.report("Rewriting line tables")
-    lines, lists = LineTables(sections.get("__debug_line", b""), move), Lists(sections, move)
-    aranges, covered = moved_aranges(sections.get("__debug_aranges", b""), move)
-    changed = Entries(sections, move, lines, lists, covered).rewrite() | lists.sections()
-    changed |= {"__debug_line": bytes(lines.out), "__debug_aranges": aranges}
+    lines = LineTables(sections.get("__debug_line", b""), move)
+    aranges = Aranges(sections.get("__debug_aranges", b""))
+    values = Values(sections.get("__debug_info", b""), bytes(sections.get("__debug_abbrev", b"")))
+    changed = Entries(sections, values, move).rewrite(lines, aranges)
+    changed |= {"__debug_line": lines.out, "__debug_aranges": aranges.moved(move)}
     changed["__debug_frame"] = moved_frames(sections.get("__debug_frame", b""), move)
-    return {name: content for name, content in changed.items() if content or name in sections}
+    return {name: content for name, content in changed.items() if len(content) or name in sections}

@@ -4,8 +4,12 @@ from collections.abc import Iterable
 from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
+
 from ...macho.leb import read_sleb, read_uleb, uleb
 from ...support import MalformedError
+from ...support.columns import ints
+from .scans import LEB, TEXT, UNKNOWN
 
 # fmt: off
 DW_TAG_compile_unit, DW_TAG_subprogram, DW_TAG_partial_unit, DW_TAG_skeleton_unit = 0x11, 0x2E, 0x3C, 0x4A
@@ -29,8 +33,7 @@ LOCATIONS = (
 ) = 0x02, 0x19, 0x2A, 0x38, 0x40, 0x46, 0x48, 0x4A, 0x4D, 0x7E, 0x83, 0x84, 0x85, 0x86, 0x2111, 0x2113
 
 UNIT_TAGS = DW_TAG_compile_unit, DW_TAG_partial_unit, DW_TAG_skeleton_unit
-ADDRESSES = frozenset((DW_FORM_addr, DW_FORM_addrx, DW_FORM_addrx1, DW_FORM_addrx2, DW_FORM_addrx3, DW_FORM_addrx4))
-LEB, TEXT = -1, -2
+ADDRESSES = DW_FORM_addr, DW_FORM_addrx, DW_FORM_addrx1, DW_FORM_addrx2, DW_FORM_addrx3, DW_FORM_addrx4
 BLOCKS = {DW_FORM_block1: 1, DW_FORM_block2: 2, DW_FORM_block4: 4, DW_FORM_block: LEB, DW_FORM_exprloc: LEB}
 """By form, the size of the length that precedes the block."""
 SIZES = {
@@ -45,57 +48,69 @@ SIZES = {
                      DW_FORM_rnglistx), LEB),
 }
 # fmt: on
+_FORMS = range(DW_FORM_addrx4 + 1)
+FORM_SIZES = ints([(SIZES | BLOCKS).get(form, UNKNOWN) for form in _FORMS])
+IS_BLOCK, IS_ADDRESS = np.isin(_FORMS, list(BLOCKS)), np.isin(_FORMS, ADDRESSES)
 _WATCHED = frozenset(_ADDRESSING + LOCATIONS)
 
 
 class Step(NamedTuple):
     skip: int
     """Bytes of fixed size that come first."""
+    form: int
+    """0 for the end of an entry."""
     attribute: int
     """0 for one that only has to be passed."""
-    form: int
     declared_at: int
-
-
-class Abbreviation(NamedTuple):
+    """Negative where each entry gives its own form."""
     tag: int
-    steps: list[Step]
-    tail: int
-    span: slice
-    """Its declaration, less the code."""
+    declaration: int
+    """Where its abbreviation starts, after the code."""
 
 
-def read_abbreviations(data: bytes, position: int, version: int) -> dict[int, Abbreviation]:
-    table = {}
-    while data[position]:
-        code, position = read_uleb(data, position)
-        start, (tag, position) = position, read_uleb(data, position)
-        steps, skip, position = [], 0, position + 1
+class Table:
+    def __init__(self, data: bytes, position: int, version: int) -> None:
+        self.first_steps: dict[int, int] = {}
+        """By code."""
+        self.ends: dict[int, int] = {}
+        """Of declarations, by their starts."""
+        steps: list[Step] = []
+        sizes = (
+            SIZES | dict.fromkeys([*BLOCKS, DW_FORM_indirect], LEB) | ({DW_FORM_ref_addr: 8} if version == 2 else {})
+        )
         while data[position]:
-            declared_at = position
-            attribute, position = read_uleb(data, position)
-            form, position = read_uleb(data, position)
-            position = read_sleb(data, position)[1] if form == DW_FORM_implicit_const else position
-            if form not in SIZES and form not in BLOCKS and form != DW_FORM_indirect:
-                raise MalformedError(f"__debug_abbrev: unknown form {form:#x} at {declared_at:#x}")
-            size = 8 if form == DW_FORM_ref_addr and version == 2 else SIZES.get(form, LEB)
-            is_watched = size != 0 and (attribute in _WATCHED or form in ADDRESSES)
-            if is_watched or size < 0:
-                steps.append(Step(skip, attribute if is_watched else 0, form, declared_at))
-                skip = 0
-            else:
-                skip += size
-        position += 2
-        table[code] = Abbreviation(tag, steps, skip, slice(start, position))
-    return table
+            code, start = read_uleb(data, position)
+            tag, position = read_uleb(data, start)
+            self.first_steps[code], skip, position = len(steps), 0, position + 1
+            while data[position]:
+                declared_at = position
+                attribute, position = read_uleb(data, position)
+                form, position = read_uleb(data, position)
+                position = read_sleb(data, position)[1] if form == DW_FORM_implicit_const else position
+                if (size := sizes.get(form)) is None:
+                    raise MalformedError(f"__debug_abbrev: unknown form {form:#x} at {declared_at:#x}")
+                is_watched = size != 0 and (attribute in _WATCHED or form in ADDRESSES)
+                # The offset of a member, which is common, can hold an address only as a block.
+                if size < 0 or (is_watched and attribute != DW_AT_data_member_location):
+                    declared_at = -1 if form == DW_FORM_indirect else declared_at
+                    steps.append(Step(skip, form, attribute if is_watched else 0, declared_at, tag, start))
+                    skip = 0
+                else:
+                    skip += size
+            steps.append(Step(skip, 0, 0, 0, tag, start))
+            self.ends[start] = position = position + 2
+        self.steps = ints(steps).reshape(-1, len(Step._fields))
+        self.plan = self.steps[:, :3].ravel()
+        """What the scan needs of the steps."""
 
 
 class Additions:
     """Abbreviations for the end of one table."""
 
-    def __init__(self, table: dict[int, Abbreviation]) -> None:
-        self.position = max((abbreviation.span.stop for abbreviation in table.values()), default=0)
-        self._last, self._codes = max(table, default=0), dict[bytes, int]()
+    def __init__(self, table: Table) -> None:
+        self.ends = table.ends
+        self.position = max(table.ends.values(), default=0)
+        self._last, self._codes = max(table.first_steps, default=0), dict[bytes, int]()
 
     def code_of(self, declaration: bytes) -> int:
         return self._codes.setdefault(declaration, self._last + len(self._codes) + 1)

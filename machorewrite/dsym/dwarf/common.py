@@ -4,13 +4,14 @@ import struct
 from collections.abc import Iterator
 
 from ...support import MalformedError, RewriteError
+from ...support.columns import Buffer
 
 U32, U64, U64_PAIR = struct.Struct("<I"), struct.Struct("<Q"), struct.Struct("<2Q")
 ADDRESS_SIZE = 8
 _DWARF64 = 0xFFFFFFFF
 
 
-def contributions(data: bytes, name: str) -> Iterator[tuple[int, int]]:
+def contributions(data: Buffer, name: str) -> Iterator[tuple[int, int]]:
     """The start and end of each length-prefixed part of a section."""
     start = 0
     while start + 4 <= len(data):
@@ -26,7 +27,3 @@ def contributions(data: bytes, name: str) -> Iterator[tuple[int, int]]:
 
 def with_length(body: bytes | bytearray) -> bytes:
     return U32.pack(len(body)) + body
-
-
-def padded_uleb(value: int, width: int) -> bytes:
-    return bytes(value >> 7 * index & 0x7F | 0x80 * (index < width - 1) for index in range(width))

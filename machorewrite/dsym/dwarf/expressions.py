@@ -1,22 +1,23 @@
 """Location expressions, which hold the addresses of global variables and of functions."""
 
 from ...edit.composed_map import ComposedMap
-from ...macho.leb import skip_operands
+from ...support.columns import Ints, Octets, at_every_byte, ints
 from .common import U64
+from .records import put
+from .scans import BLOCK, LEB, scan_expressions
 
 # fmt: off
 DW_OP_addr, DW_OP_pick, DW_OP_plus_uconst, DW_OP_bra, DW_OP_skip, DW_OP_breg0 = 0x03, 0x15, 0x23, 0x28, 0x2F, 0x70
 (DW_OP_const1u, DW_OP_const1s, DW_OP_const2u, DW_OP_const2s, DW_OP_const4u, DW_OP_const4s, DW_OP_const8u,
  DW_OP_const8s, DW_OP_constu, DW_OP_consts) = range(0x08, 0x12)
 (DW_OP_regx, DW_OP_fbreg, DW_OP_bregx, DW_OP_piece, DW_OP_deref_size, DW_OP_xderef_size, _, _, DW_OP_call2,
- DW_OP_call4, DW_OP_call_ref, DW_OP_form_tls_address, _, DW_OP_bit_piece, DW_OP_implicit_value, _,
+ DW_OP_call4, DW_OP_call_ref, _, _, DW_OP_bit_piece, DW_OP_implicit_value, _,
  DW_OP_implicit_pointer, DW_OP_addrx, DW_OP_constx, DW_OP_entry_value, DW_OP_const_type, DW_OP_regval_type,
  DW_OP_deref_type, DW_OP_xderef_type, DW_OP_convert, DW_OP_reinterpret) = range(0x90, 0xAA)
-(DW_OP_GNU_push_tls_address, DW_OP_GNU_implicit_pointer, DW_OP_GNU_entry_value, DW_OP_GNU_const_type,
+(DW_OP_GNU_implicit_pointer, DW_OP_GNU_entry_value, DW_OP_GNU_const_type,
  DW_OP_GNU_regval_type, DW_OP_GNU_deref_type, DW_OP_GNU_convert, _, DW_OP_GNU_reinterpret, DW_OP_GNU_parameter_ref,
- DW_OP_GNU_addr_index, DW_OP_GNU_const_index) = 0xE0, *range(0xF2, 0xFD)
-_TLS = bytes([DW_OP_form_tls_address]), bytes([DW_OP_GNU_push_tls_address])
-# Operands by operator, as `skip_operands` takes them. The rest have none.
+ DW_OP_GNU_addr_index, DW_OP_GNU_const_index) = range(0xF2, 0xFD)
+# Operands by operator: a digit is that many bytes, `n` a LEB128 number, and `b` a block. The rest have none.
 _OPERANDS = {
     **dict.fromkeys((DW_OP_const1u, DW_OP_const1s, DW_OP_pick, DW_OP_deref_size, DW_OP_xderef_size), "1"),
     **dict.fromkeys((DW_OP_const2u, DW_OP_const2s, DW_OP_bra, DW_OP_skip, DW_OP_call2), "2"),
@@ -31,16 +32,12 @@ _OPERANDS = {
     DW_OP_implicit_pointer: "4n", DW_OP_GNU_implicit_pointer: "4n", DW_OP_const_type: "nb", DW_OP_GNU_const_type: "nb",
 }
 # fmt: on
+_KINDS = "".join(_OPERANDS.get(operator, "").ljust(2, "0") for operator in range(256))
+_SIZES = ints([{"n": LEB, "b": BLOCK}.get(kind) or int(kind) for kind in _KINDS])
 
 
-def moved_expression(expression: bytes, move: ComposedMap) -> bytes:
-    if len(expression) <= U64.size:
-        return expression
-    out, position = bytearray(expression), 0
-    while position < len(expression):
-        operator, position = expression[position], position + 1
-        # On Darwin a thread-local variable is found by the address of its descriptor.
-        if operator == DW_OP_addr or (operator == DW_OP_const8u and expression[position + 8 : position + 9] in _TLS):
-            U64.pack_into(out, position, move.point(U64.unpack_from(expression, position)[0]))
-        position = skip_operands(expression, position, _OPERANDS.get(operator, ""))
-    return bytes(out)
+def move_expressions(old: Octets, out: Octets, starts: Ints, ends: Ints, move: ComposedMap) -> None:
+    """Patches `out`, which is a copy of `old`."""
+    has_room = ends - starts > U64.size
+    sites = ints(scan_expressions(old.data, starts[has_room].data, ends[has_room].data, _SIZES.data))
+    put(out, sites, move.points(at_every_byte(old, "<i8")[sites]), U64.size)

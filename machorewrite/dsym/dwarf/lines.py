@@ -2,174 +2,234 @@
 
 import re
 import struct
-from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from ...edit.composed_map import ComposedMap
-from ...image.copies import Copies
-from ...macho.leb import read_sleb, read_uleb, sleb, uleb
+from ...edit.composed_map import ComposedMap, bounded
 from ...support import progress
-from ...support.columns import covering, distinct, ints
-from .common import U32, U64, contributions
+from ...support.columns import (
+    Buffer,
+    Column,
+    Ints,
+    Octets,
+    covering,
+    distinct,
+    expand,
+    find,
+    ints,
+    joined,
+    octets,
+    offsets_of,
+    run_starts,
+)
+from .common import U32, contributions
+from .records import Records, in_groups
+from .scans import LineScan
 
-(DW_LNS_copy, DW_LNS_advance_pc, DW_LNS_advance_line, DW_LNS_set_file, DW_LNS_set_column, DW_LNS_negate_stmt, _,
- DW_LNS_const_add_pc, DW_LNS_fixed_advance_pc) = range(1, 10)  # fmt: skip
-DW_LNS_extended_op, DW_LNE_end_sequence, DW_LNE_set_address, _LAST_OPCODE = 0, 1, 2, 255
+DW_LNS_copy, DW_LNS_advance_pc, DW_LNS_advance_line, DW_LNS_set_file, DW_LNS_set_column, DW_LNS_negate_stmt = range(
+    1, 7
+)
+_SET_ADDRESS, _END_SEQUENCE = (int.from_bytes(opcode, "little") for opcode in (b"\0\x09\x02", b"\0\x01\x01"))
+_LAST_OPCODE = 255
 _DISCRIMINATOR = re.compile(rb"\x00[\x02-\x0b]\x04[\x80-\xff]*[\x00-\x7f]")
+_BATCH = 1 << 17
+"""Bytes of tables to work on at once. Their columns are many times larger."""
 
-Row: TypeAlias = tuple[int, int, int, int, bool, bytes]
-"""Address, line, file, column, whether it is a statement, and the opcodes that apply to this row alone."""
+
+class _Table(NamedTuple):
+    start: int
+    program: int
+    end: int
+    operand_counts: int
+    parameters: tuple[int, int, int, int, int]
+    """The address step, whether rows start as statements, the line base and range, and the first special opcode."""
 
 
-class _Parameters(NamedTuple):
-    step: int
-    is_statement: bool
-    line_base: int
-    line_range: int
-    first_special: int
-    operand_counts: bytes
+class _Parts(NamedTuple):
+    """Sequences to write, and their rows, which ascend by part."""
+
+    sequence: Ints
+    end: Ints
+    distance: Ints
+    part: Ints
+    source: Ints
+    """The old row that each takes its line from."""
+    address: Ints
+    marks_start: Ints
+    marks_size: Ints
 
 
 class LineTables:
-    def __init__(self, data: bytes, move: ComposedMap) -> None:
-        self.out = bytearray()
-        self.offsets: dict[int, int] = {}
-        """The new offset of each table and each sequence."""
-        for start, end in contributions(data, "__debug_line"):
-            progress.report("Rewriting line tables", start, len(data))
-            parameters, program = _read_header(data, start)
-            self.offsets[start] = table = len(self.out)
-            self.out += data[start:program]
-            for offset, rows, stop in _sequences(data, program, end, parameters):
-                self.offsets[offset] = len(self.out)
-                is_copied = move.copied_ranges(rows[0][0], stop)
-                copies = list(_copied_parts(rows, move.copied(rows[0][0], stop))) if is_copied else []
-                for part, part_end, distance in [*_parts(rows, stop, move), *copies]:
-                    _write_sequence(self.out, part, part_end, distance, parameters)
-            U32.pack_into(self.out, table, len(self.out) - table - U32.size)
+    def __init__(self, data: Buffer, move: ComposedMap) -> None:
+        contents, old, new, size = [octets(b"")], [], [], 0
+        tables = (_read_header(data, start, end) for start, end in contributions(data, "__debug_line"))
+        for number, batch in groupby(tables, lambda table: table.start // _BATCH):
+            progress.report("Rewriting line tables", number * _BATCH, len(data))
+            content, old_offsets, new_offsets = _Batch(data, list(batch)).moved(move)
+            contents.append(content)
+            old.append(old_offsets)
+            new.append(new_offsets + size)
+            size += len(content)
+        self.out = np.concatenate(contents).data
+        order = np.argsort(joined(old), kind="stable")
+        self._old, self._new = joined(old)[order], joined(new)[order]
+
+    def moved_offsets(self, offsets: Ints) -> Ints:
+        """For tables and sequences."""
+        row = find(self._old, offsets)
+        return np.where(row < 0, offsets, np.append(self._new, 0)[row])
 
 
-def _read_header(data: bytes, start: int) -> tuple[_Parameters, int]:
+def _read_header(data: Buffer, start: int, end: int) -> _Table:
     [version] = struct.unpack_from("<H", data, start + 4)
     position = start + (8 if version >= 5 else 6)
     program = position + U32.size + U32.unpack_from(data, position)[0]
     step, position = data[position + U32.size], position + U32.size + (2 if version >= 4 else 1)
     is_statement, line_base, line_range, first_special = struct.unpack_from("<?bBB", data, position)
-    counts = data[position + 3 : position + 3 + first_special]
-    return _Parameters(max(step, 1), is_statement, line_base, max(line_range, 1), first_special, counts), program
+    parameters = max(step, 1), int(is_statement), line_base, max(line_range, 1), first_special
+    return _Table(start, min(program, end), end, position + 3, parameters)
 
 
-def _sequences(data: bytes, position: int, end: int, p: _Parameters) -> Iterator[tuple[int, list[Row], int]]:
-    """Each sequence's offset, rows and end address."""
-    step, _, line_base, line_range, first_special, _ = p
-    while position < end:
-        offset, rows = position, list[Row]()
-        address, line, file, column, is_statement, marks = 0, 1, 1, 0, p.is_statement, b""
-        while position < end:
-            opcode, before = data[position], position
-            position += 1
-            if opcode >= first_special or opcode == DW_LNS_copy:
-                if opcode != DW_LNS_copy:
-                    address += step * ((opcode - first_special) // line_range)
-                    line += line_base + (opcode - first_special) % line_range
-                rows.append((address, line, file, column, is_statement, marks))
-                marks = b""
-            elif opcode == DW_LNS_set_column:
-                column, position = read_uleb(data, position)
-            elif opcode == DW_LNS_advance_line:
-                change, position = read_sleb(data, position)
-                line += change
-            elif opcode == DW_LNS_negate_stmt:
-                is_statement = not is_statement
-            elif opcode == DW_LNS_set_file:
-                file, position = read_uleb(data, position)
-            elif opcode == DW_LNS_advance_pc:
-                change, position = read_uleb(data, position)
-                address += step * change
-            elif opcode == DW_LNS_const_add_pc:
-                address += step * ((_LAST_OPCODE - first_special) // line_range)
-            elif opcode == DW_LNS_fixed_advance_pc:
-                address, position = address + struct.unpack_from("<H", data, position)[0], position + 2
-            elif opcode != DW_LNS_extended_op:
-                for _ in range(p.operand_counts[opcode]):
-                    position = read_uleb(data, position)[1]
-                marks += data[before:position]
-            else:
-                size, body = read_uleb(data, position)
-                position = body + size
-                if size and data[body] == DW_LNE_end_sequence:
-                    break
-                if size and data[body] == DW_LNE_set_address:
-                    [address] = U64.unpack_from(data, body + 1)
-                else:
-                    marks += data[before:position]
-        if rows:
-            yield offset, rows, address
+class _Batch:
+    def __init__(self, data: Buffer, tables: list[_Table]) -> None:
+        self._data, self._tables = octets(data), tables
+        scan = LineScan(data, tables[-1].end - tables[0].start)
+        for number, table in enumerate(tables):
+            scan.read(number, table.program, table.end, table.operand_counts, *table.parameters)
+        rows, sequences, self._marks = scan.found()
+        self._address, self._line, self._file, self._column, self._is_statement, marks_end = rows
+        self._marks_size = np.diff(marks_end, prepend=0)
+        self._marks_start = marks_end - self._marks_size
+        self._table, self._offset, self._first, self._after, self._stop = sequences
+        self._sequence = np.repeat(np.arange(len(self._first)), self._after - self._first)
+
+    def moved(self, move: ComposedMap) -> tuple[Octets, Ints, Ints]:
+        """The new tables, and the old and new offsets of each table and sequence."""
+        parts = self._parts(move)
+        if move.copies:
+            parts = _merged(parts, self._copied_parts(move))
+        records, part = self._encoded(parts)
+        starts, programs = ints([(table.start, table.program) for table in self._tables]).T
+        positions, new_starts, sizes = in_groups(records.sizes, self._table[parts.sequence][part], programs - starts, 0)
+        out = np.empty(sizes.sum(), np.uint8)
+        records.write(out, positions)
+        headers, every = Records(len(starts)), np.arange(len(starts))
+        headers.fixed(every, sizes - U32.size, U32.size)
+        headers.copy(every, self._data, starts + U32.size, programs - starts - U32.size)
+        headers.write(out, new_starts)
+        first_records = np.searchsorted(part, np.flatnonzero(run_starts(parts.sequence)))
+        return out, joined([starts, self._offset]), joined([new_starts, positions[first_records]])
+
+    def _parts(self, move: ComposedMap) -> _Parts:
+        """The rows of each piece that a sequence touches."""
+        lowest = move.pieces(self._address[self._first])
+        counts = np.maximum(move.pieces(bounded(self._stop).clip(1) - 1) - lowest, 0) + 1
+        sequence, index = expand(counts)
+        piece, first_part = lowest[sequence] + index, offsets_of(counts)
+        # A row that goes backwards stays with the one before it.
+        own = (move.pieces(self._address) - lowest[self._sequence]).clip(0, counts[self._sequence] - 1)
+        part = np.maximum.accumulate(first_part[self._sequence] + own)
+
+        # The row before a cut goes on describing the bytes after it.
+        at, cut = np.searchsorted(part, np.arange(len(piece))), move.start[piece]
+        is_bare = (at == self._after[sequence]) | (self._address.take(at, mode="clip") != cut)
+        bare = np.flatnonzero(is_bare & (index > 0))
+        part, address = np.insert(part, at[bare], bare), np.insert(self._address, at[bare], cut[bare])
+        source = np.insert(np.arange(len(self._address)), at[bare], at[bare] - 1)
+        marks_size = np.insert(self._marks_size, at[bare], 0)
+
+        opening, is_last = address[np.searchsorted(part, np.arange(len(piece)))], index == counts[sequence] - 1
+        last_end = np.maximum(np.minimum(bounded(self._stop)[sequence], move.kept_end[piece]), opening)
+        end = np.where(is_last, np.where(opening < 0, opening, last_end), move.kept_end[piece])
+        kept = np.flatnonzero(address <= (end - ~is_last)[part])
+        part, source = part[kept], source[kept]
+        used = distinct(part)
+        return _Parts(sequence[used], end[used], move.distance[piece[used]], np.cumsum(run_starts(part)) - 1, source,
+                      address[kept], self._marks_start[source], marks_size[kept])  # fmt: skip
+
+    def _copied_parts(self, move: ComposedMap) -> _Parts:
+        """Likewise for each stretch of copied code, whose rows have their new addresses."""
+        low = bounded(self._address[self._first])
+        high = np.maximum(bounded(self._stop), low)
+        sequence, runs = move.copied(low, high)
+        # Laid end to end, all the sequences can be searched at once.
+        origin = offsets_of(np.where(np.bincount(sequence, minlength=len(low)), high - low, 0) + 1)
+        room = np.append(np.diff(origin) - 1, (high - low)[-1:])[self._sequence]
+        places = np.maximum.accumulate(origin[self._sequence] + (self._address - low[self._sequence]).clip(0, room))
+        runs = replace(runs, old=runs.old + (origin - low)[sequence]).cut_at(distinct(places))
+        source = covering(places, runs.old)
+        sequence, end = self._sequence[source], runs.new + runs.size
+        is_first = run_starts(sequence) | (runs.new != np.roll(end, 1))
+
+        # What marks an instruction, such as the end of the prologue, is not for those after it.
+        start, size = self._marks_start[source], self._marks_size[source]
+        later = np.flatnonzero(((places[source] != runs.old) | runs.is_added) & (size > 0))
+        kept = [b"".join(_DISCRIMINATOR.findall(self._marks, at, at + n)) for at, n in zip(start[later], size[later])]
+        size[later] = list(map(len, kept))
+        start[later] = len(self._marks) + offsets_of(size[later])
+        self._marks += b"".join(kept)
+        end = end[np.roll(is_first, -1)]
+        return _Parts(
+            sequence[is_first], end, np.zeros_like(end), np.cumsum(is_first) - 1, source, runs.new, start, size
+        )
+
+    def _encoded(self, parts: _Parts) -> tuple[Records, Ints]:
+        """A record for each row and for each part's end, and the part that it is in."""
+        counts = np.bincount(parts.part, minlength=len(parts.end)) + 1
+        firsts, part = offsets_of(counts), np.repeat(np.arange(len(counts)), counts)
+        lasts, rows = firsts + counts - 1, np.arange(len(parts.part)) + parts.part
+        source, address = np.empty((2, len(part)), np.int64)
+        source[rows], address[rows] = parts.source, parts.address
+        source[lasts], address[lasts] = source[lasts - 1], parts.end
+        parameters = ints([table.parameters for table in self._tables])[self._table[parts.sequence]].T
+        step, line_base, line_range, first_special = (np.repeat(parameters[at], counts) for at in (0, 2, 3, 4))
+        records = Records(len(part))
+
+        def change_in(column: Ints, initial: Ints | int) -> Ints:
+            change = column - np.roll(column, 1)
+            change[firsts] = column[firsts] - initial
+            return change
+
+        def emit(opcode: int, where: Column, size: int = 1) -> Ints:
+            chosen = np.flatnonzero(where)
+            records.fixed(chosen, opcode, size)
+            return chosen
+
+        advance, rest = np.divmod(change_in(address, 0), step)
+        advance[firsts] = -1
+        chosen = emit(_SET_ADDRESS, (advance < 0) | (rest != 0), 3)
+        records.fixed(chosen, address[chosen] + parts.distance[part[chosen]], 8)
+        advance[chosen] = 0
+        for opcode, column, initial in (DW_LNS_set_file, self._file, 1), (DW_LNS_set_column, self._column, 0):
+            chosen = emit(opcode, change_in(column[source], initial) != 0)
+            records.uleb(chosen, column[source[chosen]])
+        emit(DW_LNS_negate_stmt, change_in(self._is_statement[source], parameters[1]) != 0)
+        chosen = np.flatnonzero(parts.marks_size)
+        records.copy(rows[chosen], octets(self._marks), parts.marks_start[chosen], parts.marks_size[chosen])
+
+        change = change_in(self._line[source], 1)
+        chosen = emit(DW_LNS_advance_line, (change < line_base) | (change >= line_base + line_range))
+        records.sleb(chosen, change[chosen])
+        change[chosen] = 0
+        special = first_special + change - line_base + line_range * advance.clip(None, _LAST_OPCODE + 1)
+        is_plain = (change < line_base) | (change >= line_base + line_range) | (special > _LAST_OPCODE)
+        is_plain |= address >= parts.end[part]
+        chosen = emit(DW_LNS_advance_line, is_plain & (change != 0))
+        records.sleb(chosen, change[chosen])
+        chosen = emit(DW_LNS_advance_pc, is_plain & (advance != 0))
+        records.uleb(chosen, advance[chosen])
+        records.fixed(rows, np.where(is_plain, DW_LNS_copy, special)[rows])
+        records.fixed(lasts, _END_SEQUENCE, 3)
+        return records, part
 
 
-def _parts(rows: list[Row], end: int, move: ComposedMap) -> Iterator[tuple[list[Row], int, int]]:
-    """The rows of each piece that the sequence touches, where they end, and how far they move."""
-    piece, first = move.piece(rows[0][0]), 0
-    while piece + 1 < len(move.start) and (cut := move.start[piece + 1]) < end:
-        after = first
-        while after < len(rows) and rows[after][0] < cut:
-            after += 1
-        if part := [row for row in rows[first:after] if row[0] < move.kept_end[piece]]:
-            yield part, move.kept_end[piece], move.distance[piece]
-        # The row before the cut goes on describing the bytes after it.
-        if after == len(rows) or rows[after][0] > cut:
-            after -= 1
-            rows[after] = (cut, *rows[after][1:5], b"")
-        piece, first = piece + 1, after
-    end = max(min(end, move.kept_end[piece]), rows[first][0])
-    yield [row for row in rows[first:] if row[0] <= end], end, move.distance[piece]
-
-
-def _copied_parts(rows: list[Row], runs: Copies) -> Iterator[tuple[list[Row], int, int]]:
-    """Likewise for each stretch of copied code, whose rows have their new addresses."""
-    addresses = np.maximum.accumulate(ints([row[0] for row in rows]))
-    parts = runs.cut_at(distinct(addresses))
-    source = covering(addresses, parts.old)
-    # What marks an instruction, such as the end of the prologue, is not for those after it.
-    is_exact = (addresses[source] == parts.old) & ~parts.is_added
-    chosen = zip(parts.new.tolist(), map(rows.__getitem__, source.tolist()), is_exact.tolist())
-    copied = [
-        (new, line, file, column, is_statement, marks if exact else b"".join(_DISCRIMINATOR.findall(marks)))
-        for new, (_, line, file, column, is_statement, marks), exact in chosen
-    ]
-    start, end = parts.extents()
-    for first, after, stop in zip(np.searchsorted(parts.new, start), np.searchsorted(parts.new, end), end.tolist()):
-        yield copied[first:after], stop, 0
-
-
-def _write_sequence(out: bytearray, rows: list[Row], end: int, distance: int, p: _Parameters) -> None:
-    step, is_statement, line_base, line_range, first_special, _ = p
-    address, line, file, column = -1, 1, 1, 0
-    for row in [*rows, (end, *rows[-1][1:5], b"")]:
-        advance, rest = divmod(row[0] - address, step)
-        if address < 0 or advance < 0 or rest:
-            out += bytes([DW_LNS_extended_op, 1 + U64.size, DW_LNE_set_address]) + U64.pack(row[0] + distance)
-            advance = 0
-        if row[2] != file:
-            out += bytes([DW_LNS_set_file]) + uleb(row[2])
-        if row[3] != column:
-            out += bytes([DW_LNS_set_column]) + uleb(row[3])
-        if row[4] != is_statement:
-            out.append(DW_LNS_negate_stmt)
-        change = row[1] - line
-        address, line, file, column, is_statement, marks = row
-        out += marks
-        if not 0 <= change - line_base < line_range:
-            out += bytes([DW_LNS_advance_line]) + sleb(change)
-            change = 0
-        special = first_special + change - line_base + line_range * advance
-        if special <= _LAST_OPCODE and 0 <= change - line_base < line_range and address < end:
-            out.append(special)
-            continue
-        out += bytes([DW_LNS_advance_line]) + sleb(change) if change else b""
-        out += bytes([DW_LNS_advance_pc]) + uleb(advance) if advance else b""
-        out.append(DW_LNS_copy)
-    # The last DW_LNS_copy was for the end.
-    out[-1:] = DW_LNS_extended_op, 1, DW_LNE_end_sequence
+def _merged(bodies: _Parts, copies: _Parts) -> _Parts:
+    """A sequence's copies come after its own parts."""
+    both = _Parts(*map(np.append, bodies, copies._replace(part=copies.part + len(bodies.end))))
+    order = np.argsort(both.sequence, kind="stable")
+    part = np.argsort(order)[both.part]
+    rows = np.argsort(part, kind="stable")
+    return _Parts._make([*(column[order] for column in both[:3]), part[rows], *(column[rows] for column in both[4:])])

@@ -1,146 +1,164 @@
-"""Range and location lists. Each is read when an entry points to it, and written again with plain addresses."""
+"""Range and location lists. Those that entries point to are read, and written again with plain addresses."""
 
-import struct
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
 
 from ...edit.composed_map import ComposedMap
-from ...macho.leb import read_uleb, uleb
-from ...support import MalformedError, check_reuse
-from .addresses import AddressTable
-from .common import ADDRESS_SIZE, U32, U64, U64_PAIR
-from .expressions import moved_expression
+from ...support import check_reuse
+from ...support.columns import Buffer, Ints, Mask, Octets, at_every_byte, expand, ints, joined, octets, run_starts
+from .addresses import AddressTables
+from .common import ADDRESS_SIZE, U32, U64_PAIR
+from .expressions import move_expressions
+from .records import EVERY, Records, in_groups, put
+from .scans import scan_lists
 
-Item: TypeAlias = tuple[int, int, bytes]
-"""A range and its location. An end of -1 marks the default location."""
-
-_COUNT, _HEADER = struct.Struct("<H"), struct.Struct("<IHBBI")
-_BASE_SELECTION = (1 << 64) - 1
 _NAMES = {(False, False): "__debug_ranges", (False, True): "__debug_loc",
           (True, False): "__debug_rnglists", (True, True): "__debug_loclists"}  # fmt: skip
-# Ranges have no default, so each later DW_RLE_ kind is one less than the DW_LLE_ kind of its name.
-(DW_LLE_end_of_list, DW_LLE_base_addressx, DW_LLE_startx_endx, DW_LLE_startx_length, DW_LLE_offset_pair,
- DW_LLE_default_location, DW_LLE_base_address, DW_LLE_start_end, DW_LLE_start_length) = range(9)  # fmt: skip
+_HEADER_SIZE, _VERSION_AND_SIZES = 12, 5 | ADDRESS_SIZE << 16
+DW_LLE_default_location, DW_LLE_start_length, DW_RLE_start_length = 5, 8, 7
 
 
-@dataclass
-class Unit:
-    version: int
-    base: int = 0
-    addresses: AddressTable = field(default_factory=AddressTable)
-    copied: dict[tuple[str, int], int] = field(default_factory=dict)
-    headers: dict[str, int] = field(default_factory=dict)
-    """In DWARF 5, where its part of each new section starts."""
+class Units(NamedTuple):
+    start: Ints
+    version: Ints
+    base: Ints
+    """The address that lists count from."""
+    address_table: Ints
+
+
+class Pointers(NamedTuple):
+    """Attributes that hold the offset of a list, or of a unit's table of such offsets."""
+
+    position: Ints
+    """Lists are written in this order."""
+    unit: Ints
+    is_location: Mask
+    offset: Ints
+
+
+class NewRanges(NamedTuple):
+    """Range lists that the old DWARF does not have."""
+
+    position: Ints
+    unit: Ints
+    owner: Ints
+    """For each old range, its list."""
+    low: Ints
+    high: Ints
 
 
 class Lists:
-    def __init__(self, sections: Mapping[str, bytes], move: ComposedMap) -> None:
-        self._old, self._move = sections, move
-        self._new = {name: bytearray() for name in _NAMES.values()}
-        self._bytes_read, self._size = 0, sum(map(len, sections.values()))
+    """Gives the new offset for each of `pointers`, `tables` and `added`."""
 
-    def sections(self) -> dict[str, bytes]:
-        return {name: bytes(content) for name, content in self._new.items()}
+    def __init__(
+        self, sections: Mapping[str, Buffer], move: ComposedMap, units: Units, addresses: AddressTables,
+        pointers: Pointers, tables: Pointers, added: NewRanges,
+    ) -> None:  # fmt: skip
+        self._move, self._units, self._addresses = move, units, addresses
+        self._dwarf_size = sum(map(len, sections.values()))
+        self.pointers, self.tables, self.added = (np.zeros_like(each.unit) for each in (pointers, tables, added))
+        self.sections: dict[str, Buffer] = {}
+        for (is_new, is_location), name in _NAMES.items():
+            is_here = (units.version >= 5) == is_new
+            rows = np.flatnonzero(is_here[pointers.unit] & (pointers.is_location == is_location))
+            indexed = np.flatnonzero(is_new & is_here[tables.unit] & (tables.is_location == is_location))
+            extra = np.flatnonzero(is_here[added.unit] & (not is_location))
+            old = octets(sections.get(name, b""))
+            table, index, offsets = self._read_tables(old, tables.offset[indexed])
+            table_unit = tables.unit[indexed]
 
-    def add_ranges(self, unit: Unit, ranges: Iterable[tuple[int, int]]) -> int:
-        return self._write(unit, [(low, high, b"") for low, high in ranges], is_location=False)
+            unit = joined([table_unit[table], pointers.unit[rows], added.unit[extra]])
+            position = joined([units.start[table_unit[table]], pointers.position[rows], added.position[extra]])
+            offset = joined([offsets, pointers.offset[rows].clip(0), ~extra])
+            first, number = _first_uses(position, unit, offset)
+            unit, offset = unit[first], offset[first]
+            numbers = np.full(len(added.unit), -1)
+            numbers[extra] = number[len(number) - len(extra) :]
+            given = np.flatnonzero(numbers[added.owner] >= 0)
+            items = numbers[added.owner[given]], added.low[given], added.high[given]
+            records, owner = self._moved(old, is_new, is_location, unit, offset, items)
 
-    def copy(self, unit: Unit, offset: int, is_location: bool) -> int:
-        name = _NAMES[unit.version >= 5, is_location]
-        if (name, offset) not in unit.copied:
-            read = _read_new if unit.version >= 5 else _read_old
-            items = read(self._old.get(name, b""), offset, unit, is_location)
-            unit.copied[name, offset] = self._write(unit, self._counted(items), is_location)
-        return unit.copied[name, offset]
+            # In DWARF 5, a unit's lists follow a header and its table of offsets.
+            counts = np.bincount(table_unit[table], minlength=len(is_here))
+            headed = np.flatnonzero(np.bincount(joined([table_unit, unit])) * is_new)
+            room = U32.size * counts
+            room[headed] += _HEADER_SIZE
+            terminator = 1 if is_new else U64_PAIR.size
+            places, packed, sizes = in_groups(records.sizes, owner, np.zeros_like(unit), terminator)
+            starts, headers, lengths = in_groups(sizes, unit, room, 0)
+            out = np.zeros(lengths.sum(), np.uint8)
+            records.write(out, places + (starts - packed)[owner])
+            for field, values in enumerate((lengths[headed] - U32.size, _VERSION_AND_SIZES, counts[headed])):
+                put(out, headers[headed] + U32.size * field, values, U32.size)
 
-    def copy_indexed(self, unit: Unit, base: int, is_location: bool) -> int:
-        """For entries that name a list by its position in a table of offsets. Returns where that table now is."""
-        name = _NAMES[True, is_location]
-        old = self._old.get(name, b"")
-        offsets = struct.unpack_from(f"<{U32.unpack_from(old, base - U32.size)[0]}I", old, base)
-        self._count(U32.size * len(offsets))
-        new_base = self._open(unit, name, len(offsets))
-        for index, offset in enumerate(offsets):
-            moved = self.copy(unit, base + offset, is_location)
-            U32.pack_into(self._new[name], new_base + U32.size * index, moved - new_base)
-        return new_base
+            self.tables[indexed] = bases = headers[table_unit] + _HEADER_SIZE
+            slots, self.pointers[rows], self.added[extra] = np.split(
+                starts[number], [len(table), len(table) + len(rows)]
+            )
+            put(out, bases[table] + U32.size * index, slots - bases[table], U32.size)
+            self.sections[name] = out.data
 
-    def finish(self, unit: Unit) -> None:
-        for name, start in unit.headers.items():
-            U32.pack_into(self._new[name], start, len(self._new[name]) - start - U32.size)
+    def _read_tables(self, old: Octets, bases: Ints) -> tuple[Ints, Ints, Ints]:
+        """For each offset: its table, its index there, and where it leads."""
+        words = at_every_byte(old, "<u4")
+        counts = ints(words[bases - U32.size])
+        if (bases + U32.size * counts > len(old)).any():
+            raise ValueError("a table of offsets runs past its section")
+        check_reuse("DWARF lists", U32.size * int(counts.sum()), self._dwarf_size)
+        table, index = expand(counts)
+        return table, index, bases[table] + words[bases[table] + U32.size * index]
 
-    def _counted(self, items: Iterable[Item]) -> Iterator[Item]:
-        for item in items:
-            self._count(U64_PAIR.size + len(item[2]))
-            yield item
+    def _moved(
+        self, old: Octets, is_new: bool, is_location: bool, unit: Ints, offset: Ints, given: tuple[Ints, Ints, Ints]
+    ) -> tuple[Records, Ints]:
+        """The items of the new lists, and the list of each. One with a negative offset has its ranges in `given`."""
+        read, addresses = np.flatnonzero(offset >= 0), self._addresses
+        table = self._units.address_table[unit[read]]
+        row, base, low, high, start, end = scan_lists(
+            old.data, is_new, is_location, offset[read].data, self._units.base[unit[read]].data,
+            addresses.old.data, addresses.first[table].data, addresses.count[table].data, self._dwarf_size,
+        )  # fmt: skip
+        defaults = np.flatnonzero(row < 0)
+        row[defaults] = ~row[defaults]
+        owner, low, high = map(np.append, (read[row], base + low, base + high), given)
+        item, low, high = self._move.ranges(low, high)
+        if not is_location:
+            order = np.lexsort((high, low, owner[item]))
+            item, low, high = item[order], low[order], high[order]
+        elif len(defaults):
+            at = np.searchsorted(owner[item], owner[defaults])
+            item, low, high = np.insert(item, at, defaults), np.insert(low, at, 0), np.insert(high, at, 0)
 
-    def _count(self, size: int) -> None:
-        self._bytes_read += size
-        check_reuse("DWARF lists", self._bytes_read, self._size)
-
-    def _open(self, unit: Unit, name: str, offset_count: int) -> int:
-        out = self._new[name]
-        unit.headers[name] = len(out)
-        out += _HEADER.pack(0, 5, ADDRESS_SIZE, 0, offset_count) + bytes(U32.size * offset_count)
-        return unit.headers[name] + _HEADER.size
-
-    def _write(self, unit: Unit, items: Iterable[Item], is_location: bool) -> int:
-        is_new = unit.version >= 5
-        name = _NAMES[is_new, is_location]
-        if is_new and name not in unit.headers:
-            self._open(unit, name, 0)
-        out, move = self._new[name], self._move
-        start, moved = len(out), []
-        for low, high, expression in items:
-            expression = moved_expression(expression, move)
-            if high < 0:
-                out += bytes([DW_LLE_default_location]) + uleb(len(expression)) + expression
-            moved += [(*piece, expression) for piece in move.ranges(low, high)]
-        for low, high, expression in moved if is_location else sorted(moved):
+        records = Records(len(item))
+        if is_new:
+            ranges, kind = np.flatnonzero(low < high), DW_LLE_start_length if is_location else DW_RLE_start_length
+            records.fixed(EVERY, np.where(low < high, kind, DW_LLE_default_location))
+            records.fixed(ranges, low[ranges], ADDRESS_SIZE)
+            records.uleb(ranges, (high - low)[ranges])
+        else:
+            records.fixed(EVERY, low, ADDRESS_SIZE)
+            records.fixed(EVERY, high, ADDRESS_SIZE)
+        if is_location:
+            move_expressions(old, expressions := old.copy(), start, end, self._move)
+            sizes = (end - start)[item]
             if is_new:
-                out += bytes([DW_LLE_start_length - (not is_location)]) + U64.pack(low) + uleb(high - low)
+                records.uleb(EVERY, sizes)
             else:
-                out += U64_PAIR.pack(low, high)
-            if is_location:
-                out += (uleb(len(expression)) if is_new else _COUNT.pack(len(expression))) + expression
-        out += bytes(1 if is_new else U64_PAIR.size)
-        return start
+                records.fixed(EVERY, sizes, 2)
+            records.copy(EVERY, expressions, start[item], sizes)
+        return records, owner[item]
 
 
-def _read_old(data: bytes, position: int, unit: Unit, is_location: bool) -> Iterator[Item]:
-    base = unit.base
-    while any(pair := U64_PAIR.unpack_from(data, position)):
-        position += U64_PAIR.size
-        if pair[0] == _BASE_SELECTION:
-            base = pair[1]
-            continue
-        size = _COUNT.size + _COUNT.unpack_from(data, position)[0] if is_location else 0
-        low, high = (base + pair[0]) & _BASE_SELECTION, (base + pair[1]) & _BASE_SELECTION
-        yield low, high, data[position + _COUNT.size : position + size]
-        position += size
-
-
-def _read_new(data: bytes, position: int, unit: Unit, is_location: bool) -> Iterator[Item]:
-    base, table = unit.base, unit.addresses.old
-    while (kind := data[position]) != DW_LLE_end_of_list:
-        kind += kind >= DW_LLE_default_location and not is_location
-        if kind > DW_LLE_start_length:
-            raise MalformedError(f"DWARF: unknown kind of list entry at {position:#x}")
-        low, high, position = 0, -1, position + 1
-        if kind >= DW_LLE_base_address:
-            low, position = U64.unpack_from(data, position)[0], position + ADDRESS_SIZE
-        elif kind != DW_LLE_default_location:
-            low, position = read_uleb(data, position)
-            low = base + low if kind == DW_LLE_offset_pair else table[low]
-        if kind in (DW_LLE_base_addressx, DW_LLE_base_address):
-            base = low
-            continue
-        if kind == DW_LLE_start_end:
-            high, position = U64.unpack_from(data, position)[0], position + ADDRESS_SIZE
-        elif kind != DW_LLE_default_location:
-            high, position = read_uleb(data, position)
-            high = table[high] if kind == DW_LLE_startx_endx else high + (base if kind == DW_LLE_offset_pair else low)
-        size, position = read_uleb(data, position) if is_location else (0, position)
-        yield low, high, data[position : position + size]
-        position += size
+def _first_uses(position: Ints, unit: Ints, offset: Ints) -> tuple[Ints, Ints]:
+    """A unit's list is written once. The row that first asks for each list, and the list that each row asks for."""
+    by_use = np.lexsort((position, unit))
+    by_list = by_use[np.lexsort((offset[by_use], unit[by_use]))]
+    is_first = run_starts(unit[by_list], offset[by_list])
+    opens, number = np.zeros(len(unit), bool), np.empty_like(unit)
+    opens[by_list] = is_first
+    first = by_use[opens[by_use]]
+    number[first] = np.arange(len(first))
+    number[by_list] = number[by_list[is_first]][np.cumsum(is_first) - 1]
+    return first, number
