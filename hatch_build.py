@@ -3,7 +3,6 @@
 Run as a script, it compiles in place what has changed, and fails if it cannot.
 """
 
-import os
 import re
 import runpy
 import shutil
@@ -17,13 +16,15 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent
 LISTING = runpy.run_path(str(ROOT / "machorewrite/support/compiled.py"))
+STAND_IN = re.compile(r"^(?:(from \.+support import .+),|from \.+support import) cython$", re.MULTILINE)
 # A negative index fails like any other that is out of bounds: the input is untrusted.
 SETUP = """
 import sys
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-flags = [] if sys.platform == "win32" else ["-O2", "-g0"]
+# -O2 takes twice as long to compile.
+flags = [] if sys.platform == "win32" else ["-O1", "-g0"]
 extension = Extension(sys.argv[1], ["source.py"], extra_compile_args=flags)
 directives = {"language_level": 3, "boundscheck": True, "wraparound": False, "auto_pickle": False}
 setup(
@@ -44,7 +45,9 @@ def target_of(module: str) -> Path:
 
 def compile_module(module: str, target: Path) -> None:
     source = Path(LISTING["stem_of"](module) + ".py").read_text(encoding="utf-8")
-    source = re.sub(r"^from \.+support import cython$", "import cython", source, flags=re.MULTILINE)
+    source, count = STAND_IN.subn(lambda line: f"import cython{f'; {line[1]}' if line[1] else ''}", source)
+    if count != 1:
+        raise CompileError(f"{module} needs one line that imports `cython`, last, from `support`.")
     with TemporaryDirectory() as scratch:
         Path(scratch, "source.py").write_text(source, encoding="utf-8")
         done = run([sys.executable, "-c", SETUP, module], cwd=scratch, capture_output=True, text=True, errors="replace")
@@ -56,7 +59,7 @@ def compile_module(module: str, target: Path) -> None:
 
 
 def compile_all(targets: dict[str, Path]) -> None:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor() as pool:
         list(pool.map(compile_module, targets, targets.values()))
 
 
@@ -72,7 +75,7 @@ def compile_in_place() -> None:
 class Hook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict) -> None:
         self.scratch = TemporaryDirectory()
-        if os.environ.get(LISTING["SWITCH"], "0") not in ("", "0"):
+        if LISTING["is_switched_off"]():
             return
         try:
             if version == "editable":

@@ -21,6 +21,7 @@ _NOT_FUZZED = ("machorewrite.__main__", "machorewrite.runtime.__main__", "machor
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 with atheris.instrument_imports(include=["machorewrite"], enable_loader_override=False):
     import machorewrite
+    from machorewrite.support import compiled
 
     # The package imports late, which would escape instrumentation.
     for module in pkgutil.walk_packages(machorewrite.__path__, "machorewrite."):
@@ -85,6 +86,9 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := [name for name in options.targets if name not in TARGETS]:
         parser.error(f"there is no target {unknown[0]}. Choose from: {', '.join(TARGETS)}.")
+    if not all(map(compiled.is_compiled, compiled.MODULES)) and not compiled.is_switched_off():
+        parser.error(f"some modules are not compiled. Run `make compile`, or set {compiled.SWITCH}=1.")
+    print(compiled.status(), flush=True)
     failed = []
     for name in options.targets or TARGETS:
         with tempfile.TemporaryDirectory() as scratch:

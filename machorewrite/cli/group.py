@@ -4,6 +4,7 @@ import click
 
 from .. import __version__, api
 from ..passes import PASSES
+from ..support import compiled
 from . import inspect, order, rewrite, timeline, translate, verify
 from .display import complain
 from .surroundings import in_xcode
@@ -20,8 +21,15 @@ class _Commands(click.Group):
             ctx.exit(error.exit_code)
 
 
+def _show_version(ctx: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked and not ctx.resilient_parsing:
+        click.echo(f"machorewrite, version {__version__}\n{compiled.status()}")
+        ctx.exit()
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(__version__, prog_name="machorewrite")
+@click.option("--version", is_flag=True, is_eager=True, expose_value=False, callback=_show_version,
+              help="Show the version and exit.")  # fmt: skip
 def commands() -> None:
     """Make a linked Mach-O binary launch faster, with no source, relink or Mac.
 

@@ -23,13 +23,27 @@ def compiled_path(module: str) -> str:
         return f"{stem_of(module)}.{source_hash(source.read()).hex()}{EXTENSION_SUFFIXES[0]}"
 
 
+def is_switched_off() -> bool:
+    return os.environ.get(SWITCH, "") not in ("", "0")
+
+
 def is_compiled(module: str) -> bool:
-    if module not in MODULES or os.environ.get(SWITCH, "0") not in ("", "0"):
+    if module not in MODULES or is_switched_off():
         return False
     try:
         return os.path.exists(compiled_path(module))
     except OSError:  # Installed without source files, as in a zip.
         return False
+
+
+def status() -> str:
+    count = sum(map(is_compiled, MODULES))
+    if count == len(MODULES):
+        return "compiled modules: in use"
+    if is_switched_off():
+        return f"compiled modules: not in use, since {SWITCH} is set"
+    used = f"only {count} of {len(MODULES)}" if count else "not"
+    return f"compiled modules: {used} in use. For more speed, install again with a C compiler."
 
 
 class Finder:

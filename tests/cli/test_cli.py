@@ -221,7 +221,7 @@ def test_as_a_real_process() -> None:
     def process(*arguments: str) -> subprocess.CompletedProcess[str]:
         return subprocess.run([sys.executable, "-m", "machorewrite", *arguments], capture_output=True, text=True)
 
-    assert process("--version").stdout == f"machorewrite, version {machorewrite.__version__}\n"
+    assert process("--version").stdout.startswith(f"machorewrite, version {machorewrite.__version__}\n")
     assert process("--help").stdout.split() == cli("--help").stdout.split()
     refused = process("sign", "app.order")
     assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
