@@ -1,0 +1,85 @@
+"""Compiled modules are optional, change no byte, and are never stale."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from debug_builds import debug_build
+from harness import image_of, write_order
+from machorewrite.support import compiled
+
+ROOT = Path(compiled.PACKAGE).parent
+WITHOUT_CYTHON = "import sys; sys.modules.update(cython=None, Cython=None)\n"
+JOB = """
+import sys, machorewrite
+binary, dsym, order, folder = sys.argv[1:]
+machorewrite.reorder(binary, order=order, output=f"{folder}/New", dsym=dsym, dsym_output=f"{folder}/New.dSYM")
+print(machorewrite.verify(binary, f"{folder}/New"))
+"""
+
+
+def python(*arguments: object, **environment: str) -> str:
+    return subprocess.check_output([sys.executable, *arguments], env=os.environ | environment, text=True, cwd=ROOT)
+
+
+@pytest.fixture
+def all_compiled(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delenv(compiled.SWITCH, raising=False)
+    if not all(map(compiled.is_compiled, compiled.MODULES)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("run `make compile`")
+
+
+@pytest.mark.usefixtures("all_compiled")
+@pytest.mark.parametrize(("arch", "dwarf"), [("x86_64", 5), ("arm64", 4)])
+def test_both_ways_give_the_same_bytes(arch: str, dwarf: int, tmp_path: Path) -> None:
+    binary, dsym = debug_build(tmp_path, arch, dwarf, "lld")
+    order = write_order(tmp_path, [hex(start) for start in reversed(list(image_of(binary).function_starts))])
+    outcomes = []
+    for switch in "01":
+        (folder := tmp_path / "result").mkdir()
+        said = python("-c", WITHOUT_CYTHON + JOB, binary, dsym, order, folder, **{compiled.SWITCH: switch})
+        outcomes.append((said, {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}))
+        folder.rename(tmp_path / switch)
+    assert outcomes[0] == outcomes[1]
+    assert outcomes[0][1][tmp_path / "result/New"] != binary.read_bytes()
+
+
+@pytest.mark.usefixtures("all_compiled")
+@pytest.mark.parametrize(("switch", "status"), [("", "in use"), ("1", "not in use")])
+def test_the_version_says_what_is_imported(switch: str, status: str) -> None:
+    script = f"""
+from importlib import import_module
+from machorewrite.cli import main
+from machorewrite.support import compiled
+assert {{import_module(name).__file__.endswith(".py") for name in compiled.MODULES}} == {{{bool(switch)}}}
+main()"""
+    said = python("-c", script, "--version", **{compiled.SWITCH: switch})
+    assert said.splitlines()[1].startswith(f"compiled modules: {status}")
+
+
+def test_a_build_of_other_source_is_not_used(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    name = "machorewrite.loop"
+    monkeypatch.delenv(compiled.SWITCH, raising=False)
+    monkeypatch.setattr(compiled, "PACKAGE", str(tmp_path))
+    monkeypatch.setattr(compiled, "MODULES", [name])
+    (tmp_path / "loop.py").write_text("LIMIT = 1")
+    Path(compiled.compiled_path(name)).touch()
+    assert compiled.Finder.find_spec(name).origin == compiled.compiled_path(name)
+    (tmp_path / "loop.py").write_text("LIMIT = 2")
+    assert compiled.Finder.find_spec(name) is None
+    assert "not in use" in compiled.status()
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("has_compiler", [False, True])
+def test_a_wheel_is_pure_without_a_compiler(has_compiler: bool, tmp_path: Path) -> None:
+    environment = {compiled.SWITCH: ""} | ({} if has_compiler else {"CC": str(tmp_path / "missing")})
+    python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, **environment)
+    [wheel] = tmp_path.glob("*.whl")
+    built = [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith((".so", ".pyd"))]
+    assert len(built) == len(compiled.MODULES) * has_compiler
+    assert wheel.name.endswith("-py3-none-any.whl") != has_compiler
