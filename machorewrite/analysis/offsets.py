@@ -11,7 +11,7 @@ from ..image.model import Image
 from ..image.section_kinds import is_custom
 from ..macho.commands import Section
 from ..macho.fixups.table import POINTER_SIZE
-from ..support.columns import Ints, among, distinct, ints, joined, run_starts
+from ..support.columns import Ints, among, distinct, ints, joined, median, run_starts
 
 _LONGEST_TABLE, _MOST_EMPTY_ENTRIES, _MERGE_EVERY = 1 << 16, 4, 64
 _LARGEST_PACKED_SECTION = 1 << 16
@@ -83,7 +83,7 @@ def in_custom_section(
 def from_header(image: Image, functions: Functions) -> tuple[Ints, Ints]:
     """The sites and targets of tables of distances from the Mach header to functions, if too exact to be chance."""
     low, high = int(functions.start[0]) - image.base, int(functions.end[-1]) - image.base
-    alignment = int(np.median(functions.start & -functions.start).clip(1, 4)) if len(functions) else 1
+    alignment = min(max(median(functions.start & -functions.start), 1), 4) if len(functions) else 1
     sites, targets = [], []
     for section in scans.data_sections(image):
         words = image.contents(section)[: section.size // 4 * 4].view("<u4")

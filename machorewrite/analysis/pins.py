@@ -1,6 +1,8 @@
 """What holds each function in place, and what holds it to the next."""
 
+from copy import copy
 from enum import Enum
+from typing import Self
 
 import numpy as np
 
@@ -51,6 +53,12 @@ class Pins:
         """Addresses within functions that control may reach, though no decoded reference does."""
         self.bounded: list[Section] = []
         """The sections whose bounds the program knows, so that they cannot grow."""
+
+    def slid(self, functions: Functions, distance: int) -> Self:
+        """For the same functions after a shift."""
+        pins = copy(self)
+        pins._functions, pins.entered = functions, [addresses + distance for addresses in self.entered]
+        return pins
 
     def pin(self, which: Mask, reason: Reason) -> None:
         self.body[which & (self.body == FREE)] = REASONS.index(reason)

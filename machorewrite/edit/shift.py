@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ..analysis import offsets, runtimes
 from ..arch import cpu_of
 from ..arch.cpu import Cpu
@@ -14,13 +12,14 @@ from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE, Image
 from ..image.section_kinds import executable_sections, is_custom
 from ..metadata import read_metadata
+from ..metadata.interface import Metadata
 from ..support import RewriteError, SelfCheckError, located, shown
 from ..support.columns import round_up
 
 
 def plan_shift(image: Image, at_least: int, purpose: str) -> tuple[int, References]:
     """The distance, and the instructions that refer to the Mach header. Refuses a shift that cannot be proved right."""
-    distance = round_up(at_least, max(PAGE_SIZE, *(1 << section.align for section in image.sections), 0))
+    distance = _distance(image, at_least)
     with located(f"no room for {purpose}, and the image cannot shift"):
         runtimes.refuse_immovable(image)
         cpu = cpu_of(image)
@@ -31,6 +30,10 @@ def plan_shift(image: Image, at_least: int, purpose: str) -> tuple[int, Referenc
                 "the Mach header would be out of an instruction's reach. Link it with -headerpad 0x4000."
             )
     return distance, to_header
+
+
+def _distance(image: Image, at_least: int) -> int:
+    return round_up(at_least, max(PAGE_SIZE, *(1 << section.align for section in image.sections), 0))
 
 
 def _refuse_unpatchable(image: Image, cpu: Cpu, padding: int) -> None:
@@ -54,18 +57,22 @@ def shift(image: Image, at_least: int, purpose: str) -> AddressMap:
 
     Distances between sections stay the same, so only what counts from the header, or refers to it, changes.
     """
-    distance, to_header = plan_shift(image, at_least, purpose)
-    cpu, base = cpu_of(image), image.base
+    return shift_as_planned(image, at_least, purpose, plan_shift(image, at_least, purpose)[1], read_metadata(image))
+
+
+def shift_as_planned(
+    image: Image, at_least: int, purpose: str, to_header: References, metadata: list[Metadata]
+) -> AddressMap:
+    """For a caller that has read the image as it is now, and has a plan for this distance or a longer one."""
+    cpu, base, distance = cpu_of(image), image.base, _distance(image, at_least)
     first = len(image.command_bytes()) + image.header_room
     move = AddressMap.sliding(base + len(image.command_bytes()), 1 << 56, distance)
-    metadata = read_metadata(image)
     to_header = replace(to_header, site=move(to_header.site), partner=move(to_header.partner))
     fixups = image.fixups  # Decoded now, while the slots are where the tables say.
     # An array's address less its first index can lie anywhere. Only the header and the place after it have a name.
     is_biased = fixups.is_rebase & (fixups.value < move.start[0]) & ~names_header(fixups.value - base)
 
-    data = image.edit()
-    image.data = np.concatenate([data[:first], np.zeros(distance, np.uint8), data[first:]])
+    image.insert_zeros(first, distance)
     _shift_commands(image, distance)
     cpu.patch(image, to_header)
     for kind in metadata:

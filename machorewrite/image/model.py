@@ -168,8 +168,22 @@ class Image:
         if self.data.flags.writeable:
             return self.data
         if self._prepared is None:
-            self._prepared = self._copy_with_room(len(self.source) * 9 // 8 + PAGE_SIZE)
+            self._prepared = self._copy_with_room(self._usual_room)
         return self._prepared
+
+    @property
+    def _usual_room(self) -> int:
+        return len(self.source) * 9 // 8 + PAGE_SIZE
+
+    def insert_zeros(self, offset: int, count: int) -> None:
+        """Views of the contents go on showing them as they were."""
+        old, size = self.data, len(self.data) + count
+        self._prepared = None
+        self.data = np.empty(max(self._usual_room + count, size), np.uint8)[:size]
+        self.data[:offset], self.data[offset : offset + count] = old[:offset], 0
+        _copy(self.data[offset + count :], old[offset:])
+        if not old.flags.writeable:
+            self.data[: self._commands_end] = 0
 
     def hand_over(self, size: int) -> Octets:
         """The start of a file of this size, with the load commands and contents. An edit after this makes a copy."""
@@ -184,8 +198,7 @@ class Image:
     def _copy_with_room(self, size: int) -> Octets:
         """The writer puts `__LINKEDIT` in the room, and so need not copy the contents again."""
         copy = np.empty(max(size, len(self.data)), np.uint8)[: len(self.data)]
-        # Fresh pages are slow to touch.
-        on_both_cores(lambda part: np.copyto(copy[part], self.data[part]), blocks(len(copy), _COPY_BLOCK))
+        _copy(copy, self.data)
         return copy
 
     def contents(self, section: Section) -> Octets:
@@ -327,3 +340,8 @@ class Image:
                 f"cannot chain the pointer at {self.describe(error.address)}: {error}.\n"
                 "Change that data in the source, or keep this binary on opcodes."
             ) from error
+
+
+def _copy(to: Octets, data: Octets) -> None:
+    """Fresh pages are slow to touch."""
+    on_both_cores(lambda part: np.copyto(to[part], data[part]), blocks(len(to), _COPY_BLOCK))

@@ -10,11 +10,12 @@ import numpy as np
 
 from ..analysis.atoms import Atoms
 from ..analysis.pins import FREE, Reason
+from ..analysis.sliding import slid
 from ..analysis.survey import Analysis, analyse
-from ..code import Role
+from ..code import References, Role
 from ..edit.header_space import missing_room
 from ..edit.permute import permute
-from ..edit.shift import plan_shift, shift
+from ..edit.shift import plan_shift, shift, shift_as_planned
 from ..edit.unwind_space import find_unwind_space, lift_unwind_info, space_below, store_unwind_info
 from ..image import identity
 from ..image.addresses import AddressMap
@@ -27,6 +28,7 @@ from ..metadata.unwinding import move_unwind_offsets
 from ..support import RewriteError
 from ..support.background import Background
 from ..support.columns import Ints, ints, joined, octets, round_up
+from .packing import Packer
 from .planner import Planner
 
 _GROWTH_STEP = 16
@@ -92,18 +94,20 @@ class NewUnwindInfo(Metadata):
 
 def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]) -> Arrangement:
     """The callables give current addresses, which a shift changes. Only a shift edits the image."""
-    shifts = 0
+    shifts, analysis, packer = 0, analyse(image), Packer()
     while True:
-        attempt = _Attempt(image, listed(), pinned())
+        attempt = _Attempt(image, analysis, packer, listed(), pinned())
         with Background(image.prepare_edit):
             arrangement = attempt.fit(len(attempt.listed))
         if arrangement:
             return arrangement
         wanted = attempt.wanted
-        if shifts == _MOST_SHIFTS or not attempt.shift_would_help or not attempt.can_shift(wanted, "code"):
+        to_header = attempt.plan_shift(wanted, "code") if shifts < _MOST_SHIFTS and attempt.shift_would_help else None
+        if to_header is None:
             return attempt.fit_fewer()
-        del attempt  # Its analysis is as large as the next one.
-        shift(image, wanted, "code")
+        del attempt
+        move = shift_as_planned(image, wanted, "code", to_header, analysis.metadata)
+        analysis = slid(analysis, image, move) or analyse(image)
         shifts += 1
 
 
@@ -128,12 +132,11 @@ def _with_top(move: AddressMap, atoms: Atoms) -> AddressMap:
 
 
 class _Attempt:
-    def __init__(self, image: Image, addresses: Ints, pinned: Ints) -> None:
-        analysis = analyse(image)
+    def __init__(self, image: Image, analysis: Analysis, packer: Packer, addresses: Ints, pinned: Ints) -> None:
         analysis.pins.pin_at(pinned, Reason.USER)
         self.image, self.analysis, self.atoms = image, analysis, Atoms.of(analysis)
         self._growing = analysis.functions.sections[analysis.functions.growing]
-        self.planner = Planner(analysis, self.atoms, _space_above(image, analysis))
+        self.planner = Planner(analysis, self.atoms, packer, _space_above(image, analysis))
         functions = analysis.functions.index(addresses)
         self.listed = self._with_their_tables(self.atoms.of_function[functions[functions >= 0]])
         self.wanted = 0
@@ -191,8 +194,8 @@ class _Attempt:
             ):
                 content = self._unwind_info(move := self.planner.fold(move, listed))
             needs_shift = not find_unwind_space(image, section, len(content), code.addr - growth)
-            if needs_shift and not (
-                section in image.first_segment.sections and self.can_shift(len(content), "__unwind_info")
+            if needs_shift and (
+                section not in image.first_segment.sections or self.plan_shift(len(content), "__unwind_info") is None
             ):
                 self.wanted = 0
                 return None
@@ -204,14 +207,15 @@ class _Attempt:
         cuts = joined([self.atoms.start, ints([section.end for section in self.analysis.functions.sections])])
         return write_unwind_info(self.analysis.unwinding.moved(_with_top(move, self.atoms), cuts), self.image.is_x86_64)
 
-    def can_shift(self, size: int, purpose: str) -> bool:
+    def plan_shift(self, size: int, purpose: str) -> References | None:
+        """The instructions that refer to the Mach header, or None if the image cannot shift."""
         if not self._is_refused:
             try:
-                plan_shift(self.image, size + _RESERVE, purpose)
+                return plan_shift(self.image, size + _RESERVE, purpose)[1]
             except RewriteError as refusal:
                 self.image.warnings.append(str(refusal))
                 self._is_refused = True
-        return not self._is_refused
+        return None
 
     def _with_their_tables(self, listed: Ints) -> Ints:
         """Each listed atom once, followed by any jump table of its that lies apart from it."""

@@ -10,9 +10,9 @@ from ..analysis.survey import Analysis
 from ..code import Role
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE
-from ..support.columns import Ints, Mask, among, distinct, ints, joined, latest, offsets_of, run_starts
+from ..support.columns import Ints, Mask, among, distinct, ints, joined, latest, median, offsets_of, run_starts
 from .folding import folded
-from .packing import Packing, Problem, pack
+from .packing import Packer, Packing, Problem
 
 # Where a section is longer than a branch can reach, atoms move only within zones of this size.
 _ZONE_SIZE = 4 << 20
@@ -33,9 +33,9 @@ class Layout:
 
 
 class Planner:
-    def __init__(self, analysis: Analysis, atoms: Atoms, space_above: int = 0) -> None:
+    def __init__(self, analysis: Analysis, atoms: Atoms, packer: Packer, space_above: int = 0) -> None:
         """`space_above` is how far the last section may grow upward."""
-        self._analysis, self._atoms = analysis, atoms
+        self._analysis, self._atoms, self._packer = analysis, atoms, packer
         functions, references = analysis.functions, analysis.references
         # Only a reference that could not span the whole image can go out of reach.
         extent = max(int(functions.end[-1]), int(references.target.max(initial=0))) - int(functions.start[0])
@@ -169,15 +169,15 @@ class Planner:
         fixed[listed] = fixed[departed] = False
         thunk_size = np.where(is_held & ~fixed, self._analysis.cpu.BRANCH_SIZE, 0)
         window = self._window(rows, listed, np.where(fixed, size, thunk_size), floor)
-        return pack(Problem(start, size, atoms.padding[rows], modulus, residue, fixed, thunk_size, listed.tolist(),
-                            departed, floor, window, above))  # fmt: skip
+        return self._packer.pack(Problem(start, size, atoms.padding[rows], modulus, residue, fixed, thunk_size,
+                                         listed.tolist(), departed, floor, window, above))  # fmt: skip
 
     def _window(self, rows: Ints, listed: Ints, staying: Ints, floor: int) -> int:
         """Where the listed atoms would cover the fewest pages, and of those places, where they evict the fewest."""
         start, size = self._atoms.start[rows], self._atoms.size[rows]
         needed = int(size[listed].sum())
         # Each obstacle also wastes some of the space before it.
-        typical = min(int(np.median(size[listed])), 256)
+        typical = min(median(size[listed]), 256)
         free = np.append(0, np.cumsum(size - staying))
         obstacles = np.append(0, np.cumsum(staying > 0))
         first = np.arange(0, len(rows), max(len(rows) // _WINDOW_CANDIDATES, 1))

@@ -68,6 +68,12 @@ def first_rows(values: Column) -> Ints:
     return np.sort(np.unique(values, return_index=True)[1])
 
 
+def median(values: Ints) -> int:
+    """Rounded down. `np.median` would import `numpy.ma`."""
+    middle = [(len(values) - 1) // 2, len(values) // 2]
+    return sum(np.partition(values, middle)[middle].tolist()) // 2
+
+
 def run_starts(*columns: Column) -> Mask:
     """True for each row that differs from the one before it."""
     starts = np.ones(len(columns[0]), bool)

@@ -69,13 +69,16 @@ def table_targets(image: Image, functions: Functions, decoded: Decoded, room: Ro
 def _last_write(image: Image, site: Ints, register: Ints, floor: Ints, most: int) -> Ints:
     """The nearest instruction before each site that may set the register, or -1. It does not follow branches."""
     found, rows = np.full(len(site), -1), np.arange(len(site))
-    for _ in range(most):
-        rows, site = rows[site > floor[rows]], site[site > floor[rows]] - WORD
-        if not len(rows):
-            break
-        writes = encoding.may_write(words_at(image, site), register[rows])
-        found[rows[writes]] = site[writes]
-        rows, site = rows[~writes], site[~writes]
+    looked = 0
+    while looked < most and len(rows):
+        # Most are found at once, so the steps start short.
+        back = WORD * np.arange(looked, looked := min(4 * looked + 4, most))
+        at = site[rows, None] - back - WORD
+        writes = encoding.may_write(words_at(image, at.ravel()), np.repeat(register[rows], len(back))).reshape(at.shape)
+        writes &= at + WORD > floor[rows, None]
+        is_found = writes.any(axis=1)
+        found[rows[is_found]] = at[is_found, writes[is_found].argmax(axis=1)]
+        rows = rows[~is_found & (at[:, -1] > floor[rows])]
     return found
 
 

@@ -5,7 +5,8 @@ listed ones left. Every hole must be filled exactly; where no combination does t
 neighbour. All other atoms stay where they are.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from hashlib import sha256
 
 from ...support.columns import Ints, ints
 from .board import Board
@@ -14,7 +15,7 @@ from .holes import close_holes
 from .problem import Problem
 from .window import lay_window
 
-__all__ = ["Packing", "Problem", "pack"]
+__all__ = ["Packer", "Packing", "Problem", "pack"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,24 @@ class Packing:
     start: Ints
     shortfall: int
     """It needs at least this many more free bytes. The packing is usable only if this is 0."""
+
+
+class Packer:
+    """Remembers its answers, since a shift asks the same questions again at other addresses."""
+
+    def __init__(self) -> None:
+        self._answers: dict[bytes, Packing] = {}
+
+    def pack(self, problem: Problem) -> Packing:
+        origin = problem.floor & -int(problem.modulus.max())
+        relative = {name: getattr(problem, name) - origin for name in ("start", "floor", "window")}
+        digest = sha256(b"%d %d" % (len(problem.start), len(problem.listed)))
+        for field in fields(problem):
+            digest.update(ints(relative.get(field.name, getattr(problem, field.name))).tobytes())
+        if (key := digest.digest()) not in self._answers:
+            packing = pack(problem)
+            self._answers[key] = Packing(packing.start - origin, packing.shortfall)
+        return Packing(self._answers[key].start + origin, self._answers[key].shortfall)
 
 
 def pack(problem: Problem) -> Packing:
