@@ -211,7 +211,7 @@ class Evidence:
             column[self.functions.mask(owner)[self.decoded.addresses.source]] for column in self.decoded.addresses
         )
         row = find(slot, formed)
-        is_used = np.isin(table, table[row[(row >= 0) & (source == np.append(owner, -1)[row])]])
+        is_used = among(table, distinct(table[row[(row >= 0) & (source == np.append(owner, -1)[row])]]))
         return is_used & ((np.bincount(table) > 1) & (np.bincount(table, starts_gap) > 0))[table]
 
     @cached_property

@@ -70,14 +70,21 @@ def in_custom_section(
             at, value = at[value != 0], value[value != 0]
             is_aligned = (at - section.addr) % width == 0
             aligned = distinct(value[is_aligned])
-            anywhere = [origin + aligned for origin in origins] + [(at + value)[is_aligned | (width == 4)]]
-            exactly = [at + value, at - value, *(origin + distinct(value) for origin in [*origins, *anchors.tolist()])]
+            anywhere = [*_in_code(functions, origins, aligned), (at + value)[is_aligned | (width == 4)]]
+            exactly = [at + value, at - value, *_in_code(functions, [*origins, *anchors.tolist()], distinct(value))]
             if width == 4:
                 anywhere.append(image.base + aligned)
-            exactly += [origin + distinct(value & (1 << 8 * width) - 1) for origin in (image.base, *anchors.tolist())]
+            exactly += _in_code(functions, [image.base, *anchors.tolist()], distinct(value & (1 << 8 * width) - 1))
             yield joined(
-                [*(t[functions.index(t) >= 0] for t in anywhere), *(t[among(t, functions.start)] for t in exactly)]
+                [*(t[functions.index(t) >= 0] for t in anywhere), *(t[functions.starts_at(t)] for t in exactly)]
             )
+
+
+def _in_code(functions: Functions, origins: list[int], distances: Ints) -> Iterator[Ints]:
+    """What sorted distances reach from each origin, between the first function and the last."""
+    for origin in origins:
+        low, high = np.searchsorted(distances, [functions.start[0] - origin, functions.end[-1] - origin])
+        yield origin + distances[low:high]
 
 
 def from_header(image: Image, functions: Functions) -> tuple[Ints, Ints]:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..support.columns import Column, Ints
+from ..support.columns import Column, Ints, Mask
 
 NO_PARTNER = -1
 
@@ -46,6 +46,11 @@ class References:
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
             rows = np.flatnonzero(rows)
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+
+    def kept_with(self, kept: Mask, more: Self) -> Self:
+        """`joined([self[kept], more])`, with no third copy of the table."""
+        columns = ((getattr(self, column.name), getattr(more, column.name)) for column in fields(self))
+        return type(self)(*(np.concatenate([old[kept], new]) for old, new in columns))
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:

@@ -206,9 +206,8 @@ class Image:
 
     def file_offsets(self, addresses: Ints, width: int = 1) -> Ints:
         """-1 where `width` bytes at the address are not in the file."""
-        mapped = sorted(
-            (s.vmaddr, s.fileoff, s.filesize) for s in self.segments if s.filesize and s is not self.linkedit
-        )
+        linkedit = self.linkedit
+        mapped = sorted((s.vmaddr, s.fileoff, s.filesize) for s in self.segments if s.filesize and s is not linkedit)
         lowest, highest = (int(addresses.min()), int(addresses.max())) if len(addresses) else (0, 0)
         for start, offset, size in mapped:
             if start <= lowest and highest <= start + size - width:

@@ -7,6 +7,8 @@ from importlib.util import source_hash, spec_from_file_location
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 MODULES: list[str] = [
+    "machorewrite.layout.packing.board",
+    "machorewrite.layout.packing.stock",
     "machorewrite.arch.x86_64.forms",
     "machorewrite.dsym.dwarf.scans",
 ]  # fmt: skip

@@ -50,7 +50,7 @@ def cast(kind: object, value: Any) -> Any:
     return value
 
 
-def declare(kind: object, value: Any) -> Any:
+def declare(kind: object, value: Any = None, *, visibility: str = "private") -> Any:
     return value
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from machorewrite.layout.packing import Problem, pack
-from machorewrite.layout.packing.stock import Stock
+from machorewrite.layout.packing.board import Board
+from machorewrite.layout.packing.bulky import place_bulky
 
 
 def random_problem(rng: random.Random) -> Problem:
@@ -122,13 +123,13 @@ def with_no_exact_fill(holes: int) -> Problem:
 
 
 def test_the_whole_pool_is_not_gone_through_for_every_hole(monkeypatch: pytest.MonkeyPatch) -> None:
-    real, seen = Stock.atoms, []
+    seen = []
 
-    def counted(stock: Stock) -> list[int]:
-        seen[-1] += len(atoms := real(stock))
-        return atoms
+    def counted(board: Board, also: int | None) -> int:
+        seen[-1] += 2 * len(board.pool.atoms())  # Once to choose `also`, and once to place it.
+        return place_bulky(board, also)
 
-    monkeypatch.setattr(Stock, "atoms", counted)
+    monkeypatch.setattr("machorewrite.layout.packing.holes.place_bulky", counted)
     for holes in 600, 2400:
         seen.append(0)
         pack(with_no_exact_fill(holes))

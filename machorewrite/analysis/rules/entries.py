@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...code import Role
-from ...support.columns import Ints, Mask, distinct, joined, latest, run_starts, spans
+from ...support.columns import Ints, Mask, among, distinct, joined, latest, run_starts, spans
 from ..evidence import Evidence
 from ..pins import FREE, Pins
 
@@ -49,7 +49,7 @@ def summed_entries(evidence: Evidence, pins: Pins) -> None:
         # The last entry has no padding, or another function's.
         links = functions.abuts_next & (functions.size <= _LARGEST_ENTRY)
         run = np.cumsum(run_starts(functions.size))
-        pins.keep_spacing(links & np.isin(run, run[is_base]))
+        pins.keep_spacing(links & among(run, distinct(run[is_base])))
 
 
 def trampolines(evidence: Evidence) -> Mask:
@@ -78,4 +78,4 @@ def copied_page(evidence: Evidence, pins: Pins) -> None:
 def _in_a_run_with(links: Mask, marked: Mask) -> Mask:
     """Whether each function is linked, through its neighbours, to a marked one."""
     run: Ints = np.cumsum(~np.roll(links, 1))
-    return np.isin(run, run[marked])
+    return among(run, distinct(run[marked]))

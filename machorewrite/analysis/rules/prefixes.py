@@ -3,7 +3,8 @@
 import numpy as np
 
 from ...arch.cpu import Ending
-from ...support.columns import Ints, distinct, ints, joined
+from ...code import Role
+from ...support.columns import Ints, among, distinct, ints, joined
 from ..evidence import FEW_BYTES, Evidence
 
 _FUNCTION_SIGNATURE, _SIGNATURE_AND_HASH, _HASH = 0xC105CAFE, 8, 4
@@ -29,7 +30,9 @@ def type_hash(evidence: Evidence) -> Ints:
     last = np.append(control.instructions, 0)[np.searchsorted(control.instructions, gaps.start) - 1]
     is_apart = np.searchsorted(ends, last, "right") < np.searchsorted(ends, gaps.start, "right")
     # A hash can look like a reference to itself.
-    is_used = np.isin(gaps.start, evidence.found.target[evidence.found.target != evidence.found.site])
+    found = evidence.found
+    rows = np.flatnonzero(np.append(functions.mask(gaps.function), False)[evidence.reached] | (found.role == Role.PAGE))
+    is_used = among(gaps.start, distinct(found.target[rows][found.target[rows] != found.site[rows]]))
     return gaps.start[is_apart & ~is_used & ~evidence.points_anywhere(gaps.start, gaps.end)]
 
 

@@ -90,12 +90,15 @@ def control(image: Image, starts: Ints, ends: Ints) -> Control:
     piece, index = expand((ends - starts) // WORD)
     site = starts[piece] + WORD * index
     word = words_at(image, site)
-    form, is_call = forms_of(word), encoding.is_call(word)
+    instructions, form = site[~encoding.is_padding(word) & ~encoding.is_trap(word)], forms_of(word)
+    rows = np.flatnonzero(form)
+    site, word, form = site[rows], word[rows], form[rows]
+    is_call = encoding.is_call(word)
     rows = np.flatnonzero((form >= Form.BRANCH) & (form <= Form.COMPARE))
     target = np.full(len(site), -1)
     target[rows] = targets_of(word[rows], form[rows], site[rows])
-    is_real, rows = ~encoding.is_padding(word) & ~encoding.is_trap(word), rows[~is_call[rows]]
-    return Control(site[is_real], site[encoding.is_stop(word)] + WORD, site[is_call] + WORD, target[is_call],
+    rows = rows[~is_call[rows]]
+    return Control(instructions, site[encoding.is_stop(word)] + WORD, site[is_call] + WORD, target[is_call],
                    site[rows], target[rows])  # fmt: skip
 
 

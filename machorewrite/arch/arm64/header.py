@@ -5,12 +5,13 @@ import numpy as np
 from ...code import NO_PARTNER, Functions, References
 from ...image.model import Image
 from ...support import RewriteError
+from ...support.background import on_both_cores
 from ...support.columns import Ints, Mask, among, distinct, ints, joined
 from ..mach_header import is_biased, is_in_trampoline
 from . import encoding
 from .decoding import find_hint_nops
 from .encoding import PAGE_SHIFT, WORD, Form
-from .marking import Marked, blocks_of, scan, words_at
+from .marking import Marked, blocks_of, scan, scattered, words_at
 from .page_pairs import is_closed
 from .pages import PageTracer, Users
 from .registers import effects
@@ -20,9 +21,9 @@ _FARTHEST_USER = 1 << 12
 
 def header_references(image: Image) -> References:
     functions = Functions.of(image)
-    sites = joined([_header_sites(image, block.marked().data_uses) for block in blocks_of(image)])
+    sites = joined(on_both_cores(lambda block: _header_sites(image, block.marked().data_uses), list(blocks_of(image))))
     rows = distinct(functions.index(sites))
-    scanned = scan(image, blocks_of(image, zip(functions.start[rows], functions.end[rows])), functions)
+    scanned = scan(image, scattered(image, functions[rows]), functions)
     found = scanned.references[among(scanned.references.site, sites)]
     jumps = scanned.rest.site[encoding.JUMP_REGISTER(scanned.rest.word)]
     has_jump_table = functions.mask(functions.index(jumps))

@@ -6,6 +6,7 @@ It works in blocks that fit the cache. A fifth of all words are marked, and most
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from ...code import NO_PARTNER, Functions, References, Role
 from ...image.model import Image
 from ...support import MalformedError, shown
 from ...support.background import on_both_cores
-from ...support.columns import Column, Ints, Mask, Octets, blockwise, expand, ints, joined, octets
+from ...support.columns import Column, Ints, Mask, Octets, blocks, expand, ints, joined, octets
 from . import encoding
 from .encoding import WORD, Form
 
@@ -54,6 +55,20 @@ class Block(NamedTuple):
         return Marked(self.start + WORD * rows, ints(self.code.view("<u4")[rows]), form[rows])
 
 
+class Scattered(NamedTuple):
+    """Some functions, which may lie far apart, to scan as one block."""
+
+    image: Image
+    functions: Functions
+
+    def marked(self) -> Marked:
+        owner, index = expand(self.functions.size // WORD)
+        site = self.functions.start[owner] + WORD * index
+        word = words_at(self.image, site)
+        form = encoding.forms_of(word)
+        return Marked(site, word, form)[form != Form.OTHER]
+
+
 @dataclass(frozen=True)
 class Scanned:
     references: References
@@ -79,8 +94,10 @@ class Scanned:
     @cached_property
     def _is_target(self) -> Mask:
         is_target = np.zeros(len(self._image.data) // WORD + 2, bool)
-        for targets in (*self._inner_targets, self.references.target[self.references.form < Form.LITERAL]):
-            is_target[blockwise(self._image.file_offsets, targets) >> 2] = True
+        found = self.references
+        outer = (found.target[rows][found.form[rows] < Form.LITERAL] for rows in blocks(len(found)))
+        for targets in chain(self._inner_targets, outer):
+            is_target[self._image.file_offsets(targets) >> 2] = True
         return is_target
 
 
@@ -88,17 +105,22 @@ def words_at(image: Image, addresses: Ints) -> Ints:
     return image.read(addresses, "<u4")
 
 
-def blocks_of(image: Image, ranges: Iterable[tuple[int, int]] | None = None) -> Iterator[Block]:
-    """For ascending ranges of code, by default all of it."""
+def blocks_of(image: Image) -> Iterator[Block]:
     if odd := [section for section in image.code_sections if section.addr % WORD]:
         raise MalformedError(f"section {shown(odd[0].label)} holds instructions but is not 4-byte aligned")
-    for start, end in sorted((s.addr, s.end) for s in image.code_sections) if ranges is None else ranges:
+    for start, end in sorted((s.addr, s.end) for s in image.code_sections):
         code = image.data[int(image.file_offsets(ints([start]))[0]) :][: (end - start) // WORD * WORD]
         yield from (Block(start + at, code[at : at + _BLOCK_BYTES]) for at in range(0, len(code), _BLOCK_BYTES))
 
 
-def scan(image: Image, blocks: Iterable[Block], functions: Functions, only_data_uses: bool = False) -> Scanned:
-    def scan_block(block: Block) -> _Part:
+def scattered(image: Image, functions: Functions) -> Iterator[Scattered]:
+    return (Scattered(image, functions[rows]) for rows in functions.batches(_BLOCK_BYTES // 2))
+
+
+def scan(
+    image: Image, blocks: Iterable[Block | Scattered], functions: Functions, only_data_uses: bool = False
+) -> Scanned:
+    def scan_block(block: Block | Scattered) -> _Part:
         marked = block.marked()
         return _scan_marked(marked.data_uses if only_data_uses else marked, functions)
 

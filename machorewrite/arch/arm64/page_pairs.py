@@ -63,7 +63,7 @@ def resolve_pages(image: Image, scanned: Scanned, functions: Functions, has_jump
     untouched = np.ones(len(found), bool)
     untouched[owner[in_code & ~stuck]] = False
     return (
-        References.joined([found[untouched], exact]) if len(exact) else found,
+        found.kept_with(untouched, exact) if len(exact) else found,
         Uses(found.source[ints(unproved)], found.target[ints(unproved)]),
         Uses(found.source[owner[stuck & in_code]], target[stuck & in_code]),
     )

@@ -1,51 +1,79 @@
 """The state of a packing: who is where, who waits for a place, and which ranges are holes."""
 
+from __future__ import annotations
+
 from bisect import bisect_left, bisect_right
-from functools import cached_property
 from heapq import heappop, heappush
+from itertools import compress
 
 import numpy as np
 
+from ...support import cython
+from ...support.columns import Mask
 from .problem import Grid
 from .stock import Fill, Shapes, Stock
 
 _LARGEST_DONOR, _MOST_DONORS = 1024, 20_000
 
 
+@cython.final
+@cython.cclass
 class Board:
+    grid = cython.declare(object, visibility="readonly")
+    problem = cython.declare(object, visibility="readonly")
+    shapes = cython.declare(object, visibility="readonly")
+    grain = cython.declare(cython.longlong, visibility="readonly")
+    placed = cython.declare(list, visibility="readonly")
+    at_home = cython.declare(bytearray, visibility="readonly")
+    """Where it started, and free to leave."""
+    pool = cython.declare(object, visibility="readonly")
+    """The atoms that have no place."""
+    hole_end = cython.declare(dict, visibility="readonly")
+    spans = cython.declare(list, visibility="readonly")
+    """The ranges between whatever stays."""
+    spare = cython.declare(cython.longlong, visibility="readonly")
+    """Free bytes, less the bytes that need a place."""
+    imbalance = cython.declare(cython.longlong, visibility="readonly")
+    """Steps from even grains to odd ones, less steps back, that no atom takes: each must be a wasted grain."""
+    _home: list[int]
+    _size: list[int]
+    _modulus: list[int]
+    _lead: list[int]
+    _hole_start: dict[int, int]
+    _queue: list[tuple[int, int]]
+    _from: dict[int, int]
+    """The atoms that may be evicted, by their start."""
+    _until: dict[int, int]
+    _donors: Stock | None
+
     def __init__(self, grid: Grid) -> None:
         self.grid, self.grain = grid, grid.grain
         self.problem = problem = grid.problem
-        self.shapes = Shapes(problem.size.data, problem.modulus.data, problem.residue.data, 4 * grid.grain)
-        self.home, self.placed = problem.start.data, problem.start.copy().data
-        self._lead = grid.lead.data
-        at_home = ~problem.fixed & ~problem.departed
+        self._size, self._modulus, self._lead = problem.size.tolist(), problem.modulus.tolist(), grid.lead.tolist()
+        self.shapes = Shapes(self._size, self._modulus, problem.residue.tolist(), 4 * grid.grain)
+        self._home = problem.start.tolist()
+        self.placed = self._home.copy()
+        mobile = ~problem.fixed & ~problem.departed
+        at_home = mobile.copy()
         at_home[problem.listed] = False
-        self.at_home = at_home.data
-        """Where it started, and free to leave."""
-        self.pool = Stock(self.shapes)
-        """The atoms that have no place."""
-        self.hole_end: dict[int, int] = {}
-        self.hole_start: dict[int, int] = {}
-        self._queue: list[tuple[int, int]] = []
-        self._guest_from: dict[int, int] = {}
-        self._guest_until: dict[int, int] = {}
+        self.at_home, self.pool, self._donors = bytearray(at_home), Stock(self.shapes), None
+        self.hole_end, self._hole_start, self._queue = {}, {}, []
+        residents = np.flatnonzero(at_home).tolist()
+        self._from = dict(zip(compress(self._home, self.at_home), residents))
+        self._until = dict(zip((problem.start + problem.size)[at_home].tolist(), residents))
 
         start, end = grid.free_spans(np.where(problem.fixed, grid.home_end - problem.start, problem.thunk_size))
         self.spans = list(zip(start.tolist(), end.tolist()))
-        """The ranges between whatever stays."""
-        mobile = ~problem.fixed & ~problem.departed
         self.spare = int((end - start).sum() - problem.size[mobile].sum())
-        """Free bytes, less the bytes that need a place."""
         flips = np.where(problem.residue & self.grain, -1, 1) * (problem.size & self.grain)
         self.imbalance = int(((end & self.grain) - (start & self.grain)).sum() - flips[mobile].sum()) * grid.has_parity
-        """Steps from even grains to odd ones, less steps back, that no atom takes: each must be a wasted grain."""
 
     @property
     def slack(self) -> int:
         """The bytes that may still be wasted. Below 0, the packing cannot succeed."""
         return self.spare - abs(self.imbalance)
 
+    @cython.ccall
     def waste(self, start: int, end: int) -> None:
         if end != start:
             self.spare -= end - start
@@ -56,29 +84,33 @@ class Board:
 
     # Atoms
 
-    @cached_property
+    @property
     def donors(self) -> Stock:
         """Small atoms anywhere that could give up their place, which has a neighbour to widen into."""
-        stock, free = Stock(self.shapes), np.asarray(self.at_home)
-        vacant = ~free & ~self.problem.fixed
-        beside_free, beside_hole = (np.append(mask[1:], False) | np.append(False, mask[:-1]) for mask in (free, vacant))
-        atoms = np.flatnonzero(free & (beside_free | beside_hole) & (self.problem.size <= _LARGEST_DONOR))
-        # The last added is the first offered. One that leaves from beside a hole makes no new hole.
-        for atom in atoms[np.argsort(beside_hole[atoms], kind="stable")][-_MOST_DONORS:].tolist():
-            stock.add(atom)
-        return stock
+        if self._donors is None:
+            self._donors, free = Stock(self.shapes), np.frombuffer(self.at_home, bool)
+            beside_free, beside_hole = _beside(free), _beside(~free & ~self.problem.fixed)
+            atoms = np.flatnonzero(free & (beside_free | beside_hole) & (self.problem.size <= _LARGEST_DONOR))
+            atoms = atoms[np.argsort(beside_hole[atoms], kind="stable")]
+            # The last added is the first offered. One that leaves from beside a hole makes no new hole.
+            for atom in atoms[max(len(atoms) - _MOST_DONORS, 0) :].tolist():
+                self._donors.add(atom)
+        return self._donors
 
+    @cython.ccall
     def leave_home(self, atom: int) -> None:
         self.at_home[atom] = False
-        if "donors" in self.__dict__:
-            self.donors.discard(atom)
+        del self._from[self._home[atom]], self._until[self._home[atom] + self._size[atom]]
+        if self._donors is not None:
+            self._donors.discard(atom)
 
     def clear_homes(self, start: int, end: int) -> None:
-        for atom in range(max(bisect_right(self.home, start) - 1, 0), bisect_left(self.home, end)):
+        for atom in range(max(bisect_right(self._home, start) - 1, 0), bisect_left(self._home, end)):
             if self.at_home[atom] and end > start:
                 self.leave_home(atom)
                 self.pool.add(atom)
 
+    @cython.ccall
     def place(self, atom: int, address: int) -> None:
         self.placed[atom] = address + self._lead[atom]
 
@@ -87,25 +119,47 @@ class Board:
         for atom, address in fill:
             self.waste(start, address)
             self.place(atom, address)
-            start = address + self.shapes.size[atom]
-            self._guest_from[address] = self._guest_until[start] = atom
+            start = address + self._size[atom]
+            self._from[address] = self._until[start] = atom
         return start
 
     def atom_from(self, address: int) -> int | None:
         """The atom that starts here, if it may be evicted."""
-        atom = bisect_left(self.home, address)
-        if atom < len(self.home) and self.home[atom] == address and self.at_home[atom]:
-            return atom
-        return self._guest_from.get(address)
+        return self._from.get(address)
 
     def atom_until(self, address: int) -> int | None:
-        atom = bisect_left(self.home, address) - 1
-        if atom >= 0 and self.at_home[atom] and self.home[atom] + self.shapes.size[atom] == address:
-            return atom
-        return self._guest_until.get(address)
+        return self._until.get(address)
 
     def neighbours(self, start: int, end: int) -> list[int]:
-        return [atom for atom in (self.atom_until(start), self.atom_from(end)) if atom is not None]
+        return [atom for atom in (self._until.get(start), self._from.get(end)) if atom is not None]
+
+    def evictions_for(self, atom: int, start: cython.longlong, end: cython.longlong) -> list[int]:
+        """The lighter atoms around a hole whose eviction makes it large enough, the heavier neighbour first."""
+        size: cython.longlong = self._size[atom]
+        modulus: cython.longlong = self._modulus[atom]
+        residue: cython.longlong = self.shapes.gap_before(atom, 0)
+        before, after, evicted = self._until.get(start), self._from.get(end), []
+        weight_before, weight_after = self._weight(before, size + modulus), self._weight(after, size + modulus)
+        while start + (residue - start) % modulus + size > end:
+            if after is not None and weight_after > weight_before:
+                evicted.append(after)
+                end += self._size[after]
+                end = self.hole_end.get(end, end)
+                weight_after = self._weight(after := self._from.get(end), size + modulus)
+            elif before is not None and weight_before:
+                evicted.append(before)
+                start -= self._size[before]
+                start = self._hole_start.get(start, start)
+                weight_before = self._weight(before := self._until.get(start), size + modulus)
+            else:
+                return []
+        return evicted
+
+    @cython.cfunc
+    def _weight(self, atom: int | None, limit: cython.longlong) -> cython.longlong:
+        """0 unless there is an atom, and it is lighter than the limit."""
+        weight: cython.longlong = 0 if atom is None else self._size[atom] + self._modulus[atom]
+        return weight if weight < limit else 0
 
     def evict(self, atom: int) -> tuple[int, int]:
         """Returns the hole that its place becomes part of."""
@@ -114,11 +168,11 @@ class Board:
 
     def vacate(self, atom: int) -> tuple[int, int]:
         start = self.placed[atom] // self.grain * self.grain
-        end = start + self.shapes.size[atom]
+        end = start + self._size[atom]
         if self.at_home[atom]:
             self.leave_home(atom)
         else:
-            del self._guest_from[start], self._guest_until[end]
+            del self._from[start], self._until[end]
         return self.open(start, end)
 
     # Holes
@@ -127,17 +181,17 @@ class Board:
         """Records a hole, merged with those beside it."""
         if start == end:
             return start, end
-        if start in self.hole_start:
-            start = self.take(self.hole_start[start])[0]
+        if start in self._hole_start:
+            start = self.take(self._hole_start[start])[0]
         if end in self.hole_end:
             end = self.take(end)[1]
-        self.hole_end[start], self.hole_start[end] = end, start
+        self.hole_end[start], self._hole_start[end] = end, start
         heappush(self._queue, (end - start, start))
         return start, end
 
     def take(self, start: int) -> tuple[int, int]:
         end = self.hole_end.pop(start)
-        del self.hole_start[end]
+        del self._hole_start[end]
         return start, end
 
     def smallest_hole(self) -> tuple[int, int] | None:
@@ -146,3 +200,8 @@ class Board:
             if self.hole_end.get(start) == start + length:
                 return start, start + length
         return None
+
+
+def _beside(mask: Mask) -> Mask:
+    padded = np.pad(mask, 1)
+    return padded[2:] | padded[: len(mask)]

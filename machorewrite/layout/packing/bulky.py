@@ -1,6 +1,7 @@
 """Large and strictly aligned atoms choose their holes first, while there is still a choice."""
 
 from bisect import bisect_left, insort
+from itertools import chain
 
 from .board import Board
 from .window import SMALLEST_USEFUL_HOLE
@@ -41,7 +42,7 @@ def _best_hole(board: Board, atom: int, holes: list[tuple[int, int]]) -> int | N
     while holes and board.hole_end.get(holes[-1][1]) != sum(holes[-1]):
         holes.pop()
     first = bisect_left(holes, (size, 0))
-    for index in [*range(first, min(first + _CANDIDATES, len(holes))), *range(len(holes))[-1:]]:
+    for index in chain(range(first, min(first + _CANDIDATES, len(holes))), range(len(holes))[-1:]):
         length, start = holes[index]
         site, end = start + board.shapes.gap_before(atom, start), start + length
         if board.hole_end.get(start) == end and site + size <= end:
@@ -56,22 +57,8 @@ def _cheapest_evictions(board: Board, atom: int, holes: list[tuple[int, int]]) -
     """Lighter atoms around one of the largest holes whose eviction makes it large enough."""
     options = []
     for length, start in reversed(holes[-_CANDIDATES:]):
-        if board.hole_end.get(start) == start + length and (evicted := _evictions(board, atom, start, start + length)):
+        if board.hole_end.get(start) == (end := start + length) and (evicted := board.evictions_for(atom, start, end)):
             options.append(evicted)
             if len(options) == _SITES_COMPARED:
                 break
     return min(options, key=len, default=[])
-
-
-def _evictions(board: Board, atom: int, start: int, end: int) -> list[int]:
-    shapes, evicted = board.shapes, []
-    while start + shapes.gap_before(atom, start) + shapes.size[atom] > end:
-        lighter = [other for other in board.neighbours(start, end) if shapes.weight(other) < shapes.weight(atom)]
-        if not lighter:
-            return []
-        evicted.append(other := max(lighter, key=shapes.weight))
-        if other == board.atom_from(end):
-            end = board.hole_end.get(end + shapes.size[other], end + shapes.size[other])
-        else:
-            start = board.hole_start.get(start - shapes.size[other], start - shapes.size[other])
-    return evicted

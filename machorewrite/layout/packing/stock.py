@@ -4,28 +4,36 @@ Linked code has exactly as many well-aligned addresses as it has functions that 
 strictly aligned atoms whenever it can, and even steers towards their addresses, or they would be left over at the end.
 """
 
+from __future__ import annotations
+
 from bisect import bisect_left, insort
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from itertools import islice
 from typing import TypeAlias
 
-Fill: TypeAlias = list[tuple[int, int]]
+from ...support import cython
+
+Choice: TypeAlias = tuple[int, int]
+Fill: TypeAlias = list[Choice]
 """Atoms and their addresses, ascending."""
 
 _MOST_DEAD_ENDS, _LONGEST_SUMMED = 100, 4096
 _STRICT_CHOICES, _BRIDGE_LENGTHS = 3, 12
 
 
-@dataclass(frozen=True)
+@cython.final
+@cython.cclass
 class Shapes:
-    """Columns that give plain integers, for code that visits one atom at a time."""
+    """Columns of plain integers, for code that visits one atom at a time."""
 
-    size: Sequence[int]
-    modulus: Sequence[int]
-    residue: Sequence[int]
-    strict: int
+    size = cython.declare(list, visibility="readonly")
+    modulus = cython.declare(list, visibility="readonly")
+    residue: list[int]
+    strict: cython.longlong
     """The modulus from which an atom is hard to place."""
+
+    def __init__(self, size: list[int], modulus: list[int], residue: list[int], strict: int) -> None:
+        self.size, self.modulus, self.residue, self.strict = size, modulus, residue, strict
 
     def gap_before(self, atom: int, address: int) -> int:
         return (self.residue[atom] - address) % self.modulus[atom]
@@ -35,62 +43,86 @@ class Shapes:
         return self.size[atom] + self.modulus[atom]
 
 
-@dataclass
+@cython.final
+@cython.cclass
 class _Shelf:
     """The atoms with one alignment."""
 
-    modulus: int
-    residue: int
-    sizes: list[int] = field(default_factory=list)
-    atoms: dict[int, dict[int, None]] = field(default_factory=dict)
+    modulus: cython.longlong
+    residue: cython.longlong
+    sizes: list[int]
+    atoms: dict[int, dict[int, None]]
 
+    def __init__(self, modulus: int, residue: int) -> None:
+        self.modulus, self.residue, self.sizes, self.atoms = modulus, residue, [], {}
+
+    @cython.cfunc
     def one(self, size: int) -> int:
         return next(reversed(self.atoms[size]))
 
     def up_to(self, size: int) -> Iterator[int]:
         """One atom of each size, largest first."""
-        return (self.one(self.sizes[index]) for index in range(bisect_left(self.sizes, size + 1) - 1, -1, -1))
+        index: cython.Py_ssize_t
+        for index in range(bisect_left(self.sizes, size + 1) - 1, -1, -1):
+            yield self.one(self.sizes[index])
 
 
+@cython.final
+@cython.cclass
 class Stock:
+    _shapes: Shapes
+    _by_alignment: dict[tuple[int, int], _Shelf]
+    _shelves: list[_Shelf]
+    """The strictest alignment comes first."""
+    _bytes: cython.longlong
+
     def __init__(self, shapes: Shapes) -> None:
-        self._shapes = shapes
-        self._shelves: dict[tuple[int, int], _Shelf] = {}
-        """The strictest alignment comes first."""
-        self.bytes = 0
+        self._shapes, self._by_alignment, self._shelves, self._bytes = shapes, {}, [], 0
 
     def __bool__(self) -> bool:
-        return self.bytes > 0
+        return self._bytes > 0
 
     def atoms(self) -> list[int]:
-        return [atom for shelf in self._shelves.values() for group in shelf.atoms.values() for atom in group]
+        shelf: _Shelf
+        atoms: list[int] = []
+        for shelf in self._shelves:
+            for group in shelf.atoms.values():
+                atoms.extend(group)
+        return atoms
 
+    @cython.ccall
     def add(self, atom: int) -> None:
         shapes = self._shapes
         size, key = shapes.size[atom], (shapes.modulus[atom], shapes.residue[atom])
-        if key not in self._shelves:
-            self._shelves = dict(sorted([*self._shelves.items(), (key, _Shelf(*key))], reverse=True))
-        shelf = self._shelves[key]
+        if key not in self._by_alignment:
+            self._by_alignment[key] = _Shelf(*key)
+            self._shelves = [self._by_alignment[each] for each in sorted(self._by_alignment, reverse=True)]
+        shelf: _Shelf = self._by_alignment[key]
         if size not in shelf.atoms:
             shelf.atoms[size] = {}
             insort(shelf.sizes, size)
         shelf.atoms[size][atom] = None
-        self.bytes += size
+        self._bytes += size
 
+    @cython.ccall
     def discard(self, atom: int) -> None:
         shapes = self._shapes
-        size, shelf = shapes.size[atom], self._shelves.get((shapes.modulus[atom], shapes.residue[atom]))
-        if not shelf or atom not in (group := shelf.atoms.get(size, {})):
+        size, key = shapes.size[atom], (shapes.modulus[atom], shapes.residue[atom])
+        if key not in self._by_alignment:
             return
-        self.bytes -= size
-        del group[atom]
-        if not group:
-            del shelf.atoms[size], shelf.sizes[bisect_left(shelf.sizes, size)]
+        shelf: _Shelf = self._by_alignment[key]
+        if (group := shelf.atoms.get(size)) and atom in group:
+            self._bytes -= size
+            del group[atom]
+            if not group:
+                del shelf.atoms[size], shelf.sizes[bisect_left(shelf.sizes, size)]
 
-    def fitting(self, size: int, address: int) -> int | None:
+    @cython.ccall
+    def fitting(self, size: int, address: cython.longlong) -> int | None:
         """Of the atoms with this size that may start here, the one that is hardest to place elsewhere."""
-        for shelf in self._shelves.values():
-            if size in shelf.atoms and address % shelf.modulus == shelf.residue:
+        shelf: _Shelf
+        for shelf in self._shelves:
+            if address % shelf.modulus == shelf.residue and size in shelf.atoms:
                 return shelf.one(size)
         return None
 
@@ -106,9 +138,10 @@ class Stock:
         if end - start <= _LONGEST_SUMMED and not self._has_sum(end - start - waste, end - start):
             return None
         fill: Fill = []
-        trail, dead_ends = [(start, waste, self._choices(start, end, waste))], set[int]()
+        trail = [(start, waste, self._choices(start, end, waste))]
+        dead_ends: set[int] = set()
         while trail and len(dead_ends) < _MOST_DEAD_ENDS:
-            cursor, waste, choices = trail[-1]
+            cursor, waste, choices = trail[len(trail) - 1]
             for atom, address in choices:
                 if (reached := address + size[atom]) not in dead_ends:
                     self.discard(atom)
@@ -130,22 +163,32 @@ class Stock:
 
     def _has_sum(self, least: int, most: int) -> bool:
         """Whether some atoms have a total size in this range. Far quicker than a search that fails."""
-        sums, least = 1, max(least, 0)  # Bit n stands for a total of n.
+        sums: int = 1  # Bit n stands for a total of n.
+        least = max(least, 0)
         in_range = (2 << most) - 1
-        for shelf in self._shelves.values():
-            for size in shelf.sizes[: bisect_left(shelf.sizes, most + 1)]:
-                for _ in range(min(len(shelf.atoms[size]), most // max(size, 1))):
-                    sums = (sums | sums << size) & in_range
+        shelf: _Shelf
+        for shelf in self._shelves:
+            for size in shelf.sizes:
+                if size > most:
+                    break
+                for _ in range(len(shelf.atoms[size])):
+                    if (more := (sums | sums << size) & in_range) == sums:
+                        break
+                    sums = more
                 if sums >> least:
                     return True
         return not least
 
-    def _take_two(self, start: int, end: int) -> Fill:
+    def _take_two(self, start: cython.longlong, end: cython.longlong) -> Fill:
         """The common case, where all atoms have one alignment."""
-        [shelf], rest = self._shelves.values(), end - start
+        shelf: _Shelf = self._shelves[0]
         sizes, atoms = shelf.sizes, shelf.atoms
-        for index in range(bisect_left(sizes, rest) - 1, -1, -1) if start % shelf.modulus == shelf.residue else ():
-            size, other = sizes[index], rest - sizes[index]
+        if start % shelf.modulus != shelf.residue:
+            return []
+        index: cython.Py_ssize_t
+        for index in range(bisect_left(sizes, end - start) - 1, -1, -1):
+            size: cython.longlong = sizes[index]
+            other: cython.longlong = end - start - size
             if other > size:
                 break
             if other in atoms and not size % shelf.modulus and (other < size or len(atoms[size]) > 1):
@@ -165,12 +208,14 @@ class Stock:
             start = choice[1] + self._shapes.size[choice[0]]
         return fill
 
-    def _choices(self, cursor: int, end: int, waste: int) -> Iterator[tuple[int, int]]:
+    def _choices(self, cursor: cython.longlong, end: cython.longlong, waste: cython.longlong) -> Iterator[Choice]:
         """What could go next, and where, best first. The stock must be as it was each time that this resumes."""
-        rest, usable = end - cursor, list[tuple[int, int, int, _Shelf]]()
-        for shelf in self._shelves.values():
-            gap = (shelf.residue - cursor) % shelf.modulus
-            if not shelf.sizes or shelf.sizes[0] + gap > rest:
+        rest: cython.longlong = end - cursor
+        usable: list[tuple[int, int, int, _Shelf]] = []
+        shelf: _Shelf
+        for shelf in self._shelves:
+            gap: cython.longlong = (shelf.residue - cursor) % shelf.modulus
+            if gap > rest or not shelf.sizes or shelf.sizes[0] > rest - gap:
                 continue
             if gap <= waste:
                 usable.append((gap, -shelf.sizes[bisect_left(shelf.sizes, rest + 1) - 1], len(usable), shelf))
@@ -178,11 +223,14 @@ class Stock:
                 yield shelf.one(rest), cursor
             if shelf.modulus >= self._shapes.strict:
                 atoms = self._bridges(cursor, gap, rest, shelf) if gap else shelf.up_to(rest)
-                yield from ((atom, cursor) for atom in islice(atoms, _STRICT_CHOICES))
+                for atom in islice(atoms, _STRICT_CHOICES):
+                    yield atom, cursor
         # Large atoms go first, because small ones are useful for longer.
         for gap, _, _, shelf in sorted(usable):
-            yield from ((atom, cursor + gap) for atom in shelf.up_to(rest - gap))
+            for atom in shelf.up_to(rest - gap):
+                yield atom, cursor + gap
 
-    def _bridges(self, cursor: int, gap: int, rest: int, shelf: _Shelf) -> Iterator[int]:
-        lengths = islice(range(gap, rest - shelf.sizes[0] + 1, shelf.modulus), _BRIDGE_LENGTHS)
-        return (atom for length in lengths if (atom := self.fitting(length, cursor)) is not None)
+    def _bridges(self, cursor: cython.longlong, gap: int, rest: int, shelf: _Shelf) -> Iterator[int]:
+        for length in range(gap, rest - shelf.sizes[0] + 1, shelf.modulus)[:_BRIDGE_LENGTHS]:
+            if (atom := self.fitting(length, cursor)) is not None:
+                yield atom

@@ -1,6 +1,7 @@
 """Lays the listed atoms across the window, and opens the holes that this leaves."""
 
 from collections import deque
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
@@ -21,7 +22,7 @@ def lay_window(board: Board) -> None:
     window.lay()
     problem = board.problem
     staying = np.where(
-        problem.fixed | np.asarray(board.at_home), board.grid.home_end - problem.start, problem.thunk_size
+        problem.fixed | np.frombuffer(board.at_home, bool), board.grid.home_end - problem.start, problem.thunk_size
     )
     starts, ends = board.grid.free_spans(staying)
     for low, high in ((problem.floor, window.start), (window.end, board.grid.ceiling)):
@@ -75,7 +76,7 @@ class _Window:
         if shapes.size[pending[0]] > end - cursor and end - cursor <= min(self.dilution, _LONGEST_GAP):
             return None
         # Atoms that are too large for this span wait for another. The rest keep their order.
-        for index, head in enumerate(islice(pending, _LOOKAHEAD)):  # noqa: B007
+        for index, head in self._no_longer_than(end - cursor):  # noqa: B007
             gap, room = shapes.gap_before(head, cursor), end - cursor - shapes.size[head]
             if self._leaves_usable(room - gap):
                 break
@@ -91,6 +92,11 @@ class _Window:
             self.board.waste(cursor, address)
         return self._take(index), address
 
+    def _no_longer_than(self, length: int) -> Iterator[tuple[int, int]]:
+        """Among the next few atoms, each with its place in the queue."""
+        size = self.shapes.size
+        return (each for each in enumerate(islice(self.pending, _LOOKAHEAD)) if size[each[1]] <= length)
+
     def _take(self, index: int) -> int:
         atom = self.pending[index]
         del self.pending[index]
@@ -99,7 +105,7 @@ class _Window:
     def _stand_in(self, cursor: int, end: int, waiting: int) -> int | None:
         """A later atom that can start here. The best leads to an address that suits the one that is waiting."""
         shapes, first = self.shapes, None
-        for index, atom in enumerate(islice(self.pending, _LOOKAHEAD)):
+        for index, atom in self._no_longer_than(end - cursor):
             reached = cursor + shapes.size[atom]
             if not shapes.gap_before(atom, cursor) and self._leaves_usable(end - reached):
                 if not shapes.gap_before(waiting, reached):
