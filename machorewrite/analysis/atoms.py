@@ -1,17 +1,17 @@
 """Atoms: runs of functions that move as one."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from ..image.addresses import AddressMap
 from ..support.columns import Ints, ints, joined
+from ..support.records import record
 from .pins import FREE
 from .survey import Analysis
 
 
-@dataclass(frozen=True)
+@record
 class Atoms:
     start: Ints
     size: Ints

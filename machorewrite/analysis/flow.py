@@ -4,16 +4,16 @@ A function is cut into runs after each instruction that does not go on. Control 
 it, so each run needs only the lowest address at which it is entered.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from ..arch.cpu import Control
 from ..support.columns import Ints, Mask, covering, distinct, expand, joined
+from ..support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Gaps:
     """Ranges of unreached bytes, each from its first that is neither padding nor a trap. They ascend."""
 

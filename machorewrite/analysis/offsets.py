@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,13 +11,14 @@ from ..image.section_kinds import is_custom
 from ..macho.commands import Section
 from ..macho.fixups.table import POINTER_SIZE
 from ..support.columns import Ints, among, distinct, ints, joined, median, run_starts
+from ..support.records import record
 
 _LONGEST_TABLE, _MOST_EMPTY_ENTRIES, _MERGE_EVERY = 1 << 16, 4, 64
 _LARGEST_PACKED_SECTION = 1 << 16
 _CHANCE_ACCEPTED, _ROUND_NUMBER = 1e-4, 0x400
 
 
-@dataclass(frozen=True)
+@record
 class Entries:
     dtype: str
     alignment: int = 1

@@ -1,7 +1,5 @@
 """Decides what can move: gathers the evidence about each function, and applies the rules to it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..arch.cpu import Cpu
@@ -11,12 +9,13 @@ from ..metadata.interface import Metadata
 from ..metadata.unwinding import Unwinding
 from ..support import RewriteError
 from ..support.columns import Column, Ints, Mask, distinct, ints, joined, spans
+from ..support.records import record
 from . import rules, runtimes
 from .evidence import Evidence
 from .pins import Pins
 
 
-@dataclass(frozen=True)
+@record
 class Analysis:
     cpu: Cpu
     functions: Functions

@@ -1,6 +1,5 @@
 """What a CPU's decoder tells the analysis, and what it must be able to do."""
 
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -9,6 +8,7 @@ from ..code.slot_reads import SlotReads
 from ..image.model import Image
 from ..macho.commands import Section
 from ..support.columns import Column, Ints, Mask
+from ..support.records import record
 
 
 class Ending(IntEnum):
@@ -19,7 +19,7 @@ class Ending(IntEnum):
     FALLS_THROUGH = 2
 
 
-@dataclass(frozen=True)
+@record
 class Decoded:
     """Masks have one row per function."""
 
@@ -56,7 +56,7 @@ class Decoded:
     """Addresses of code that come from a page which cannot be changed."""
 
 
-@dataclass(frozen=True)
+@record
 class Control:
     """How control passes within some functions. Addresses ascend."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..image.model import Image
-from ..support.columns import Ints, Mask
+from ..support.columns import Ints, Mask, among, distinct
 
 _HEADER_SIZE = 32
 _TRAMPOLINE_SIZES = range(8, 129, 4)
@@ -16,7 +16,7 @@ def names_header(offsets: Ints) -> Mask:
 
 def is_biased(offsets: Ints, is_address: Mask, source: Ints) -> Mask:
     """An address among the load commands stands for other data, unless its function also uses the header itself."""
-    return is_address & ~names_header(offsets) & ~np.isin(source, source[names_header(offsets)])
+    return is_address & ~names_header(offsets) & ~among(source, distinct(source[names_header(offsets)]))
 
 
 def is_in_trampoline(image: Image, sites: Ints) -> Mask:

@@ -10,6 +10,7 @@ from ..inputs.plists import LARGEST_PLIST, parse_plist
 from ..macho import fat
 from ..macho.commands import MH_BUNDLE, MH_DYLIB, MH_EXECUTE
 from ..support import RewriteError, shown, some
+from ..support.records import record
 from .tree import TOP, Name, Tree, composed
 
 # The App Store compares these with Apple's own copies.
@@ -20,7 +21,7 @@ _NOT_CODE = re.compile(r".*\.dSYM|__MACOSX")
 _DEEPEST_NESTING = 64
 
 
-@dataclass(frozen=True)
+@record
 class Bundle:
     path: Name
     root: Name
@@ -68,7 +69,7 @@ class Code:
         yield self
 
 
-@dataclass(frozen=True)
+@record
 class Contents:
     outermost: list[Code]
 

@@ -5,13 +5,13 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TextIO
 
 import click
 
 from ..results import JSON_VERSION, Checked, RewriteResult
 from ..support import RewriteError, shown
+from ..support.records import record
 from .progress_bar import progress_bar
 from .summary import summary
 from .surroundings import completed, in_xcode
@@ -19,7 +19,7 @@ from .surroundings import completed, in_xcode
 _FAULTS_SHOWN = 5
 
 
-@dataclass(frozen=True)
+@record
 class Display:
     as_json: bool
     quiet: bool

@@ -1,6 +1,6 @@
 """The code, cut at every function start. Assembly labels are starts too, so a piece may be part of a function."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from string import digits
@@ -13,6 +13,7 @@ from ..image.section_kinds import LAZY_CODE
 from ..macho.commands import S_SYMBOL_STUBS, Section
 from ..support import MalformedError, shown
 from ..support.columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
+from ..support.records import record
 
 _HELPER_SECTIONS = ("__delay_helper", "__lazy_helpers", LAZY_CODE)
 _STUB_SECTIONS = ("__stub_helper", "__objc_stubs", "__delay_stubs", *_HELPER_SECTIONS)
@@ -31,7 +32,7 @@ def has_starts(image: Image, section: Section) -> bool:
     return bool(low < high) or section.sectname == "__text"
 
 
-@dataclass(frozen=True)
+@record
 class Functions:
     start: Ints
     end: Ints

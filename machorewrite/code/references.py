@@ -1,11 +1,12 @@
 """Instructions that depend on their position."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..support.columns import Column, Ints, Mask
+from ..support.records import record
 
 NO_PARTNER = -1
 
@@ -25,7 +26,7 @@ class Role:
     """An arm64 page whose users all reach bytes that do not move with functions."""
 
 
-@dataclass(frozen=True)
+@record
 class References:
     """Instructions that depend on their own position. Branches within one function are left out."""
 

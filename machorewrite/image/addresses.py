@@ -1,15 +1,16 @@
 """The address map: where each byte of an image went."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from ..support.columns import Ints, Starts, among, ints, run_starts
+from ..support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class AddressMap:
     """Sorted, disjoint ranges that move, each by its own distance. Every other address stays."""
 

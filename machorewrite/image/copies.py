@@ -1,15 +1,16 @@
 """Copies of code: which old bytes each stands for. The old bodies stay, so this is no move."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
 import numpy as np
 
 from ..support.columns import Column, Ints, Mask, covering, expand, ints, within
+from ..support.records import record
 from .addresses import AddressMap
 
 
-@dataclass(frozen=True)
+@record
 class Copies:
     """Runs of new code, ascending by `new` and disjoint, and the copies that they make up, ascending by `entry`.
 

@@ -12,11 +12,12 @@ that it has already done the same job, without needing any room in the file.
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from uuid import UUID
 
 from ..macho.commands import LC
 from ..support import RewriteError
+from ..support.records import record
 from .addresses import AddressMap
 from .model import Image
 from .section_kinds import COPIES
@@ -25,7 +26,7 @@ _FORMAT = b"machorewrite uuid 1"
 TRACE_SECTION = "__trace_state"
 
 
-@dataclass(frozen=True)
+@record
 class History:
     layout: bytes
     order: bytes = bytes(4)

@@ -2,13 +2,13 @@
 
 import re
 import struct
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 from ..macho.commands import LC, Command
 from ..macho.fixups import pointers
 from ..macho.fixups.pointers import PointerFormat
 from ..support import RewriteError
+from ..support.records import record
 from .model import Image
 
 MACOS, IOS, TVOS, WATCHOS, CATALYST, IOS_SIMULATOR, TVOS_SIMULATOR, WATCHOS_SIMULATOR = 1, 2, 3, 4, 6, 7, 8, 9
@@ -94,7 +94,7 @@ COMPILER_CALLS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """One platform that an image declares. A library for both macOS and Mac Catalyst has two."""
 

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from ..macho import fat, signature
 from ..macho.commands import LC
@@ -10,6 +10,7 @@ from ..macho.linkedit import Table
 from ..macho.signature import CodeDirectory, Pages, Slot
 from ..support import MalformedError, reading
 from ..support.columns import Buffer, round_up
+from ..support.records import record
 from .model import Image
 
 _PAGE_SHIFT = 12
@@ -26,7 +27,7 @@ _SLOT_NAMES: dict[int, str] = {
 _FILE_SLOTS = (Slot.INFO_PLIST, Slot.RESOURCES)
 
 
-@dataclass(frozen=True)
+@record
 class Signing:
     """Everything in a signature but the page hashes."""
 

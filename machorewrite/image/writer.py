@@ -1,7 +1,5 @@
 """Lays out `__LINKEDIT`, signs, and checks the bytes against the model."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..macho import linkedit
@@ -11,6 +9,7 @@ from ..macho.signature import Pages
 from ..support import RewriteError, SelfCheckError
 from ..support.background import Background
 from ..support.columns import Buffer, Octets, octets, padded, round_up
+from ..support.records import record
 from . import encryption, policy
 from .model import PAGE_SIZE, Image
 from .signing import SIGNATURE_ALIGNMENT, Signing, find_signature, remove_signature, signature_faults
@@ -21,7 +20,7 @@ _SMALLEST_PAYLOAD = 1024
 _PADDABLE = (Table.FUNCTION_STARTS, Table.EXPORTS, Table.CHAINS, Table.BIND)
 
 
-@dataclass(frozen=True)
+@record
 class Payload:
     """Data that a packager hid in the file, and that the program may find by its file offset."""
 

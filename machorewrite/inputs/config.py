@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Self
 
 from ..support import shown
+from ..support.records import record
 from .options import Option, declared
 from .toml_table import TomlTable
 
@@ -15,7 +16,7 @@ IMAGE_CAPS = ("size", "fixups", "without_page_in", "dirty_pages", "initializers"
               "startup_pages")  # fmt: skip
 
 
-@dataclass(frozen=True)
+@record
 class Config:
     binary: Path | None = None
     options: dict[str, Any] = field(default_factory=dict)

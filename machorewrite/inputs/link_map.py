@@ -1,11 +1,11 @@
 """Link maps as ld64, ld-prime and lld write them. Dead-stripped symbols are not read."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from ..support import RewriteError, shown
+from ..support.records import record
 from .files import lines_of, name_bytes, read_text
 
 _HEADING = re.compile(r"#\s*(Path|Arch|Object files|Sections|Symbols|Dead Stripped Symbols):\s*(.*)")
@@ -17,7 +17,7 @@ _ROWS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class LinkMap:
     source: str
     binary: str

@@ -1,13 +1,14 @@
 """An option is declared once, as an annotated key of a TypedDict. Its keyword, flag and config key follow from that."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, get_args, get_origin
 
 from ..support import RewriteError
+from ..support.records import record
 
 StrPath: TypeAlias = str | PathLike[str]
 
@@ -16,7 +17,7 @@ class Guessed(str):
     """A value that the surroundings suggest and the user did not give. It is used only where it fits."""
 
 
-@dataclass(frozen=True)
+@record
 class Option:
     help: str
     metavar: str | None = None

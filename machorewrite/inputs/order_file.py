@@ -9,12 +9,12 @@ After that, `bl1:…` says which of the function's blocks ran, as `block_comment
 
 import re
 from base64 import b64decode, b64encode
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 from uuid import UUID
 
 from ..support import RewriteError, counted, shown
+from ..support.records import record
 from . import block_comments
 from .block_comments import Blocks
 from .files import lines_of, name_bytes, read_text
@@ -58,7 +58,7 @@ def parse_line(text: str) -> Line:
     return Line(name_bytes(text), name_bytes(object_file), arch, address)
 
 
-@dataclass(frozen=True)
+@record
 class OrderFile:
     source: str
     lines: list[Line]

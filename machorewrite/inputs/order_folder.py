@@ -7,16 +7,16 @@ So the names hold for an app, its .ipa and its .xcarchive alike, and for a binar
 
 import unicodedata
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
 from ..support import RewriteError, shown
+from ..support.records import record
 
 SUFFIX = ".order"
 
 
-@dataclass(frozen=True)
+@record
 class OrderFolder:
     path: Path
     files: tuple[Path, ...]

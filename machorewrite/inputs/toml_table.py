@@ -1,12 +1,12 @@
 """TOML files, read so that a wrong key or type is an error that says where it is and what was meant."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from ..support import RewriteError, shown, some
+from ..support.records import record
 from .files import lines_of, read_text
 
 Value = TypeVar("Value")
@@ -15,7 +15,7 @@ _KINDS = {str: "text in quotes", int: "a whole number", float: "a number", bool:
           list: "a list", dict: "a table"}  # fmt: skip
 
 
-@dataclass(frozen=True)
+@record
 class TomlTable:
     place: str
     entries: dict[str, Any]

@@ -4,7 +4,6 @@ It tries the code's own bytes, then the padding beside it, then a shift. Failing
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,6 +27,7 @@ from ..metadata.unwinding import move_unwind_offsets
 from ..support import RewriteError
 from ..support.background import Background
 from ..support.columns import Ints, ints, joined, octets, round_up
+from ..support.records import record
 from .packing import Packer
 from .planner import Planner
 
@@ -39,7 +39,7 @@ _RESERVE = 512
 _MOST_GROWTH_ATTEMPTS, _FIRST_GROWTH = 8, 256
 
 
-@dataclass(frozen=True)
+@record
 class Arrangement:
     """Addresses are those before `move`, and after any shift."""
 

@@ -22,21 +22,25 @@ def folded(atoms: Atoms, move: AddressMap, zone: Ints, record: Ints) -> Ints:
     address, atom_at, kind = start[order].tolist(), order.tolist(), [*record[order].tolist(), -1]
     modulus, residue = atoms.modulus.tolist(), atoms.residue.tolist()
     by_size: dict[tuple[int, int], list[int]] = {}
-    for place in np.flatnonzero(is_free[order]).tolist():
-        by_size.setdefault((int(zone[atom_at[place]]), int(atoms.size[atom_at[place]])), []).append(place)
+    free = np.flatnonzero(is_free[order])
+    for place, key in zip(free.tolist(), zip(zone[order[free]].tolist(), atoms.size[order[free]].tolist())):
+        by_size.setdefault(key, []).append(place)
 
     def fits(place: int, other: int) -> bool:
         return address[place] % modulus[atom_at[other]] == residue[atom_at[other]]
 
     for places in [*by_size.values()] * _ROUNDS:
         for index, one in enumerate(places):
-            for other in places[index + 1 : index + 1 + _PARTNERS_TRIED]:
-                if (mine := kind[one]) == (theirs := kind[other]):
+            mine, here = kind[one], (kind[one - 1], kind[one + 1])
+            for other in () if here == (mine, mine) else places[index + 1 : index + 1 + _PARTNERS_TRIED]:
+                if (theirs := kind[other]) == mine:
                     continue
-                here, there = (kind[one - 1], kind[one + 1]), (kind[other - 1], kind[other + 1])
+                if theirs not in here and kind[other - 1] != mine and kind[other + 1] != mine:
+                    continue
+                there = kind[other - 1], kind[other + 1]
                 gain = here.count(theirs) + there.count(mine) - here.count(mine) - there.count(theirs)
                 if gain > 0 and other > one + 1 and fits(one, other) and fits(other, one):
-                    kind[one], kind[other] = kind[other], kind[one]
+                    kind[one], kind[other], mine = theirs, mine, theirs
                     atom_at[one], atom_at[other] = atom_at[other], atom_at[one]
     start[atom_at] = address
     return start

@@ -1,7 +1,5 @@
 """Turns a list of atoms into an address map: chooses where they gather, and keeps every reference in reach."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..analysis.atoms import Atoms
@@ -11,6 +9,7 @@ from ..code import Role
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE
 from ..support.columns import Ints, Mask, among, distinct, ints, joined, latest, median, offsets_of, run_starts
+from ..support.records import record
 from .folding import folded
 from .packing import Packer, Packing, Problem
 
@@ -23,7 +22,7 @@ _MOST_ROUNDS = 8
 _FIRST_SPACE_ABOVE = 256
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     move: AddressMap
     shortfall: int

@@ -5,13 +5,13 @@ Every pointer in it counts from its own position. A move reads only the fields t
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..support import MalformedError, RewriteError, reading
 from ..support.columns import Ints, at_every_byte, ints, octets
+from ..support.records import record
 from .leb import read_uleb, skip_operands
 
 DW_EH_PE_OMIT, DW_EH_PE_PCREL, DW_EH_PE_INDIRECT = 0xFF, 0x10, 0x80
@@ -33,7 +33,7 @@ class Pointers(NamedTuple):
     target: Ints
 
 
-@dataclass(frozen=True)
+@record
 class Frames:
     function: Pointers
     size: Ints

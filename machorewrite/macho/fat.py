@@ -1,10 +1,10 @@
 """Universal files: a big-endian table of slices, each a whole Mach-O file at an aligned offset."""
 
 import struct
-from dataclasses import dataclass
 
 from ..support import MalformedError, RewriteError, reading
 from ..support.columns import Buffer, round_up
+from ..support.records import record
 from .commands import MH_MAGIC_64, arch_name
 
 FAT_MAGIC = b"\xca\xfe\xba\xbe"
@@ -18,7 +18,7 @@ _SLICE_ALIGN = 14
 _MOST_SLICES = 30
 
 
-@dataclass(frozen=True)
+@record
 class Slice:
     cputype: int
     cpusubtype: int

@@ -3,11 +3,10 @@
 A header, then the call sites, the actions and the types. A call that no site covers ends the program.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..support.columns import Buffer, Ints, ints, offsets_of
+from ..support.records import record
 from .eh_frame import DW_EH_PE_OMIT, DW_EH_PE_PCREL
 from .leb import read_uleb, uleb, uleb_widths, write_ulebs
 
@@ -18,7 +17,7 @@ _FAR = 5
 """The width of a distance to the old function or its table, so that a table's size does not depend on its place."""
 
 
-@dataclass(frozen=True)
+@record
 class ExceptionTable:
     """All are addresses. A `pad`, `action` or `types` of 0 is none."""
 

@@ -7,12 +7,13 @@ a hash of each special slot: a sibling blob, or a file of the bundle.
 import hashlib
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
 from ..support import MalformedError, reading
 from ..support.background import on_both_cores
 from ..support.columns import Buffer, blocks
+from ..support.records import record
 
 SUPERBLOB, CODE_DIRECTORY, REQUIREMENTS = 0xFADE0CC0, 0xFADE0C02, 0xFADE0C01
 ENTITLEMENTS, DER_ENTITLEMENTS, CMS_WRAPPER = 0xFADE7171, 0xFADE7172, 0xFADE0B01
@@ -55,7 +56,7 @@ class Slot(IntEnum):
 CONSTRAINT_SLOTS = (Slot.SELF_CONSTRAINT, Slot.PARENT_CONSTRAINT, Slot.RESPONSIBLE_CONSTRAINT, Slot.LIBRARY_CONSTRAINT)
 
 
-@dataclass(frozen=True)
+@record
 class CodeDirectory:
     identifier: bytes
     flags: int

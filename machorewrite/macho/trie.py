@@ -7,13 +7,13 @@ Moving code changes no name, so the trie is edited as a list of numbers and neve
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ..support import MalformedError, check_reuse, reading
 from ..support.columns import Buffer, Column, Ints, at_every_byte, covering, ints, joined, octets, padded
+from ..support.records import record
 from .leb import read_uleb, read_ulebs, uleb_widths, write_ulebs
 
 KIND_MASK, KIND_THREAD_LOCAL, KIND_ABSOLUTE = 0x03, 0x01, 0x02
@@ -55,7 +55,7 @@ class _Numbers(NamedTuple):
         return _Edit(row, position, value, width, width - old_width)
 
 
-@dataclass(frozen=True)
+@record
 class Trie:
     data: Buffer
     _offsets: _Numbers

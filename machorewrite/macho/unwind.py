@@ -6,7 +6,7 @@ An entry covers everything up to the next one, so neighbours with the same encod
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -26,6 +26,7 @@ from ..support.columns import (
     run_starts,
     within,
 )
+from ..support.records import record
 
 HAS_LSDA = 0x40000000
 MODE_MASK = 0x0F000000
@@ -41,7 +42,7 @@ _INDEX_SHIFT = 24
 _DISTANCE_MASK = (1 << _INDEX_SHIFT) - 1
 
 
-@dataclass(frozen=True)
+@record
 class UnwindInfo:
     """All positions are image offsets."""
 

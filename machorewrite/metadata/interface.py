@@ -1,6 +1,5 @@
 """What every kind of metadata can do."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import ClassVar, Self
 
@@ -11,9 +10,10 @@ from ..image.model import Image
 from ..image.sections import in_sections
 from ..support import SelfCheckError
 from ..support.columns import Ints, distinct, joined
+from ..support.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Fields:
     """Numbers in a section that stand for an address by counting from themselves or from the Mach header."""
 

@@ -4,14 +4,13 @@ A method list is u32 flags and entry size, u32 count, then entries of name, type
 pointers, or in a relative list three 32-bit relative pointers, the first of which reaches a selector reference.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..image.model import Image
 from ..macho.fixups.table import POINTER_SIZE
 from ..support import MalformedError
 from ..support.columns import Ints, Mask, distinct, expand, ints, joined
+from ..support.records import record
 from .interface import Fields, Metadata, Use
 
 CLASS_LIST, CATEGORY_LISTS = ("__objc_classlist",), ("__objc_catlist", "__objc_catlist2")
@@ -23,7 +22,7 @@ _RELATIVE, _ENTRY_SIZE_MASK = 0x80000000, 0xFFFC
 _LIST_HEADER, _ENTRY_SIZE = 8, 12
 
 
-@dataclass(frozen=True)
+@record
 class Methods:
     owner: Ints
     """A position among the lists that were asked for."""

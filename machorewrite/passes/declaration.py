@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
+from ..support.records import record
+
 if TYPE_CHECKING:
     from uuid import UUID
 
@@ -67,7 +69,7 @@ class Pass:
 _Kind = TypeVar("_Kind", bound=Pass)
 
 
-@dataclass(frozen=True)
+@record
 class Neighbours:
     """The libraries that may share a process with a slice, the system's apart."""
 
@@ -77,7 +79,7 @@ class Neighbours:
     """The install names of those that are linked and were not found."""
 
 
-@dataclass(frozen=True)
+@record
 class Job:
     """Everything to be done to one file."""
 

@@ -1,6 +1,5 @@
 """Makes a job of a caller's options, and runs its passes over every slice of one file: bytes in, bytes out."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
@@ -22,6 +21,7 @@ from ..macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
 from ..macho.fat import Slice
 from ..support import RewriteError, counted, located, progress, shown
 from ..support.columns import Buffer, octets
+from ..support.records import record
 from . import PASSES, ApplyOptions, SliceResult
 from .declaration import Job, Pass, Work
 from .reorder import Reorder
@@ -29,7 +29,7 @@ from .sign import Sign
 from .sign.contents import needs_sha1
 
 
-@dataclass(frozen=True)
+@record
 class Moved:
     """A slice whose addresses changed."""
 
@@ -47,7 +47,7 @@ class Moved:
         return ComposedMap.of(self.image.moves, self.image.copies)
 
 
-@dataclass(frozen=True)
+@record
 class Rewritten:
     pieces: list[Buffer]
     changed: bool

@@ -4,11 +4,10 @@ Each round gathers a few candidates for every open fingerprint and scores them i
 order from one link to the next, so what one round settles tells the next where to look. The bar drops as it goes.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..support.columns import Column, Ints, Mask, distinct, expand, ints, joined, run_starts
+from ..support.records import record
 from .fingerprints import SKETCH
 
 # For each round: the least score, and the least lead over the next best candidate.
@@ -48,7 +47,7 @@ def _fields(prints: Column) -> dict[str, Column]:
     return {name: np.ascontiguousarray(column) for name, column in (single | paired).items()}
 
 
-@dataclass(frozen=True)
+@record
 class Namesakes:
     """Fingerprints whose function has one of a few names' places. Both columns ascend together."""
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import chain
@@ -21,6 +20,7 @@ from ..macho.symbols import N_FUN, N_OSO, Symbols
 from ..macho.trie import export_names, find_export
 from ..support import shown
 from ..support.columns import Ints, among, ints, latest
+from ..support.records import record
 from .maps import describes, stale_map
 
 # Link-time optimization appends these, and they differ from one build to the next.
@@ -159,7 +159,7 @@ class Names:
         return objects
 
 
-@dataclass(frozen=True)
+@record
 class Original:
     """What the user's names and addresses refer to: the slice as it was read."""
 

@@ -4,7 +4,6 @@ It works in blocks that fit the cache. A fifth of all words are marked, and most
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from ...image.model import Image
 from ...support import MalformedError, shown
 from ...support.background import on_both_cores
 from ...support.columns import Column, Ints, Mask, Octets, blocks, expand, ints, joined, octets
+from ...support.records import record
 from . import encoding
 from .encoding import WORD, Form
 
@@ -23,7 +23,7 @@ _ROLES = bytes([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRES
 _BLOCK_BYTES = 1 << 21
 
 
-@dataclass(frozen=True)
+@record
 class Marked:
     """The words that are not ordinary instructions, by address."""
 
@@ -69,7 +69,7 @@ class Scattered(NamedTuple):
         return Marked(site, word, form)[form != Form.OTHER]
 
 
-@dataclass(frozen=True)
+@record
 class Scanned:
     references: References
     is_jump: Mask

@@ -5,10 +5,13 @@ listed ones left. Every hole must be filled exactly; where no combination does t
 neighbour. All other atoms stay where they are.
 """
 
-from dataclasses import dataclass, fields
-from hashlib import sha256
+from dataclasses import fields
+from hashlib import blake2b
+
+import numpy as np
 
 from ...support.columns import Ints, ints
+from ...support.records import record
 from .board import Board
 from .bulky import place_bulky
 from .holes import close_holes
@@ -18,7 +21,7 @@ from .window import lay_window
 __all__ = ["Packer", "Packing", "Problem", "pack"]
 
 
-@dataclass(frozen=True)
+@record
 class Packing:
     start: Ints
     shortfall: int
@@ -34,9 +37,9 @@ class Packer:
     def pack(self, problem: Problem) -> Packing:
         origin = problem.floor & -int(problem.modulus.max())
         relative = {name: getattr(problem, name) - origin for name in ("start", "floor", "window")}
-        digest = sha256(b"%d %d" % (len(problem.start), len(problem.listed)))
+        digest = blake2b(b"%d %d" % (len(problem.start), len(problem.listed)))
         for field in fields(problem):
-            digest.update(ints(relative.get(field.name, getattr(problem, field.name))).tobytes())
+            digest.update(np.asarray(relative.get(field.name, getattr(problem, field.name))).tobytes())
         if (key := digest.digest()) not in self._answers:
             packing = pack(problem)
             self._answers[key] = Packing(packing.start - origin, packing.shortfall)

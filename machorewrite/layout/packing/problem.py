@@ -1,16 +1,17 @@
 """What the packer is asked, and how the question is simplified."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from ...support.columns import Ints, Mask
+from ...support.records import record
 
 _RAGGED_SHARE = 0.05
 
 
-@dataclass(frozen=True)
+@record
 class Problem:
     """One row per atom. The atoms tile a range of addresses, and each modulus is a power of two."""
 
@@ -55,7 +56,7 @@ class Problem:
         return Grid(problem, grain, has_parity, lead, end)
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """A problem in which every atom that may move has a size and an alignment that are multiples of one grain."""
 

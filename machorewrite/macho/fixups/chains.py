@@ -1,12 +1,12 @@
 """LC_DYLD_CHAINED_FIXUPS: a header, where each page's chain starts, the imports, and their names."""
 
 import struct
-from dataclasses import dataclass
 
 import numpy as np
 
 from ...support import MalformedError, RewriteError, check_reuse, reading
 from ...support.columns import Buffer, Ints, fits, ints, joined, padded
+from ...support.records import record
 from . import pointers
 from .pointers import ImportTable, PointerFormat
 from .table import POINTER_SIZE, Fixups, Import, Slots
@@ -27,7 +27,7 @@ _SPECIAL_ORDINALS = 15
 _NARROW_NAMES = 1 << 23
 
 
-@dataclass(frozen=True)
+@record
 class ChainLayout:
     """What the table says about itself."""
 

@@ -6,13 +6,14 @@ On arm64e the bind stream is "threaded": it lists the imports, and then where ch
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
 
 from ...support import MalformedError, RewriteError, check_reuse, reading
 from ...support.columns import Buffer, Ints, Mask, expand, ints, latest, octets, run_starts
+from ...support.records import record
 from ..leb import MORE, read_ulebs
 from ..linkedit import Table
 from . import pointers
@@ -61,7 +62,7 @@ _BIND_OPERANDS = np.repeat([0, 0, 1, 0, _NAME, 0, 1, 1, 1, 0, 1, 0, 2, *[_INVALI
 _BIND_OPERANDS[[THREADED_TABLE_SIZE, THREADED_APPLY]] = 1, 0
 
 
-@dataclass(frozen=True)
+@record
 class Program:
     """One row per instruction."""
 

@@ -7,12 +7,11 @@
 USERLAND24 widens the arm64e ordinal to 24 bits. Threaded opcodes use the ARM64E format.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ...support import MalformedError
 from ...support.columns import Ints, Mask, distinct, find, fits, ints, run_starts, signed
+from ...support.records import record
 from .table import AUTHENTICATED, POINTER_SIZE, Fixups, Import, Kind, Slots, UnencodableError
 
 _NEXT_SHIFT = 51
@@ -21,7 +20,7 @@ _ARM64E_ADDEND_BITS = 19
 _BYTE = 0xFF
 
 
-@dataclass(frozen=True)
+@record
 class PointerFormat:
     number: int
     name: str

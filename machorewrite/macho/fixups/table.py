@@ -1,6 +1,6 @@
 """The one table that opcodes and chains both decode to and encode from."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import IntEnum
 from typing import NamedTuple, Self
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ...support import MalformedError, RewriteError
 from ...support.columns import Column, Ints, Mask, Octets, at_every_byte, blockwise, covering, find, ints, run_starts
+from ...support.records import record
 from ..commands import Segment
 
 POINTER_SIZE = 8
@@ -47,7 +48,7 @@ class UnencodableError(RewriteError):
 _COLUMNS = ("address", "kind", "value", "symbol", "top_byte", "auth")
 
 
-@dataclass(frozen=True)
+@record
 class Fixups:
     """One row per fixup, sorted by address and then kind. Opcodes may put several rows on one slot."""
 

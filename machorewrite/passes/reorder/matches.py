@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Set
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from ...image.model import Image
 from ...inputs.order_file import Line, OrderFile
 from ...support import RewriteError
 from ...support.columns import Ints, Mask, among, distinct, expand, ints, joined
+from ...support.records import record
 from ...symbols.fingerprints import RECORD, fingerprints
 from ...symbols.matching import Namesakes, match
 from ...symbols.names import Names, Original
@@ -23,7 +23,7 @@ _NUMBERED = re.compile(rb"_?OUTLINED_FUNCTION_\d|___unnamed_\d|.*\.\d+(?:Tm)?$",
 _NEAR_ITS_NEIGHBOURS = 64
 
 
-@dataclass(frozen=True)
+@record
 class Matches:
     """One row per function that a line means."""
 

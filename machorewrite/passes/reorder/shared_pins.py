@@ -1,13 +1,14 @@
 """One list of pins for several images. A name holds in each image that has it, and must be in one."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from ...inputs.order_file import Line, OrderFile, select_lines
 from ...support import RewriteError, some
+from ...support.records import record
 from ...symbols.names import Original
 
 
-@dataclass(frozen=True)
+@record
 class SharedPins:
     file: OrderFile
     _asked: set[Line] = field(default_factory=set)

@@ -3,7 +3,6 @@
 It errs towards too many users. `pages.PageTracer` must be exact, and so gives up where this goes on.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +11,7 @@ import numpy as np
 from ....code import Functions, References
 from ....image.model import Image
 from ....support.columns import Ints, Mask, among, distinct, expand, ints, joined, run_starts
+from ....support.records import record
 from .. import encoding
 from ..encoding import PAGE_SHIFT, WORD, Form, Pattern, rd, rm, rn
 from ..marking import Scanned, words_at
@@ -26,7 +26,7 @@ _OPENS_FRAME = (Pattern(0xFF8003FF, 0xD10003FF), Pattern(0x3BE003E0, 0x29A003E0)
 _ROW_BITS = 32
 
 
-@dataclass(frozen=True)
+@record
 class _Paths:
     at: Ints
     register: Ints
