@@ -48,7 +48,7 @@ def summed_entries(evidence: Evidence, pins: Pins) -> None:
     if is_base.any():
         # The last entry has no padding, or another function's.
         links = functions.abuts_next & (functions.size <= _LARGEST_ENTRY)
-        run = np.cumsum(run_starts(functions.size))
+        run: Ints = np.cumsum(run_starts(functions.size))
         pins.keep_spacing(links & among(run, distinct(run[is_base])))
 
 
