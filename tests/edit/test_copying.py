@@ -198,6 +198,58 @@ def test_cases_that_were_not_copied_run_in_the_old_body(tmp_path):
     assert mnemonics(output).count("ret") == 6
 
 
+def in_code_program(folder):
+    """Its table lies in its function."""
+    entries = "".join(f".long Lcase{n % 3} - Lbase\n" for n in range(CASES))
+    text = (
+        ".globl _probe\n.p2align 2\n_probe:\n.cfi_startproc\nb 1f\nLcase0: mov x0, x11\nret\n"
+        "1: adrp x9, Ltable@PAGE\nadd x9, x9, Ltable@PAGEOFF\nLbase: adr x10, Lbase\nldrsw x11, [x9, x0, lsl #2]\n"
+        "add x10, x10, x11\nbr x10\nLcase1: sub x0, x10, x9\nret\nLcase2: add x0, x0, x11\nret\n"
+        f"Ltable:\n{entries}.cfi_endproc\n"
+    )
+    return link(folder / "program", {"main.c": EVERY_CASE, "probe.s": text})
+
+
+def bare_jump_program(folder):
+    """It jumps to a sum of its own, with a value in the red zone, the flags, and the registers that a copy borrows."""
+    cases = "".join(
+        f"cinc x0, x16, lo\nldur x1, [sp, #-128]\nmadd x0, x1, x17, x0\nadd x0, x0, #{n}\nret\n" for n in range(CASES)
+    )
+    text = (
+        ".globl _probe\n.p2align 2\n_probe:\nstur x0, [sp, #-128]\nmov x16, #100\nmov x17, #20\ncmp x0, #5\n"
+        f"adr x9, 1f\nmadd x9, x0, x17, x9\nbr x9\n1: {cases}"
+    )
+    return link(folder / "program", {"main.c": EVERY_CASE, "probe.s": text})
+
+
+@pytest.mark.parametrize("program", [in_code_program, bare_jump_program])
+def test_other_dispatches_have_no_use_for_the_old_body(program, tmp_path):
+    binary = program(tmp_path)
+    output, _ = copied(binary, ["_probe"], copy=True)
+    assert output_of(without_old_body(output, binary, "_probe")) == output_of(binary)
+    copied(binary, [line(binary, "_probe", (0, 11 if program is in_code_program else 17))])
+
+
+@pytest.mark.parametrize(
+    ("program", "word", "wrong"),
+    [
+        (in_code_program, 0xD280020B, 0xD280030B),  # Another entry than the table has.
+        (in_code_program, 0xD100040A, 0xD100080A),  # For another index.
+        (in_code_program, 0xCB0A012A, 0xCB0A010A),  # Of a table that may be another.
+        (bare_jump_program, 0xF8170FF0, 0xF81F0FF0),  # A spill into the red zone.
+        (bare_jump_program, 0xF84907F0, 0xF84907F1),  # Restored to another register.
+        (bare_jump_program, 0xCB100130, 0xCB100110),  # A search for another register's address.
+    ],
+)
+def test_verify_catches_a_wrong_search(program, word, wrong, tmp_path):
+    binary = program(tmp_path)
+    output, _ = copied(binary, ["_probe"], copy=True)
+    data = output.read_bytes()
+    output.write_bytes(data.replace(word.to_bytes(4, "little"), wrong.to_bytes(4, "little"), 1))
+    machorewrite.sign(output)
+    assert "does something else" in str(faults(binary, output))
+
+
 INTERPRETER = """#include "system.h"
 NOINLINE long interpret(const volatile char *code) {
     static const void *const labels[] = {&&add, &&twice, &&negate, &&stop};

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...decoding import arm64
 from ...readers import Column, column
-from .dispatch import loads_an_entry
+from .dispatch import may_be_searched
 from .steps import Does, Formed, Steps
 from .walk import Walk
 
@@ -41,7 +41,7 @@ def _opening(steps: Steps, at: int) -> tuple[object, ...]:
     meanings: list[object] = []
     for _ in range(_MOST_STEPS):
         does, meaning, at, _target = steps.step(at)
-        if loads_an_entry(meaning) or len(meanings) == _OPENING:
+        if may_be_searched(meaning) or len(meanings) == _OPENING:
             break
         is_address = isinstance(meaning, Formed) or (
             isinstance(meaning, int)

@@ -103,9 +103,9 @@ class Walk:
             self._compare(copy, old, step, other)
 
     def _compare(self, copy: int, old: int, step: Step, other: Step) -> None:
+        if step.meaning != other.meaning and self._follow_search(copy, old):
+            return
         if step.meaning != other.meaning and isinstance(other.meaning, Formed):
-            if self._follow_search(copy, old):
-                return
             if self._follow_table(step, other):
                 step = step._replace(meaning=other.meaning)
             elif (step := self.steps.fused(copy)).meaning != other.meaning:

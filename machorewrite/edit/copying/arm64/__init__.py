@@ -16,7 +16,7 @@ from ...copied_unwinding import call_sites
 from ..model import Code, Subjects
 from .assembly import Assembly
 from .listing import NONE, list_copies
-from .switches import LOAD, Switches
+from .switches import Switches
 from .words import Words
 
 
@@ -49,7 +49,7 @@ def lay_out(image: Image, analysis: Analysis, subjects: Subjects, top: int, take
         is_open = wanted & ~words.with_tied(barred)
         is_open &= is_open[words.first][words.owner]
         can_enter = is_open.copy()
-        can_enter[every_switch.adr + LOAD] = False
+        can_enter[every_switch.loads] = False
         switches = every_switch.among(is_open, can_enter)
         is_copied = _reached(words, is_open, can_enter, switches, throws, entered)
         if not is_copied.any():
@@ -101,7 +101,7 @@ def _reached(
 def _stranded(words: Words, asked: Mask, is_copied: Mask, barred: Mask, switches: Switches, is_whole: Mask) -> Ints:
     """What control does not reach in a whole function is data, unless the copy has a way into the old body."""
     leaves = (is_copied & encoding.JUMP_REGISTER(words.word)) | (barred & ~words.is_no_code)
-    leaves[switches.jump] = False
+    leaves[switches.jump[switches.jump != switches.adr]] = False
     has_way_out = np.bincount(words.owner[leaves], minlength=len(is_whole)) > 0
     is_missed = asked & ~is_copied & ~encoding.is_padding(words.word) & ~encoding.is_trap(words.word)
     return words.site[is_missed & (has_way_out | ~is_whole)[words.owner]]

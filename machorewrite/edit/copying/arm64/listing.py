@@ -6,8 +6,9 @@ import numpy as np
 
 from ....arch.arm64 import encoding
 from ....arch.arm64.encoding import WORD, Form
-from ....support.columns import Column, Ints, Mask, ints, joined
-from .switches import ADD, LOAD, Step, Switches, search
+from ....support.columns import Column, Ints, Mask, among, ints, joined
+from .searches import Step, searches
+from .switches import ADD, Switches
 from .words import CONDITION, Words
 
 NONE = -1
@@ -45,7 +46,7 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     A word `is_named` if a table outside the code may lead to it, so that it needs an address of its own.
     """
     can_enter = is_copied.copy()
-    can_enter[switches.adr + LOAD] = False
+    can_enter[switches.loads] = False
     rows = np.flatnonzero(is_copied)
     site, word, form, target = words.site[rows], words.word[rows], words.form[rows], words.target[rows]
     following = np.roll(rows, -1)
@@ -55,19 +56,21 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     inverts = breaks_off & leads_to_next & ((form == Form.CONDITIONAL) | (form == Form.TEST))
     word, target = np.where(inverts, inverted(word), word), np.where(inverts, site + WORD, target)
     is_left_out = leads_to_next & encoding.JUMP(word) & ~is_named[rows]
-    is_left_out[np.searchsorted(rows, switches.adr)] = True
+    is_left_out[np.searchsorted(rows, joined([switches.adr, switches.loads]))] = True
 
     back = rows[breaks_off & ~inverts]
-    cases = np.split(switches.case, np.searchsorted(switches.switch, np.arange(1, len(switches.adr))))
-    searches = [search(words, *each) for each in zip(switches.adr.tolist(), switches.jump.tolist(), cases)]
-    lengths = ints([len(each) for each in searches])
+    found = searches(words, switches)
+    lengths = ints([len(each) for each in found])
     step_word, step_target, node, repeats = (
-        ints([step for each in searches for step in each]).reshape(-1, len(Step._fields)).T
+        ints([step for each in found for step in each]).reshape(-1, len(Step._fields)).T
     )
-    load, first_step = (np.repeat(column, lengths) for column in (switches.adr + LOAD, np.cumsum(lengths) - lengths))
+    adr, total, first_step = (
+        np.repeat(column, lengths)
+        for column in (switches.adr, np.minimum(switches.adr + ADD, switches.jump), np.cumsum(lengths) - lengths)
+    )
 
     # What is added goes after the word of the `anchor` row.
-    anchor, added = joined([rows, back, load]), len(back) + len(load)
+    anchor, added = joined([rows, back, adr]), len(back) + len(adr)
     order = np.argsort(rank[words.owner[anchor]] * len(words) + anchor, kind="stable")
     position = np.empty_like(order)
     position[order] = np.arange(len(order))
@@ -75,8 +78,10 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     place[rows] = np.where(can_enter[rows], position[: len(rows)], NONE)
 
     # A branch back has the frame of the word that it leads to, unless that is another function's.
-    old = words.site[joined([rows, back + words.has_next[back], np.where(repeats >= 0, repeats, load + ADD - LOAD)])]
+    old = words.site[joined([rows, back + words.has_next[back], np.where(repeats >= 0, repeats, total)])]
+    firsts = np.sort(joined([switches.loads, switches.jump[switches.jump == switches.adr]]))
     is_new = np.concatenate([np.zeros(len(rows), bool), np.ones(len(back), bool), repeats < 0])
+    is_added = np.concatenate([np.zeros(len(rows), bool), np.ones(len(back), bool), ~among(repeats, firsts)])
     word = joined([word, np.full(len(back), encoding.JUMP.value), step_word])
     target, form = joined([target, words.site[back] + WORD, step_target]), encoding.forms_of(word)
     is_taker, is_left_out = (np.append(column, np.zeros(added, bool)) for column in (takers[rows], is_left_out))
@@ -87,6 +92,6 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     link[aims] = np.where(is_open, place[reached], NONE)
     steps = len(rows) + len(back)
     link[steps + np.flatnonzero(node >= 0)] = position[steps + (first_step + node)[node >= 0]]
-    return Listing(rank[words.owner[anchor[order]]], old[order], order >= len(rows), is_new[order], is_left_out[order],
+    return Listing(rank[words.owner[anchor[order]]], old[order], is_added[order], is_new[order], is_left_out[order],
                    word[order], (form * (form <= Form.ADRP))[order], link[order], target[order],
                    place[:-1])  # fmt: skip

@@ -1,7 +1,7 @@
-"""Leads a jump table's cases into the copy, by a search for the entries that were copied. docs/copies.md shows it."""
+"""Finds the indirect jumps, and guesses where in their own functions they lead."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -16,27 +16,30 @@ LOAD, ADD = 1, 2
 """The distances from a dispatch's ADR, in words."""
 _LOAD_NARROW, _LOAD_SIGNED_WORD = Pattern(0xBFE00C00, 0x38600800), Pattern(0xFFE00C00, 0xB8A00800)
 _ADD_SCALED, _BRANCH_REGISTER = Pattern(0xFFE0F400, 0x8B000000), Pattern(0xFFFFFC1F, 0xD61F0000)
-_SUB, _ADD, _SHIFTED, _CBNZ, _TBNZ_SIGN, _ADR = 0x51000000, 0x11000000, 1 << 22, 0x35000000, 0x37F80000, 0x10000000
-_MOST_ENTRIES, _MOST_GUESSES, _LARGEST_ENTRY, _LONGEST_CHAIN, _MOST_SHARED = 1 << 14, 256, 1 << 24, 4, 48
+_MOST_ENTRIES, _MOST_GUESSES, _LARGEST_ENTRY, _MOST_SHARED = 1 << 14, 256, 1 << 24, 48
 
 
 @dataclass(frozen=True)
 class Switches:
     adr: Ints
-    """The row of each dispatch's first word."""
+    """The row of each dispatch's first word. For a bare jump, whose sum is not understood, that is the jump."""
     jump: Ints
     """And of its last."""
     switch: Ints
     """For each case, ascending: a position in `adr`."""
     case: Ints
     """Its row."""
+    table: Ints
+    """The address of each dispatch's table, or -1."""
+    length: Ints
+    """How many of its entries lead into the function."""
 
     @classmethod
     def of(cls, words: Words, formed: Ints, is_named: Mask) -> Self:
         """The cases are guesses. A table ends before the next address that is `formed`."""
         adr, jump = _dispatches(words, is_named)
         base, load, owner = words.target[adr], words.word[adr + LOAD], words.owner[adr]
-        width, shift = 1 << (load >> 30), _shift(words.word[adr + ADD])
+        width, shift = 1 << (load >> 30), shift_of(words.word[adr + ADD])
         table = address_in(words.image, words.site[adr + LOAD], rn(load), words.start[owner])
         is_known = words.image.file_offsets(table) >= 0
         bounds = distinct(joined([formed, table, ints([section.end for section in words.image.sections])]))
@@ -46,6 +49,7 @@ class Switches:
         case = words.rows(base[switch] + (signed(entry, 32) << shift[switch]))
         is_entry = latest((case < 0) | (words.owner[case] != owner[switch])) < np.arange(len(case)) - index
         switch, case = switch[is_entry], case[is_entry]
+        length = np.bincount(switch, minlength=len(adr))
 
         # What no branch and no table leads to may be a case of a table that was not found.
         is_orphan = np.roll(words.stops, 1) & ~is_named
@@ -57,14 +61,47 @@ class Switches:
         switch, case = np.divmod(pairs, len(words))
         entry = words.site[case] - base[switch] >> shift[switch]
         fits = np.where(width[switch] < WORD, entry >> 8 * width[switch] == 0, np.abs(entry) < _LARGEST_ENTRY)
-        return cls(adr, jump, switch[fits], case[fits])
+        switch, case = switch[fits], case[fits]
+
+        is_placed = is_named.copy()
+        is_placed[case] = True
+        bare, which, guess = _bare_jumps(words, jump, is_named, is_placed)
+        none = np.full(len(bare), -1)
+        return cls(joined([adr, bare]), joined([jump, bare]), joined([switch, len(adr) + which]),
+                   joined([case, guess]), joined([table, none]), joined([length, none]))  # fmt: skip
+
+    @property
+    def loads(self) -> Ints:
+        """The rows that come before their ADR in a copy, so that control cannot enter there."""
+        return self.adr[self.adr != self.jump] + LOAD
 
     def among(self, is_copied: Mask, can_enter: Mask) -> "Switches":
         """Those that are copied whole, and have a case to look for."""
         is_whole = latest(~is_copied)[self.jump] < self.adr
         rows = np.flatnonzero(is_whole[self.switch] & can_enter[self.case])
         kept = distinct(self.switch[rows])
-        return Switches(self.adr[kept], self.jump[kept], find(kept, self.switch[rows]), self.case[rows])
+        return Switches(self.adr[kept], self.jump[kept], find(kept, self.switch[rows]), self.case[rows],
+                        self.table[kept], self.length[kept])  # fmt: skip
+
+
+def _bare_jumps(words: Words, known: Ints, is_named: Mask, is_placed: Mask) -> tuple[Ints, Ints, Ints]:
+    """Their rows, and pairs of a position among them and a block that nothing before it leads to.
+
+    A later branch may: assembly often opens a case with a loop.
+    """
+    is_bare = _BRANCH_REGISTER(words.word) & (rn(words.word) != REGISTER_MASK) & ~is_named
+    is_bare[known] = False
+    bare, is_padding = np.flatnonzero(is_bare), encoding.is_padding(words.word)
+    previous = np.roll(latest(~is_padding), 1)
+    is_led_to = is_placed.copy()
+    is_led_to[words.rows(words.target[words.is_branch & words.is_inner & (words.target > words.site)])] = True
+    is_guess = words.stops[previous] & (latest(is_led_to) <= previous) & ~is_padding & ~encoding.is_trap(words.word)
+    guesses = np.flatnonzero(is_guess & ~words.is_no_code)
+    low, high = (np.searchsorted(words.owner[guesses], words.owner[bare], side) for side in ("left", "right"))
+    # Each jump gets a search of its own, so they share the function's allowance.
+    jumps = np.bincount(words.owner[bare])[words.owner[bare]]
+    which, index = expand(np.minimum(high - low, _MOST_GUESSES // jumps))
+    return bare, which, guesses[low[which] + index]
 
 
 def _dispatches(words: Words, is_named: Mask) -> tuple[Ints, Ints]:
@@ -88,60 +125,5 @@ def _dispatches(words: Words, is_named: Mask) -> tuple[Ints, Ints]:
     return adr[matches], jump[matches]
 
 
-def _shift(add: Ints) -> Ints:
+def shift_of(add: Ints) -> Ints:
     return add >> 10 & 3
-
-
-class Step(NamedTuple):
-    word: int
-    target: int = -1
-    """An old address: the one to form, or the one whose copy to go to."""
-    node: int = -1
-    """Or the step to go to."""
-    repeats: int = -1
-    """The row of the word that it is a further copy of."""
-
-
-def search(words: Words, adr: int, jump: int, cases: Ints) -> list[Step]:
-    """What goes between a dispatch's load and its ADD."""
-    base, scratch, entry = int(words.target[adr]), rd(int(words.word[adr])), rd(int(words.word[adr + LOAD]))
-    shift, steps, misses = int(_shift(words.word[adr + ADD])), list[Step](), list[int]()
-
-    shared = [Step(int(words.word[row]), int(words.target[row]), repeats=row) for row in range(adr + ADD + 1, jump)]
-
-    def subtract(case: int) -> None:
-        value = case - base >> shift
-        (high, low), source, kind = divmod(abs(value), 1 << 12), entry, _ADD if value < 0 else _SUB
-        if high:
-            steps.append(Step(kind | _SHIFTED | high << 10 | source << 5 | scratch))
-            source = scratch
-        steps.append(Step(kind | low << 10 | source << 5 | scratch))
-
-    def test(case: int) -> int:
-        """Returns the step that a mismatch branches from."""
-        steps.extend([Step(_CBNZ | scratch), Step(_ADR | scratch, case), *shared, Step(encoding.JUMP.value, case)])
-        return len(steps) - len(shared) - 3
-
-    def come_from(step: int) -> None:
-        steps[step] = steps[step]._replace(node=len(steps))
-
-    def look_for(sites: list[int]) -> None:
-        is_split = len(sites) > _LONGEST_CHAIN
-        middle = len(sites) // 2 * is_split
-        subtract(sites[middle])
-        split = len(steps)
-        steps.extend([Step(_TBNZ_SIGN | scratch)] * is_split)
-        mismatch = test(sites[middle])
-        if higher := sites[middle + 1 :]:
-            come_from(mismatch)
-            look_for(higher)
-        else:
-            misses.append(mismatch)
-        if is_split:
-            come_from(split)
-            look_for(sites[:middle])
-
-    look_for(words.site[cases].tolist())
-    for step in misses:
-        come_from(step)
-    return [*steps, Step(_ADR | scratch, base)]
