@@ -21,6 +21,8 @@ _PARSED_OR_INERT_NAMES = (
     "__ustring",
 )
 BLOCK_BYTES = 1 << 20
+_SCAN_BYTES = 1 << 18
+"""Few enough for the cache."""
 
 
 def data_sections(image: Image) -> list[Section]:
@@ -40,16 +42,21 @@ def data_sections(image: Image) -> list[Section]:
 
 def relative_hits(image: Image, sections: list[Section], low: int, high: int, step: int = 1) -> tuple[Ints, Ints]:
     """The sites and targets of every 32-bit value, outside a fixup, that reaches [low, high) from its own position."""
-    sites, ramp = [], np.arange(0, BLOCK_BYTES, 4, dtype=np.uint32)
-    for section in sections:
-        data = image.contents(section)
-        for block in range(0, len(data), BLOCK_BYTES):
-            for first in range(block, block + 4, step):
-                piece = data[first : first + BLOCK_BYTES]
-                values = piece[: len(piece) // 4 * 4].view("<u4")
-                above_low = values + ramp[: len(values)] + np.uint32((section.addr + first - low) & 0xFFFFFFFF)
-                sites.append(section.addr + first + 4 * np.flatnonzero((above_low < high - low) & (values != 0)))
-    site = np.sort(joined(sites))
+    ramp = np.arange(0, _SCAN_BYTES, 4, dtype=np.uint32)
+
+    def hits(block: tuple[Section, int]) -> Ints:
+        (section, start), sites = block, []
+        for first in range(start, start + 4, step):
+            piece = image.contents(section)[first : first + _SCAN_BYTES]
+            values = piece[: len(piece) // 4 * 4].view("<u4")
+            above_low = values + ramp[: len(values)]
+            above_low += np.uint32((section.addr + first - low) & 0xFFFFFFFF)
+            rows = np.flatnonzero(above_low < high - low)
+            sites.append(section.addr + first + 4 * rows[values[rows] != 0])
+        return joined(sites)
+
+    blocks = [(section, at) for section in sections for at in range(0, len(image.contents(section)), _SCAN_BYTES)]
+    site = np.sort(joined(list(map(hits, blocks))))
     site = site[~overlaps(site, image.fixups.address, POINTER_SIZE)]
     return site, site + image.read(site, "<i4")
 

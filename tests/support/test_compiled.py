@@ -16,9 +16,9 @@ ROOT = Path(compiled.PACKAGE).parent
 WITHOUT_CYTHON = "import sys; sys.modules.update(cython=None, Cython=None)\n"
 JOB = """
 import sys, machorewrite
-binary, dsym, order, folder = sys.argv[1:]
-machorewrite.reorder(binary, order=order, output=f"{folder}/New", dsym=dsym, dsym_output=f"{folder}/New.dSYM")
-print(machorewrite.verify(binary, f"{folder}/New"))
+for binary, dsym, order, new in zip(*[iter(sys.argv[1:])] * 4):
+    machorewrite.reorder(binary, order=order, output=new, dsym=dsym, dsym_output=f"{new}.dSYM")
+    print(machorewrite.verify(binary, new))
 """
 
 
@@ -34,18 +34,19 @@ def all_compiled(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 @pytest.mark.usefixtures("all_compiled")
-@pytest.mark.parametrize(("arch", "dwarf"), [("x86_64", 5), ("arm64", 4)])
-def test_both_ways_give_the_same_bytes(arch: str, dwarf: int, tmp_path: Path) -> None:
-    binary, dsym = debug_build(tmp_path, arch, dwarf, "lld")
-    order = write_order(tmp_path, [hex(start) for start in reversed(list(image_of(binary).function_starts))])
-    outcomes = []
+def test_both_ways_give_the_same_bytes(tmp_path: Path) -> None:
+    folder, arguments, outcomes = tmp_path / "result", [], []
+    for arch, dwarf in (("arm64", 4), ("x86_64", 5)):
+        binary, dsym = debug_build(tmp_path / arch, arch, dwarf, "lld")
+        starts = reversed(list(image_of(binary).function_starts))
+        arguments += [binary, dsym, write_order(tmp_path / arch, list(map(hex, starts))), folder / arch]
     for switch in "01":
-        (folder := tmp_path / "result").mkdir()
-        said = python("-c", WITHOUT_CYTHON + JOB, binary, dsym, order, folder, **{compiled.SWITCH: switch})
+        folder.mkdir()
+        said = python("-c", WITHOUT_CYTHON + JOB, *arguments, **{compiled.SWITCH: switch})
         outcomes.append((said, {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}))
         folder.rename(tmp_path / switch)
     assert outcomes[0] == outcomes[1]
-    assert outcomes[0][1][tmp_path / "result/New"] != binary.read_bytes()
+    assert outcomes[0][1][folder / "x86_64"] != binary.read_bytes()
 
 
 @pytest.mark.usefixtures("all_compiled")

@@ -87,8 +87,8 @@ class _Decoder:
         image, functions = self.image, self.functions
         start, end = functions.start[rows], functions.end[rows]
         code = disassemble(image.data, image.file_offsets(start), start, end)
-        first = np.searchsorted(code.address, start)
-        owner = np.repeat(rows, np.diff(first, append=len(code.address)))
+        counts = np.diff(np.searchsorted(code.address, start), append=len(code.address))
+        owner = np.repeat(rows, counts)
         found, odd = decoded_references(image, code, owner)
 
         # Compilers put a function's jump tables after its code, and take their addresses with LEA.
@@ -99,7 +99,7 @@ class _Decoder:
         is_table[is_table] = (entry >= functions.start[tables.source]) & (entry <= tables.target)
         limit = end.copy()
         np.minimum.at(limit, found.source[is_table] - rows[0], found.target[is_table])
-        in_code = code.end <= limit[owner - rows[0]]
+        in_code = code.end <= np.repeat(limit, counts)
         code, owner = code[in_code], owner[in_code]
         keep = found.site < limit[found.source - rows[0]]
         found, is_own, is_table = found[keep], is_own[keep], is_table[keep]

@@ -40,12 +40,14 @@ _AFTER_A_TRAP = 512
 """How many bytes to decode at a time from there on, since traps come in crowds."""
 _REX_MASK, _REX = 0xF0, 0x40
 _LONGEST, _RIP_OPERAND = 15, 5
+_NEARLY_ALL = 0.9
+"""From this share on, a mask selects more quickly than row numbers do."""
 _USES_FORMS = is_compiled(forms.__name__)
 _FORM_TABLE = np.zeros(forms.FORMS, np.int32)
 # These keep the interpreter's lock, which takes longer to win back than one instruction takes to decode.
-_WORD = ctypes.c_uint64
-_disasm = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD, _WORD, _WORD, _WORD, _WORD)(("cs_disasm", capstone._cs))
-_free = ctypes.PYFUNCTYPE(None, _WORD, _WORD)(("cs_free", capstone._cs))
+_WORD, _POINTER = ctypes.c_uint64, ctypes.c_void_p
+_disasm = ctypes.PYFUNCTYPE(_WORD, _WORD, _POINTER, _WORD, _WORD, _WORD, _POINTER)(("cs_disasm", capstone._cs))
+_free = ctypes.PYFUNCTYPE(None, _POINTER, _WORD)(("cs_free", capstone._cs))
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Instructions:
     is_rip_relative: Mask
 
     def __getitem__(self, rows: Column) -> Self:
-        if rows.dtype == bool:
+        if rows.dtype == bool and np.count_nonzero(rows) < len(rows) * _NEARLY_ALL:
             rows = np.flatnonzero(rows)
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
@@ -132,35 +134,34 @@ def _decode_by_forms(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> I
 
 
 class _Adviser:
-    """Puts the questions of `forms.split` to capstone, one instruction at a time."""
+    """Puts the questions of `forms.split` to capstone."""
 
     def __init__(self, data: Octets) -> None:
         self.rows: list[int] = []
         self.records = bytearray()
         self._engine, self._source = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64), data.ctypes.data
-        self._result = _WORD()
-
-    def _record_at(self, pointer: int, room: int, address: int) -> capstone._cs_insn | None:
-        if not _disasm(self._engine.csh.value, pointer, room, address, 1, ctypes.addressof(self._result)):
-            return None
-        record = _RECORD.from_buffer_copy(_RECORD.from_address(self._result.value))
-        _free(self._result.value, 1)
-        return record
+        self._result = ctypes.POINTER(_RECORD)()
+        self._handle, self._out = self._engine.csh.value, ctypes.addressof(self._result)
 
     def learn(self, form: int) -> int:
         example = forms.example_of(form)
-        buffer = ctypes.create_string_buffer(example, 2 * _LONGEST)
-        if (record := self._record_at(ctypes.addressof(buffer), len(buffer), 0)) is None:
+        if not _disasm(self._handle, example + bytes(_LONGEST), len(example) + _LONGEST, 0, 1, self._out):
             return forms.ASK
+        record = self._result[0]
         reads_memory = b"rip" in record.op_str
-        return forms.entry_for(record.id, record.size - (len(example) - 1) - _RIP_OPERAND * reads_memory, reads_memory)
+        entry = forms.entry_for(record.id, record.size - (len(example) - 1) - _RIP_OPERAND * reads_memory, reads_memory)
+        _free(self._result, 1)
+        return entry
 
-    def ask(self, row: int, offset: int, address: int, room: int) -> int:
-        if (record := self._record_at(self._source + offset, room, address)) is None:
-            return 0
-        self.rows.append(row)
-        self.records += record
-        return record.size
+    def ask(self, row: int, offset: int, address: int, room: int, most: int) -> tuple[int, int]:
+        if not (count := _disasm(self._handle, self._source + offset, room, address, most, self._out)):
+            return 0, 0
+        self.rows += range(row, row + count)
+        self.records += ctypes.string_at(self._result, count * _DTYPE.itemsize)
+        last = self._result[count - 1]
+        size = (last.address + last.size - address) % (1 << 64)
+        _free(self._result, count)
+        return count, size
 
 
 def _decode_by_capstone(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:

@@ -60,14 +60,15 @@ def split(
     ranges: cython.const[cython.longlong][:, ::1],
     table: cython.int[::1],
     learn: Callable[[int], int],
-    ask: Callable[[int, int, int, int], int],
+    ask: Callable[[int, int, int, int, int], tuple[int, int]],
     places: cython.longlong[:, ::1],
     mnemonics: cython.ushort[::1],
     octets: cython.uchar[:, ::1],
 ) -> int:
     """Fills the columns of `Instructions`, and returns how many rows. A range is an offset, a start and an end.
 
-    `learn(form)` gives an entry. `ask(row, offset, address, room)` gives a size or 0, and takes charge of that row.
+    `learn(form)` gives an entry. `ask(row, offset, address, room, most)` takes charge of at most so many rows, and gives
+    their count and their size.
     """
     kinds: cython.const[cython.uchar][::1] = _KINDS
     piece: cython.Py_ssize_t
@@ -84,7 +85,6 @@ def split(
             prefixes: cython.int = 0
             rex: cython.int = 0
             space: cython.int = 0
-            kind: cython.int = 0
             if byte == 0x66:
                 prefixes, at = 1 << 2, at + 1
                 nop: cython.longlong = at
@@ -111,7 +111,7 @@ def split(
             modrm: cython.int = data[min(at + 1, last)]
             at += 1
 
-            kind = kinds[(prefixes & 32) << 5 | space << 8 | opcode]
+            kind: cython.int = kinds[(prefixes & 32) << 5 | space << 8 | opcode]
             entry: cython.int = -1
             # With REX, NOP may be an exchange. XABORT and XBEGIN take the whole ModRM byte.
             if kind != 2 and not (space == 0 and ((opcode == 0x90 and rex) or (opcode | 1 == 0xC7 and modrm >= 0xF8))):
@@ -129,13 +129,15 @@ def split(
                 is_rip_relative = modrm & 0xC7 == 5
 
             if entry < 0 or end > limit:
-                end = first + ask(row, first, first + slide, limit - first)
-                if end == first:
+                # AVX-512 has no forms, and comes in crowds.
+                count, size = ask(row, first, first + slide, limit - first, 32 if byte == 0x62 else 1)
+                if not count:
                     break
+                row, first = row + count, first + size
             else:
                 places[0, row], places[1, row], places[2, row] = first + slide, end + slide, at + slide
                 mnemonics[row] = entry >> 8
                 octets[0, row], octets[1, row] = byte, second if opens + 1 < end else 0
                 octets[2, row], octets[3, row] = rex, is_rip_relative
-            row, first = row + 1, end
+                row, first = row + 1, end
     return row
