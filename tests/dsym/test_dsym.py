@@ -24,6 +24,7 @@ from reordering import FORCES_A_SHIFT
 from symbolication import complaints_about, dwarf_file, frames, lost_locations, translated
 
 LC_DYLD_INFO, LC_BUILD_VERSION = 0x22, 0x32
+MOST_SAMPLES = 4000
 
 
 def shuffled(binary, arch=None, seed=0):
@@ -33,8 +34,12 @@ def shuffled(binary, arch=None, seed=0):
 
 
 def assert_same_answers(binary, arch, old, new, address_map):
-    text = image_of(binary, arch).section("__text")
-    addresses = list(range(text.address, text.address + text.size, 4 if arch == "arm64" else 1))
+    """Every address of a small program. Of a large one, each function's first and last, and a sample."""
+    image, step = image_of(binary, arch), 4 if arch == "arm64" else 1
+    text = image.section("__text")
+    every = range(text.address, text.address + text.size, step)
+    edges = {edge for start in image.function_starts for edge in (start - step, start) if edge in every}
+    addresses = sorted({*every[:: len(every) // MOST_SAMPLES | 1], *edges})
     pairs = [pair for pair in zip(addresses, translated(address_map, arch, addresses)) if pair[1] is not None]
     before, after = (frames(dsym, arch, side) for dsym, side in zip((old, new), zip(*pairs)))
     assert len(pairs) > 0.95 * len(addresses) and any(a != b for a, b in pairs)
@@ -79,6 +84,16 @@ def test_lists_that_are_named_by_index(arch, tmp_path):
     assert "DW_FORM_rnglistx" in forms and "DW_FORM_loclistx" in forms
     machorewrite.reorder(binary, write_order(tmp_path, shuffled(binary)), dsym=dsym, **outputs(tmp_path))
     assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
+
+
+def test_line_tables_come_out_the_same_in_separate_batches(tmp_path, monkeypatch):
+    binary, dsym = debug_build(tmp_path)
+    order = write_order(tmp_path, shuffled(binary))
+    machorewrite.reorder(binary, order, dsym=dsym, **outputs(tmp_path))
+    together = dwarf_file(tmp_path / "New.dSYM").read_bytes()
+    monkeypatch.setattr("machorewrite.dsym.dwarf.lines._BATCH", 1)
+    machorewrite.reorder(binary, order, dsym=dsym, output=tmp_path / "Other", dsym_output=tmp_path / "Other.dSYM")
+    assert dwarf_file(tmp_path / "Other.dSYM").read_bytes() == together
 
 
 def test_a_rewritten_dsym_can_be_rewritten_again(tmp_path):

@@ -7,7 +7,8 @@ sections that entries point into are written afresh.
 from collections.abc import Mapping
 
 from ...edit.composed_map import ComposedMap
-from ...support import progress, reading
+from ...support import reading
+from ...support.background import Background
 from ...support.columns import Buffer
 from .entries import Entries
 from .lines import LineTables
@@ -18,11 +19,10 @@ from .values import Values
 @reading("DWARF")
 def moved_sections(sections: Mapping[str, Buffer], move: ComposedMap) -> dict[str, Buffer]:
     """The sections that change, by Mach-O name."""
-    progress.report("Rewriting line tables")
-    lines = LineTables(sections.get("__debug_line", b""), move)
-    aranges = Aranges(sections.get("__debug_aranges", b""))
-    values = Values(sections.get("__debug_info", b""), bytes(sections.get("__debug_abbrev", b"")))
-    changed = Entries(sections, values, move).rewrite(lines, aranges)
-    changed |= {"__debug_line": lines.out, "__debug_aranges": aranges.moved(move)}
+    with Background(lambda: LineTables(sections.get("__debug_line", b""), move)) as lines:
+        aranges = Aranges(sections.get("__debug_aranges", b""))
+        values = Values(sections.get("__debug_info", b""), bytes(sections.get("__debug_abbrev", b"")))
+        changed = Entries(sections, values, move).rewrite(lines, aranges)
+    changed |= {"__debug_line": lines.result().out, "__debug_aranges": aranges.moved(move)}
     changed["__debug_frame"] = moved_frames(sections.get("__debug_frame", b""), move)
     return {name: content for name, content in changed.items() if len(content) or name in sections}

@@ -8,6 +8,7 @@ import numpy as np
 from ...edit.composed_map import ComposedMap, bounded
 from ...macho.leb import read_ulebs, uleb, uleb_widths, write_ulebs
 from ...support import RewriteError
+from ...support.background import Background
 from ...support.columns import Buffer, Ints, Mask, covering, distinct, find, ints, joined, octets, run_starts
 from .addresses import NO_TABLE, AddressTables
 from .common import U32
@@ -54,7 +55,7 @@ class Entries:
         self._is_root = values.has_tag(*UNIT_TAGS)
         self._address_table = np.full(len(values.unit_start), NO_TABLE)
 
-    def rewrite(self, lines: LineTables, aranges: Aranges) -> dict[str, Buffer]:
+    def rewrite(self, lines: Background[LineTables], aranges: Aranges) -> dict[str, Buffer]:
         values, move = self._values, self._move
         address_bases, bases = self._of_roots(DW_AT_addr_base), self._of_roots(DW_AT_low_pc)
         address_tables = self._addresses.tables_at(values.number[address_bases])
@@ -70,8 +71,6 @@ class Entries:
         self._move_addresses(bodies)
         is_block = IS_BLOCK[values.form]
         move_expressions(self._old, self._out, values.start[is_block], values.end[is_block], move)
-        rows = self._offsets(DW_AT_stmt_list, DW_AT_LLVM_stmt_sequence)
-        self._put(rows, lines.moved_offsets(values.number[rows]))
 
         copied = bodies.only(distinct(move.copied(bodies.start, bodies.end)[0]) if move.copies else ints())
         rows, tables = self._offsets(*_LISTED), self._of_roots(DW_AT_rnglists_base, DW_AT_loclists_base)
@@ -81,6 +80,8 @@ class Entries:
         )  # fmt: skip
         self._put(rows, lists.pointers)
         self._put(tables, lists.tables)
+        rows = self._offsets(DW_AT_stmt_list, DW_AT_LLVM_stmt_sequence)
+        self._put(rows, lines.result().moved_offsets(values.number[rows]))
         self._become_ranges(roots.high, lists.added[: len(roots.low)])
         self._add_copies(copied, lists.added[len(roots.low) :])
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...edit.composed_map import ComposedMap, bounded
-from ...support import progress
 from ...support.columns import (
     Buffer,
     Column,
@@ -35,7 +34,7 @@ DW_LNS_copy, DW_LNS_advance_pc, DW_LNS_advance_line, DW_LNS_set_file, DW_LNS_set
 _SET_ADDRESS, _END_SEQUENCE = (int.from_bytes(opcode, "little") for opcode in (b"\0\x09\x02", b"\0\x01\x01"))
 _LAST_OPCODE = 255
 _DISCRIMINATOR = re.compile(rb"\x00[\x02-\x0b]\x04[\x80-\xff]*[\x00-\x7f]")
-_BATCH = 1 << 17
+_BATCH = 1 << 18
 """Bytes of tables to work on at once. Their columns are many times larger."""
 
 
@@ -66,8 +65,7 @@ class LineTables:
     def __init__(self, data: Buffer, move: ComposedMap) -> None:
         contents, old, new, size = [octets(b"")], [], [], 0
         tables = (_read_header(data, start, end) for start, end in contributions(data, "__debug_line"))
-        for number, batch in groupby(tables, lambda table: table.start // _BATCH):
-            progress.report("Rewriting line tables", number * _BATCH, len(data))
+        for _, batch in groupby(tables, lambda table: table.start // _BATCH):
             content, old_offsets, new_offsets = _Batch(data, list(batch)).moved(move)
             contents.append(content)
             old.append(old_offsets)
