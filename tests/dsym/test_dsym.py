@@ -86,12 +86,13 @@ def test_lists_that_are_named_by_index(arch, tmp_path):
     assert_same_answers(binary, arch, dsym, tmp_path / "New.dSYM", tmp_path / "map.json")
 
 
-def test_line_tables_come_out_the_same_in_separate_batches(tmp_path, monkeypatch):
+def test_units_and_line_tables_come_out_the_same_in_separate_batches(tmp_path, monkeypatch):
     binary, dsym = debug_build(tmp_path)
     order = write_order(tmp_path, shuffled(binary))
     machorewrite.reorder(binary, order, dsym=dsym, **outputs(tmp_path))
     together = dwarf_file(tmp_path / "New.dSYM").read_bytes()
     monkeypatch.setattr("machorewrite.dsym.dwarf.lines._BATCH", 1)
+    monkeypatch.setattr("machorewrite.dsym.dwarf.values._BATCH", 1)
     machorewrite.reorder(binary, order, dsym=dsym, output=tmp_path / "Other", dsym_output=tmp_path / "Other.dSYM")
     assert dwarf_file(tmp_path / "Other.dSYM").read_bytes() == together
 

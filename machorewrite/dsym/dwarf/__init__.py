@@ -13,7 +13,6 @@ from ...support.columns import Buffer
 from .entries import Entries
 from .lines import LineTables
 from .tables import Aranges, moved_frames
-from .values import Values
 
 
 @reading("DWARF")
@@ -21,8 +20,7 @@ def moved_sections(sections: Mapping[str, Buffer], move: ComposedMap) -> dict[st
     """The sections that change, by Mach-O name."""
     with Background(lambda: LineTables(sections.get("__debug_line", b""), move)) as lines:
         aranges = Aranges(sections.get("__debug_aranges", b""))
-        values = Values(sections.get("__debug_info", b""), bytes(sections.get("__debug_abbrev", b"")))
-        changed = Entries(sections, values, move).rewrite(lines, aranges)
+        changed = Entries(sections, move, aranges, lines).finish()
     changed |= {"__debug_line": lines.result().out, "__debug_aranges": aranges.moved(move)}
     changed["__debug_frame"] = moved_frames(sections.get("__debug_frame", b""), move)
     return {name: content for name, content in changed.items() if len(content) or name in sections}

@@ -9,7 +9,7 @@ from ...edit.composed_map import ComposedMap, bounded
 from ...macho.leb import read_ulebs, uleb, uleb_widths, write_ulebs
 from ...support import RewriteError
 from ...support.background import Background
-from ...support.columns import Buffer, Ints, Mask, covering, distinct, find, ints, joined, octets, run_starts
+from ...support.columns import Buffer, Ints, Mask, Octets, covering, distinct, find, ints, joined, octets, run_starts
 from .addresses import NO_TABLE, AddressTables
 from .common import U32
 from .expressions import move_expressions
@@ -18,7 +18,7 @@ from .lists import Lists, NewRanges, Pointers, Units
 from .records import EVERY, Records, put
 from .scans import LEB
 from .tables import Aranges
-from .values import Values
+from .values import Scanner, Values
 
 from .abbreviations import (  # isort: skip
     FORM_SIZES, IS_ADDRESS, IS_BLOCK, LOCATIONS, UNIT_TAGS, DW_AT_addr_base, DW_AT_call_return_pc,
@@ -44,22 +44,64 @@ class _Extents(NamedTuple):
         return _Extents(*(column[chosen] for column in self))
 
 
-class Entries:
-    """`rows` are always rows of `Values`."""
+class _Numbers(NamedTuple):
+    """Where attributes lie, their forms, and their old values."""
 
-    def __init__(self, sections: Mapping[str, Buffer], values: Values, move: ComposedMap) -> None:
-        self._sections, self._values, self._move = sections, values, move
-        self._old = octets(values.data)
-        self._out, self._abbreviations = self._old.copy(), octets(values.abbreviations).copy()
-        self._addresses = AddressTables(sections.get("__debug_addr", b""), move)
+    start: Ints
+    end: Ints
+    form: Ints
+    old: Ints
+
+    def put(self, out: Octets, numbers: Ints) -> None:
+        sizes = FORM_SIZES[self.form]
+        for size in distinct(sizes).tolist():
+            chosen = sizes == size
+            if size == LEB:
+                write_ulebs(out, self.start[chosen], numbers[chosen], (self.end - self.start)[chosen])
+            else:
+                put(out, self.start[chosen], numbers[chosen], size)
+
+
+class Entries:
+    def __init__(
+        self, sections: Mapping[str, Buffer], move: ComposedMap, aranges: Aranges, lines: Background[LineTables]
+    ) -> None:
+        self.scanner = Scanner(sections.get("__debug_info", b""), bytes(sections.get("__debug_abbrev", b"")))
+        self.out, self.abbreviations = octets(self.scanner.data).copy(), octets(self.scanner.abbreviations).copy()
+        self.move, self.aranges, self.lines = move, aranges, lines
+        self.addresses = AddressTables(sections.get("__debug_addr", b""), move)
+        self.lists = Lists(sections, move, self.addresses)
+        self.function_end = -1
+        self._waiting = [_Batch(self, values).rewrite() for values in self.scanner.batches()]
+
+    def finish(self) -> dict[str, Buffer]:
+        """Patches the offsets into sections that are complete only now. Returns those that change."""
+        addresses, bases = self.addresses.written()
+        abbreviations, positions, growth = with_additions(self.abbreviations.tobytes(), self.scanner.additions.values())
+        grown_at, grown_by = ints(positions), ints(growth)
+        for to_lines, to_addresses, to_abbreviations in self._waiting:
+            to_lines.put(self.out, self.lines.result().moved_offsets(to_lines.old))
+            to_addresses.put(self.out, bases[self.addresses.tables_at(to_addresses.old)])
+            old = to_abbreviations.old
+            to_abbreviations.put(self.out, old + grown_by[covering(grown_at, old) + 1])
+        return {"__debug_info": self.out.data, "__debug_abbrev": abbreviations, "__debug_addr": addresses,
+                **self.lists.sections}  # fmt: skip
+
+
+class _Batch:
+    """Some units. `rows` are always rows of their `Values`."""
+
+    def __init__(self, whole: Entries, values: Values) -> None:
+        self._whole, self._values = whole, values
+        self._move, self._out, self._addresses = whole.move, whole.out, whole.addresses
         self._is_root = values.has_tag(*UNIT_TAGS)
         self._address_table = np.full(len(values.unit_start), NO_TABLE)
 
-    def rewrite(self, lines: Background[LineTables], aranges: Aranges) -> dict[str, Buffer]:
+    def rewrite(self) -> tuple[_Numbers, _Numbers, _Numbers]:
+        """Leaves the offsets of line tables, address tables and abbreviations, and returns them."""
         values, move = self._values, self._move
         address_bases, bases = self._of_roots(DW_AT_addr_base), self._of_roots(DW_AT_low_pc)
-        address_tables = self._addresses.tables_at(values.number[address_bases])
-        self._address_table[values.units_of(address_bases)] = address_tables
+        self._address_table[values.units_of(address_bases)] = self._addresses.tables_at(values.number[address_bases])
         units = Units(values.unit_start, values.version, np.zeros_like(values.version), self._address_table)
         units.base[values.units_of(bases)] = self._old_addresses(bases)
         # Before DWARF 5, lists are written as plain addresses.
@@ -70,28 +112,25 @@ class Entries:
         roots, bodies = extents.only(self._is_root[extents.low]), extents.only(~self._is_root[extents.low])
         self._move_addresses(bodies)
         is_block = IS_BLOCK[values.form]
-        move_expressions(self._old, self._out, values.start[is_block], values.end[is_block], move)
+        move_expressions(self._out, values.start[is_block], values.end[is_block], move)
 
         copied = bodies.only(distinct(move.copied(bodies.start, bodies.end)[0]) if move.copies else ints())
         rows, tables = self._offsets(*_LISTED), self._of_roots(DW_AT_rnglists_base, DW_AT_loclists_base)
-        lists = Lists(
-            self._sections, move, units, self._addresses, self._pointers(rows, DW_AT_ranges),
-            self._pointers(tables, DW_AT_rnglists_base), self._new_ranges(roots, copied, aranges),
-        )  # fmt: skip
-        self._put(rows, lists.pointers)
-        self._put(tables, lists.tables)
-        rows = self._offsets(DW_AT_stmt_list, DW_AT_LLVM_stmt_sequence)
-        self._put(rows, lines.result().moved_offsets(values.number[rows]))
-        self._become_ranges(roots.high, lists.added[: len(roots.low)])
-        self._add_copies(copied, lists.added[len(roots.low) :])
+        pointers = self._pointers(rows, DW_AT_ranges), self._pointers(tables, DW_AT_rnglists_base)
+        to_lists, to_tables, added = self._whole.lists.write(units, *pointers, self._new_ranges(roots, copied))
+        self._put(rows, to_lists)
+        self._put(tables, to_tables)
+        self._become_ranges(roots.high, added[: len(roots.low)])
+        # Other entries than roots seldom point to lines, and cannot wait, as a copy rearranges them.
+        to_lines = self._offsets(DW_AT_stmt_list, DW_AT_LLVM_stmt_sequence)
+        if len(rows := to_lines[~self._is_root[to_lines]]):
+            self._put(rows, self._whole.lines.result().moved_offsets(values.number[rows]))
+        if len(copied.low):
+            self._add_copies(copied, added[len(roots.low) :])
 
-        addresses, new_bases = self._addresses.written()
-        self._put(address_bases, new_bases[address_tables])
-        abbreviations, positions, growth = with_additions(self._abbreviations.tobytes(), values.additions.values())
-        table_at = values.table_at + ints(growth)[covering(ints(positions), values.table_at) + 1]
-        put(self._out, values.unit_start + np.where(values.version >= 5, 8, 6), table_at, U32.size)
-        return {"__debug_info": self._out.data, "__debug_abbrev": abbreviations, "__debug_addr": addresses,
-                **lists.sections}  # fmt: skip
+        field = values.unit_start + np.where(values.version >= 5, 8, 6)
+        to_abbreviations = _Numbers(field, field + U32.size, np.full_like(field, DW_FORM_data4), values.table_at)
+        return self._numbers(to_lines[self._is_root[to_lines]]), self._numbers(address_bases), to_abbreviations
 
     def _of_roots(self, *attributes: int) -> Ints:
         return np.flatnonzero(self._is_root & self._values.has_attribute(*attributes))
@@ -120,9 +159,11 @@ class Entries:
         values, move = self._values, self._move
         is_function = values.has_tag(DW_TAG_subprogram)
         functions = bodies.only(is_function[bodies.low])
+        function_ends = np.append(self._whole.function_end, functions.end)
+        self._whole.function_end = function_ends[-1]
 
         def function_end(rows: Ints) -> Ints:
-            return np.append(functions.end, -1)[covering(values.entry[functions.low], values.entry[rows])]
+            return function_ends[covering(values.entry[functions.low], values.entry[rows]) + 1]
 
         # Assembly can be parted at a label. The entry then describes the first part.
         kept_end = move.kept_end[move.pieces(bodies.start)]
@@ -168,13 +209,13 @@ class Entries:
         indexes = ints([self._addresses.add(table, address, 1 << width) for table, address, width in wanted])
         self._put(rows[indexes >= 0], indexes[indexes >= 0])
 
-    def _new_ranges(self, roots: _Extents, copied: _Extents, aranges: Aranges) -> NewRanges:
+    def _new_ranges(self, roots: _Extents, copied: _Extents) -> NewRanges:
         """A list for each of the roots, and then for each entry with a copy."""
         values = self._values
         _, _, start, end = both = _Extents(*map(np.append, roots, copied))
         unit = values.units_of(both.low)
         # One range from the first function to the last may take in other units' code.
-        covered, low, high = aranges.of_units(values.unit_start[unit[: len(roots.low)]])
+        covered, low, high = self._whole.aranges.of_units(values.unit_start[unit[: len(roots.low)]])
         own = np.flatnonzero(np.bincount(covered, minlength=len(unit)) == 0)
         # The list of a root comes before those that its attributes point to, and any other after them.
         last = np.searchsorted(values.entry, values.entry[copied.low], "right") - 1
@@ -188,8 +229,8 @@ class Entries:
         form, spare = self._offset_forms(highs), values.end[highs] - start - U32.size
         if (spare < 0).any() or (declared_at < 0).any():
             raise RewriteError(_NO_RANGES.format("unit"))
-        self._abbreviations[declared_at] = DW_AT_ranges
-        self._abbreviations[declared_at + 1] = np.where(spare, DW_FORM_indirect, form)
+        self._whole.abbreviations[declared_at] = DW_AT_ranges
+        self._whole.abbreviations[declared_at + 1] = np.where(spare, DW_FORM_indirect, form)
         write_ulebs(self._out, start, form, spare)
         put(self._out, start + spare, offsets, U32.size)
 
@@ -200,7 +241,7 @@ class Entries:
         """
         values, (low, high, _, _) = self._values, copied
         entry, start, end = values.entry[low], values.start, values.end
-        attributes = read_ulebs(self._old, entry)[1]
+        attributes = read_ulebs(self._out, entry)[1]
         room = attributes - entry + end[low] - start[low] + end[high] - start[high] - U32.size
         kinds = np.column_stack([values.step[low], values.step[high], self._offset_forms(low),
                                  values.table_at[values.units_of(low)], room])  # fmt: skip
@@ -221,10 +262,11 @@ class Entries:
         records.write(self._out, entry)
 
     def _code_with_ranges(self, low_step: int, high_step: int, form: int, table_at: int, room: int) -> int:
-        values, additions = self._values, self._values.additions[table_at]
+        values, scanner = self._values, self._whole.scanner
+        additions = scanner.additions[table_at]
         low, high, start = values.declared_at[low_step], values.declared_at[high_step], values.declaration[low_step]
         for blank in (bytes([DW_AT_description, DW_FORM_string]), b"") if min(low, high) >= 0 else ():
-            declaration = bytearray(values.abbreviations[start : additions.ends[start]])
+            declaration = bytearray(scanner.abbreviations[start : additions.ends[start]])
             for at, content in sorted([(low, blank), (high, bytes([DW_AT_ranges, form]))], reverse=True):
                 declaration[at - start : at - start + 2] = content
             code = additions.code_of(bytes(declaration))
@@ -235,12 +277,9 @@ class Entries:
     def _offset_forms(self, rows: Ints) -> Ints:
         return np.where(self._values.version[self._values.units_of(rows)] >= 4, DW_FORM_sec_offset, DW_FORM_data4)
 
-    def _put(self, rows: Ints, numbers: Ints) -> None:
+    def _numbers(self, rows: Ints) -> _Numbers:
         values = self._values
-        starts, sizes = values.start[rows], FORM_SIZES[values.form[rows]]
-        for size in distinct(sizes).tolist():
-            chosen = sizes == size
-            if size == LEB:
-                write_ulebs(self._out, starts[chosen], numbers[chosen], values.end[rows[chosen]] - starts[chosen])
-            else:
-                put(self._out, starts[chosen], numbers[chosen], size)
+        return _Numbers(values.start[rows], values.end[rows], values.form[rows], values.number[rows])
+
+    def _put(self, rows: Ints, numbers: Ints) -> None:
+        self._numbers(rows).put(self._out, numbers)

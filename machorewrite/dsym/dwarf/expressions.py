@@ -36,8 +36,8 @@ _KINDS = "".join(_OPERANDS.get(operator, "").ljust(2, "0") for operator in range
 _SIZES = ints([{"n": LEB, "b": BLOCK}.get(kind) or int(kind) for kind in _KINDS])
 
 
-def move_expressions(old: Octets, out: Octets, starts: Ints, ends: Ints, move: ComposedMap) -> None:
-    """Patches `out`, which is a copy of `old`."""
+def move_expressions(data: Octets, starts: Ints, ends: Ints, move: ComposedMap) -> None:
+    """In place."""
     has_room = ends - starts > U64.size
-    sites = ints(scan_expressions(old.data, starts[has_room].data, ends[has_room].data, _SIZES.data))
-    put(out, sites, move.points(at_every_byte(old, "<i8")[sites]), U64.size)
+    sites = ints(scan_expressions(data.data, starts[has_room].data, ends[has_room].data, _SIZES.data))
+    put(data, sites, move.points(at_every_byte(data, "<i8")[sites]), U64.size)

@@ -63,15 +63,13 @@ class _Parts(NamedTuple):
 
 class LineTables:
     def __init__(self, data: Buffer, move: ComposedMap) -> None:
-        contents, old, new, size = [octets(b"")], [], [], 0
+        self.out, old, new = bytearray(), [], []
         tables = (_read_header(data, start, end) for start, end in contributions(data, "__debug_line"))
         for _, batch in groupby(tables, lambda table: table.start // _BATCH):
             content, old_offsets, new_offsets = _Batch(data, list(batch)).moved(move)
-            contents.append(content)
             old.append(old_offsets)
-            new.append(new_offsets + size)
-            size += len(content)
-        self.out = np.concatenate(contents).data
+            new.append(new_offsets + len(self.out))
+            self.out += content.data
         order = np.argsort(joined(old), kind="stable")
         self._old, self._new = joined(old)[order], joined(new)[order]
 

@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...edit.composed_map import ComposedMap
+from ...edit.composed_map import ComposedMap, bounded
 from ...support import check_reuse
-from ...support.columns import Buffer, Ints, Mask, Octets, at_every_byte, expand, ints, joined, octets, run_starts
+
+from ...support.columns import (  # isort: skip
+    Buffer, Ints, Mask, Octets, at_every_byte, expand, ints, joined, octets, offsets_of, run_starts,
+)  # fmt: skip
 from .addresses import AddressTables
 from .common import ADDRESS_SIZE, U32, U64_PAIR
 from .expressions import move_expressions
-from .records import EVERY, Records, in_groups, put
+from .records import EVERY, Records, gathered, in_groups, put
 from .scans import scan_lists
 
 _NAMES = {(False, False): "__debug_ranges", (False, True): "__debug_loc",
@@ -37,6 +40,9 @@ class Pointers(NamedTuple):
     is_location: Mask
     offset: Ints
 
+    def only(self, chosen: Mask) -> "Pointers":
+        return Pointers(self.position[chosen], self.unit[chosen], self.is_location[chosen], self.offset[chosen])
+
 
 class NewRanges(NamedTuple):
     """Range lists that the old DWARF does not have."""
@@ -48,57 +54,65 @@ class NewRanges(NamedTuple):
     low: Ints
     high: Ints
 
+    def only(self, chosen: Mask) -> "NewRanges":
+        kept = chosen[self.owner]
+        owner = (np.cumsum(chosen) - 1)[self.owner[kept]]
+        return NewRanges(self.position[chosen], self.unit[chosen], owner, self.low[kept], self.high[kept])
+
 
 class Lists:
-    """Gives the new offset for each of `pointers`, `tables` and `added`."""
+    def __init__(self, sections: Mapping[str, Buffer], move: ComposedMap, addresses: AddressTables) -> None:
+        self._old, self._move, self._addresses = sections, move, addresses
+        self._bytes_read, self._dwarf_size = 0, sum(map(len, sections.values()))
+        self.sections = {name: bytearray() for name in _NAMES.values()}
 
-    def __init__(
-        self, sections: Mapping[str, Buffer], move: ComposedMap, units: Units, addresses: AddressTables,
-        pointers: Pointers, tables: Pointers, added: NewRanges,
-    ) -> None:  # fmt: skip
-        self._move, self._units, self._addresses = move, units, addresses
-        self._dwarf_size = sum(map(len, sections.values()))
-        self.pointers, self.tables, self.added = (np.zeros_like(each.unit) for each in (pointers, tables, added))
-        self.sections: dict[str, Buffer] = {}
-        for (is_new, is_location), name in _NAMES.items():
+    def write(self, units: Units, pointers: Pointers, tables: Pointers, added: NewRanges) -> list[Ints]:
+        """Appends the lists of some units. Returns the new offsets for `pointers`, `tables` and `added`."""
+        offsets = [np.zeros_like(each.unit) for each in (pointers, tables, added)]
+        for is_new, is_location in _NAMES:
             is_here = (units.version >= 5) == is_new
-            rows = np.flatnonzero(is_here[pointers.unit] & (pointers.is_location == is_location))
-            indexed = np.flatnonzero(is_new & is_here[tables.unit] & (tables.is_location == is_location))
-            extra = np.flatnonzero(is_here[added.unit] & (not is_location))
-            old = octets(sections.get(name, b""))
-            table, index, offsets = self._read_tables(old, tables.offset[indexed])
-            table_unit = tables.unit[indexed]
+            rows = (is_here[pointers.unit] & (pointers.is_location == is_location),
+                    is_here[tables.unit] & (tables.is_location == is_location) & is_new,
+                    is_here[added.unit] & (not is_location))  # fmt: skip
+            if any(chosen.any() for chosen in rows):
+                wanted = pointers.only(rows[0]), tables.only(rows[1]), added.only(rows[2])
+                for column, chosen, new in zip(offsets, rows, self._append(is_new, is_location, units, *wanted)):
+                    column[chosen] = new
+        return offsets
 
-            unit = joined([table_unit[table], pointers.unit[rows], added.unit[extra]])
-            position = joined([units.start[table_unit[table]], pointers.position[rows], added.position[extra]])
-            offset = joined([offsets, pointers.offset[rows].clip(0), ~extra])
-            first, number = _first_uses(position, unit, offset)
-            unit, offset = unit[first], offset[first]
-            numbers = np.full(len(added.unit), -1)
-            numbers[extra] = number[len(number) - len(extra) :]
-            given = np.flatnonzero(numbers[added.owner] >= 0)
-            items = numbers[added.owner[given]], added.low[given], added.high[given]
-            records, owner = self._moved(old, is_new, is_location, unit, offset, items)
+    def _append(
+        self, is_new: bool, is_location: bool, units: Units, pointers: Pointers, tables: Pointers, added: NewRanges
+    ) -> list[Ints]:
+        name = _NAMES[is_new, is_location]
+        old = octets(self._old.get(name, b""))
+        table, index, indexed = self._read_tables(old, tables.offset)
+        unit = joined([tables.unit[table], pointers.unit, added.unit])
+        position = joined([units.start[tables.unit[table]], pointers.position, added.position])
+        offset = joined([indexed, bounded(pointers.offset), ~np.arange(len(added.unit))])
+        first, number = _first_uses(position, unit, offset)
+        of_slots, of_pointers, of_added = np.split(number, [len(table), len(table) + len(pointers.unit)])
+        unit, given = unit[first], (of_added[added.owner], added.low, added.high)
+        records, owner = self._moved(old, is_new, is_location, units, unit, offset[first], given)
 
-            # In DWARF 5, a unit's lists follow a header and its table of offsets.
-            counts = np.bincount(table_unit[table], minlength=len(is_here))
-            headed = np.flatnonzero(np.bincount(joined([table_unit, unit])) * is_new)
-            room = U32.size * counts
-            room[headed] += _HEADER_SIZE
-            terminator = 1 if is_new else U64_PAIR.size
-            places, packed, sizes = in_groups(records.sizes, owner, np.zeros_like(unit), terminator)
-            starts, headers, lengths = in_groups(sizes, unit, room, 0)
-            out = np.zeros(lengths.sum(), np.uint8)
-            records.write(out, places + (starts - packed)[owner])
-            for field, values in enumerate((lengths[headed] - U32.size, _VERSION_AND_SIZES, counts[headed])):
-                put(out, headers[headed] + U32.size * field, values, U32.size)
+        # In DWARF 5, a unit's lists follow a header and its table of offsets.
+        counts = np.bincount(tables.unit[table], minlength=len(units.start))
+        headed = np.flatnonzero(np.bincount(joined([tables.unit, unit])) * is_new)
+        room = U32.size * counts
+        room[headed] += _HEADER_SIZE
+        places, packed, sizes = in_groups(records.sizes, owner, np.zeros_like(unit), 1 if is_new else U64_PAIR.size)
+        starts, headers, lengths = in_groups(sizes, unit, room, 0)
+        out, bases = np.zeros(lengths.sum(), np.uint8), headers[tables.unit] + _HEADER_SIZE
+        records.write(out, places + (starts - packed)[owner])
+        for field, values in enumerate((lengths[headed] - U32.size, _VERSION_AND_SIZES, counts[headed])):
+            put(out, headers[headed] + U32.size * field, values, U32.size)
+        put(out, bases[table] + U32.size * index, starts[of_slots] - bases[table], U32.size)
+        before = len(self.sections[name])
+        self.sections[name] += out.data
+        return [before + offsets for offsets in (starts[of_pointers], bases, starts[of_added])]
 
-            self.tables[indexed] = bases = headers[table_unit] + _HEADER_SIZE
-            slots, self.pointers[rows], self.added[extra] = np.split(
-                starts[number], [len(table), len(table) + len(rows)]
-            )
-            put(out, bases[table] + U32.size * index, slots - bases[table], U32.size)
-            self.sections[name] = out.data
+    def _count(self, size: int) -> None:
+        self._bytes_read += int(size)
+        check_reuse("DWARF lists", self._bytes_read, self._dwarf_size)
 
     def _read_tables(self, old: Octets, bases: Ints) -> tuple[Ints, Ints, Ints]:
         """For each offset: its table, its index there, and where it leads."""
@@ -106,20 +120,22 @@ class Lists:
         counts = ints(words[bases - U32.size])
         if (bases + U32.size * counts > len(old)).any():
             raise ValueError("a table of offsets runs past its section")
-        check_reuse("DWARF lists", U32.size * int(counts.sum()), self._dwarf_size)
+        self._count(U32.size * counts.sum())
         table, index = expand(counts)
         return table, index, bases[table] + words[bases[table] + U32.size * index]
 
     def _moved(
-        self, old: Octets, is_new: bool, is_location: bool, unit: Ints, offset: Ints, given: tuple[Ints, Ints, Ints]
-    ) -> tuple[Records, Ints]:
+        self, old: Octets, is_new: bool, is_location: bool, units: Units, unit: Ints, offset: Ints,
+        given: tuple[Ints, Ints, Ints],
+    ) -> tuple[Records, Ints]:  # fmt: skip
         """The items of the new lists, and the list of each. One with a negative offset has its ranges in `given`."""
         read, addresses = np.flatnonzero(offset >= 0), self._addresses
-        table = self._units.address_table[unit[read]]
+        table = units.address_table[unit[read]]
         row, base, low, high, start, end = scan_lists(
-            old.data, is_new, is_location, offset[read].data, self._units.base[unit[read]].data,
+            old.data, is_new, is_location, offset[read].data, units.base[unit[read]].data,
             addresses.old.data, addresses.first[table].data, addresses.count[table].data, self._dwarf_size,
         )  # fmt: skip
+        self._count(U64_PAIR.size * len(row) + (end - start).sum())
         defaults = np.flatnonzero(row < 0)
         row[defaults] = ~row[defaults]
         owner, low, high = map(np.append, (read[row], base + low, base + high), given)
@@ -141,8 +157,9 @@ class Lists:
             records.fixed(EVERY, low, ADDRESS_SIZE)
             records.fixed(EVERY, high, ADDRESS_SIZE)
         if is_location:
-            move_expressions(old, expressions := old.copy(), start, end, self._move)
-            sizes = (end - start)[item]
+            expressions, start, sizes = gathered(old, start, end - start), offsets_of(end - start), end - start
+            move_expressions(expressions, start, start + sizes, self._move)
+            sizes = sizes[item]
             if is_new:
                 records.uleb(EVERY, sizes)
             else:

@@ -30,15 +30,8 @@ class Records:
         self._add(rows, widths, lambda out, at: write_ulebs(out, at, values, widths))
 
     def copy(self, rows: Ints | slice, source: Octets, starts: Ints, sizes: Ints) -> None:
-        before = offsets_of(sizes)
-
-        def spread(firsts: Ints) -> Ints:
-            positions: Ints = np.repeat(firsts - before, sizes)
-            positions += np.arange(len(positions))
-            return positions
-
-        content = source[spread(starts)]
-        self._add(rows, sizes, lambda out, at: out.put(spread(at), content))
+        content = gathered(source, starts, sizes)
+        self._add(rows, sizes, lambda out, at: out.put(_every_byte(at, sizes), content))
 
     def write(self, out: Octets, starts: Ints) -> None:
         for rows, offsets, write in self._fields:
@@ -47,6 +40,17 @@ class Records:
     def _add(self, rows: Ints | slice, sizes: Ints | int, write: Callable[[Octets, Ints], None]) -> None:
         self._fields.append((rows, offsets := self.sizes[rows].copy(), write))
         self.sizes[rows] = offsets + sizes
+
+
+def gathered(source: Octets, starts: Ints, sizes: Ints) -> Octets:
+    """The stretches, end to end."""
+    return source[_every_byte(starts, sizes)]
+
+
+def _every_byte(starts: Ints, sizes: Ints) -> Ints:
+    positions: Ints = np.repeat(starts - offsets_of(sizes), sizes)
+    positions += np.arange(len(positions))
+    return positions
 
 
 def put(out: Octets, positions: Ints, values: Any, size: int) -> None:

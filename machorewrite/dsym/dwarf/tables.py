@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...edit.composed_map import ComposedMap, bounded
-from ...support.columns import Buffer, Ints, at_every_byte, expand, find, ints, octets
+from ...support.columns import Buffer, Ints, at_every_byte, expand, ints, octets
 from .common import U32, U64, U64_PAIR, contributions
 from .records import EVERY, Records, in_groups, put
 
@@ -22,11 +22,16 @@ class Aranges:
         at, numbers = self._starts[owner] + _HEADER_SIZE + U64_PAIR.size * index, at_every_byte(self._data, "<i8")
         low, size = bounded(numbers[at]), bounded(numbers[at + U64.size])
         self._owner, self._low, self._high = owner[size > 0], low[size > 0], (low + size)[size > 0]
+        units = ints(at_every_byte(self._data, "<u4")[self._starts + _UNIT_OFFSET])[self._owner]
+        self._by_unit = np.argsort(units, kind="stable")
+        self._units = units[self._by_unit]
 
     def of_units(self, offsets: Ints) -> tuple[Ints, Ints, Ints]:
-        """The old ranges of the units at these ascending offsets: the row of each one's unit, and its bounds."""
-        row = find(offsets, ints(at_every_byte(self._data, "<u4")[self._starts + _UNIT_OFFSET]))[self._owner]
-        return row[row >= 0], self._low[row >= 0], self._high[row >= 0]
+        """The old ranges of the units at these offsets: the row of each one's unit, and its bounds."""
+        first = np.searchsorted(self._units, offsets)
+        row, index = expand(np.searchsorted(self._units, offsets, "right") - first)
+        ranges = self._by_unit[first[row] + index]
+        return row, self._low[ranges], self._high[ranges]
 
     def moved(self, move: ComposedMap) -> Buffer:
         row, low, high = move.ranges(self._low, self._high)

@@ -1,12 +1,14 @@
 """Reads from `__debug_info` each attribute that holds an address or points into a rewritten section."""
 
 import struct
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import numpy as np
 
 from ...support import RewriteError, progress
 from ...support.columns import Buffer, Ints, Mask, covering, ints
-from .abbreviations import FORM_SIZES, IS_BLOCK, Additions, Step, Table
+from .abbreviations import FORM_SIZES, IS_BLOCK, Additions, Table
 from .common import ADDRESS_SIZE, contributions
 from .scans import Rows, scan_entries
 
@@ -14,33 +16,47 @@ _HEADER_BEFORE_5, _HEADER_5 = struct.Struct("<4xHIB"), struct.Struct("<4xHBBI")
 DW_UT_type, DW_UT_skeleton, DW_UT_split_compile, DW_UT_split_type = 2, 4, 5, 6
 # By unit type, what follows the common header: a signature, and for a type its offset.
 _HEADER_EXTRA = {DW_UT_type: 12, DW_UT_skeleton: 8, DW_UT_split_compile: 8, DW_UT_split_type: 12}
+_BATCH = 1 << 20
+"""Bytes of units to work on at once. Their columns are many times larger."""
 
 
-class Values:
-    """A row for each, in order. `entry` is the offset of its entry, and `step` its row of `steps`."""
-
+class Scanner:
     def __init__(self, data: Buffer, abbreviations: bytes) -> None:
         self.data, self.abbreviations = data, abbreviations
         self.additions: dict[int, Additions] = {}
         """By the offset of their table."""
-        tables: dict[tuple[int, bool], tuple[Table, int]] = {}
-        units, rows, step_count, is_block = [], Rows(), 0, ints(IS_BLOCK)
-        for start, end in contributions(data, "__debug_info"):
-            progress.report("Rewriting debug information", start, len(data))
-            version, table_at, first = _read_header(data, start)
-            if (key := (table_at, version == 2)) not in tables:
-                tables[key] = (table := Table(abbreviations, table_at, version)), step_count
-                step_count += len(table.steps)
-                if table.first_steps:
-                    self.additions.setdefault(table_at, Additions(table))
-            table, base = tables[key]
-            scan_entries(
-                data, first, end, table.first_steps, table.plan.data, base, FORM_SIZES.data, is_block.data, rows
-            )
+        self._tables: dict[tuple[int, bool], Table] = {}
+
+    def batches(self) -> Iterator["Values"]:
+        for _, batch in groupby(contributions(self.data, "__debug_info"), lambda unit: unit[0] // _BATCH):
+            yield self._scan(batch)
+
+    def _scan(self, batch: Iterable[tuple[int, int]]) -> "Values":
+        bases: dict[Table, int] = {}
+        units, rows, step_count, forms = [], Rows(), 0, (FORM_SIZES.data, ints(IS_BLOCK).data)
+        for start, end in batch:
+            progress.report("Rewriting debug information", start, len(self.data))
+            version, table_at, first = _read_header(self.data, start)
+            if (table := self._table(table_at, version)) not in bases:
+                bases[table], step_count = step_count, step_count + len(table.steps)
+            scan_entries(self.data, first, end, table.first_steps, table.plan.data, bases[table], *forms, rows)
             units.append((start, version, table_at))
-        self.unit_start, self.version, self.table_at = ints(units).reshape(-1, 3).T
+        return Values(ints(units), rows, np.concatenate([table.steps for table in bases]))
+
+    def _table(self, position: int, version: int) -> Table:
+        if (key := (position, version == 2)) not in self._tables:
+            self._tables[key] = table = Table(self.abbreviations, position, version)
+            if table.first_steps:
+                self.additions.setdefault(position, Additions(table))
+        return self._tables[key]
+
+
+class Values:
+    """A row for each attribute of some units, in order. `declared_at` and `declaration` are by `step`."""
+
+    def __init__(self, units: Ints, rows: Rows, steps: Ints) -> None:
+        self.unit_start, self.version, self.table_at = units.T
         self.entry, self.step, self.form, self.start, self.end, self.number = rows.columns()
-        steps = np.concatenate([ints().reshape(0, len(Step._fields)), *(table.steps for table, _ in tables.values())])
         _, _, self._attribute, self.declared_at, self._tag, self.declaration = steps.T
 
     def units_of(self, rows: Ints) -> Ints:
