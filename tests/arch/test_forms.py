@@ -41,7 +41,7 @@ def check(rows: np.ndarray, pattern: str) -> None:
     assert disagreements(rows.ravel(), starts, starts + len(pattern) // 2 + 11)[:20] == []
 
 
-@pytest.mark.sweep(40)
+@pytest.mark.sweep(100)
 @pytest.mark.parametrize("pattern", LEGACY + VEX)
 def test_every_opcode_with_every_modrm(pattern: str) -> None:
     check(encodings(pattern, np.tile(np.arange(256), (256, 1)), 0), pattern)

@@ -67,8 +67,8 @@ def split(
 ) -> int:
     """Fills the columns of `Instructions`, and returns how many rows. A range is an offset, a start and an end.
 
-    `learn(form)` gives an entry. `ask(row, offset, address, room, most)` takes charge of at most so many rows, and gives
-    their count and their size.
+    `learn(form)` gives an entry. `ask(row, offset, address, room, most)` takes charge of at most so many rows, and
+    gives their count and their size.
     """
     kinds: cython.const[cython.uchar][::1] = _KINDS
     piece: cython.Py_ssize_t
