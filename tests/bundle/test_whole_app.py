@@ -108,6 +108,17 @@ def test_three_commands_leave_fewer_pages_in_each_image(app: Path, built: dict[s
     assert not machorewrite.reorder(app, "made")["changed"]
 
 
+def test_blocks_are_copied_in_each_image(app: Path) -> None:
+    before = run_app(app).stdout
+    cli("instrument App.app --all-images --blocks -o Traced.app")
+    run_app(Path("Traced.app"), system=(system := system_in(Path.cwd())))
+    cli(f"order App.app {system.root} --all-images -o made/")
+    cli("reorder App.app --order made/ --verify")
+    assert all(image_of(app / image).section("__text_copies") for image in IMAGES) and len(checked_seals(app)) == 3
+    assert run_app(app).stdout == before and max(pages(app)) <= 1
+    assert not machorewrite.reorder(app, "made")["changed"]
+
+
 @pytest.mark.parametrize("inside", ["Payload", "Products/Applications"])
 def test_one_folder_serves_an_app_and_its_archives(app: Path, inside: str) -> None:
     shutil.copytree(app, f"App.xcarchive/{inside}/App.app")
