@@ -5,6 +5,8 @@ from dataclasses import fields
 import numpy as np
 import pytest
 
+from corpus import wild
+from harness import image_of
 from machorewrite.arch.x86_64 import disassembly
 
 BASE, ROOM = 0x1_0000_0000, 24
@@ -59,3 +61,15 @@ def test_ranges_that_end_anywhere_even_with_the_data() -> None:
     whole = bytes.fromhex("90 66 66 2e 0f 1f 84 00 00 00 00 00")
     for size in range(1, len(whole) + 1):
         assert disagreements(np.frombuffer(whole[:size], np.uint8), np.array([0]), np.array([size])) == []
+
+
+@pytest.mark.wild
+@pytest.mark.parametrize("name", ["crypto-x86-64", "jpeg-x86-64", "swift-concurrency-sim", "zstd-x86-64"])
+def test_real_code(name: str) -> None:
+    image = image_of(wild.fetch(name), "x86_64")
+    text = image.section("__text")
+    data = np.frombuffer(image.data, np.uint8, text.size, text.address - image.base)
+    for block in range(0, len(data), 1 << 20):
+        # Decoding stops at data, so it starts again often.
+        starts = np.arange(block, min(block + (1 << 20), len(data)), 512)
+        assert disagreements(data, starts, np.minimum(starts + 512, len(data)))[:20] == []
