@@ -45,6 +45,8 @@ class Pins:
         self._every_reason = np.zeros(len(functions), np.int64)
         self.entry = np.full(len(functions), FREE)
         """The same for each function that must only stay callable at its address."""
+        self.keeps_address = np.zeros(len(functions), bool)
+        """Whether what pins or holds each may know its address, and not merely branch to it."""
         self.glued = np.zeros(len(functions), bool)
         """Whether each must keep its distance to the next."""
         self.spaced = np.zeros(len(functions), bool)
@@ -63,6 +65,7 @@ class Pins:
     def pin(self, which: Mask, reason: Reason) -> None:
         self.body[which & (self.body == FREE)] = REASONS.index(reason)
         self._every_reason[which] |= 1 << REASONS.index(reason)
+        self.keeps_address |= which
 
     def pinned_for(self, *reasons: Reason) -> Mask:
         """`body` has only each function's first reason. This looks at them all."""
@@ -79,6 +82,7 @@ class Pins:
         row = self._functions.index(targets)
         is_entry = self._functions.start[row] == targets
         self.entry[self._functions.mask(row[is_entry]) & (self.entry == FREE)] = REASONS.index(reason)
+        self.keeps_address |= self._functions.mask(row[is_entry])
         self.pin(self._functions.mask(row[~is_entry]), reason)
         self.entered.append(targets[~is_entry & (row >= 0)])
 

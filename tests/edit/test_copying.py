@@ -155,6 +155,20 @@ def test_a_function_that_signs_with_its_own_address_is_left(tmp_path, out):
     assert codes(reorder(binary, ["_main", "_probe"], out, copy=True)["copies"]["left"]) == {"_probe": "position"}
 
 
+def test_a_branch_into_the_middle_of_another_function_stays_in_the_copies(tmp_path):
+    body = "function _probe\nadd x0, x0, #1\nb 1f\nfunction _other\nmov x0, #0\n1: add x0, x0, #2\nret\n"
+    binary = probe_program(tmp_path, body)
+    output, _ = copied(binary, [line(binary, "_probe", (0, 2)), line(binary, "_other", (1, 3))])
+    assert output_of(without_old_body(output, binary, "_other")) == output_of(binary)
+
+
+def test_the_last_page_is_filled_with_short_detours(tmp_path):
+    body = "function _probe\ncbz x0, 1f\nadd x0, x0, #7\n1: .fill 4200, 4, 0x91000400\nret\n"
+    binary = probe_program(tmp_path, body + filler("gap", 0x8000))
+    output, _ = copied(binary, [line(binary, "_probe", (0, 1), (2, 4203))])
+    assert output_of(without_old_body(output, binary, "_probe")) == output_of(binary)
+
+
 # Switches
 
 CASES = 12
@@ -295,6 +309,35 @@ def test_a_function_has_one_address(arch, is_held, tmp_path):
         (False, not is_held),
         (True, is_held),
     ]
+
+
+def test_aligned_copies_wait_for_a_place_that_needs_no_padding(tmp_path):
+    functions = "".join(
+        f".p2align 8\nfunction _a{n}\n.cfi_startproc\nret\n.cfi_endproc\nfunction _b{n}\n.fill 62, 4, 0x91000400\nret\n"
+        for n in range(8)
+    )
+    table = ".data\n.p2align 3\n" + "".join(f".quad _a{n}\n" for n in range(8))
+    binary = probe_program(tmp_path, "function _probe\nret\n" + functions + table)
+    output, copies = copied(binary, [f"_{kind}{n}" for kind in "ab" for n in range(8)], copy=True)
+    assert copies["bytes_added"] == 8 * 256 and not copies["addresses_kept"]
+    assert not any(image_of(output).symbols[f"_a{n}"] % 256 for n in range(8))
+
+
+@pytest.mark.parametrize(("constant", "is_kept"), [("b Ltarget", False), ("adr x0, Ltarget", True)])
+def test_bytes_that_may_be_code_keep_an_address_only_if_they_form_it(constant, is_kept, tmp_path):
+    target = "function _target\n.cfi_startproc\nLtarget: add x0, x0, #1\nret\n.cfi_endproc\n"
+    doubtful = f"function _doubtful\n{constant}\n.long -1, -1\n.data\n.p2align 3\n.quad _target, _doubtful\n"
+    body = "function _probe\nret\n" + target + filler("gap", 0x100) + doubtful
+    _, copies = copied(probe_program(tmp_path, body), ["_target"], copy=True)
+    assert copies["addresses_kept"] == is_kept
+
+
+@pytest.mark.parametrize("ran", [False, True])
+def test_a_lone_jump_may_be_a_constant_unless_it_ran(ran, tmp_path):
+    body = "function _probe\nb Lnext\n.globl _lone\n_lone: b Lnext\nfunction _next\nLnext: ret\n"
+    binary = probe_program(tmp_path, body + ".data\n.p2align 3\n.quad _lone\n")
+    _, copies = copied(binary, [line(binary, "_lone", (0, 1)) if ran else "_lone"], copy=not ran)
+    assert copies["addresses_kept"] == (not ran)
 
 
 # Leaving a frame early

@@ -56,9 +56,14 @@ def reached_from_doubtful(evidence: Evidence, pins: Pins) -> None:
     if frozen.any():
         possible = found[frozen[found.source] & ~_is_by_chance(evidence)]
         targets, read = evidence.cpu.possible_targets(evidence.image, evidence.functions, frozen, possible)
+        kept = pins.keeps_address.copy()
         pins.pin_at(read, Reason.FROM_DATA)
         # A read covers more than its first byte, and a hook must not change those either.
         pins.hold(joined([targets, read + 1]), Reason.FROM_DATA)
+        if not evidence.image.is_x86_64:  # There, any byte may start an instruction of any kind.
+            formed = possible.target[(possible.role == Role.ADDRESS) | (possible.role == Role.DISPATCH)]
+            may_be_data = evidence.functions.holding(read) & ~evidence.is_unwound
+            pins.keeps_address = kept | evidence.functions.holding(formed) | may_be_data
 
 
 def _is_by_chance(evidence: Evidence) -> Mask:

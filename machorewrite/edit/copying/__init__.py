@@ -82,13 +82,22 @@ class _Plan:
         self.left: dict[int, Note] = {}
         self.whole: dict[int, Note] = {}
         self._take_notes()
-        self._changes_address = choice.may_change_address(image, self.analysis, self.atoms)
+        ran = self.analysis.functions.mask(self.function[[row for row, each in enumerate(ranges) if each]])
+        self._changes_address = choice.may_change_address(image, self.analysis, self.atoms, ran)
         formed = self.analysis.reached[self.analysis.references.role == Role.ADDRESS]
         self._is_taken = self.analysis.is_pointed_to | self.analysis.functions.mask(formed)
         self.rows = ints([row for row in first_rows(self.function).tolist() if row not in self.left])
         self.code = self._lay_out()
         if self.code and any(ranges):
             self._leave_beside_stubs(self.code)
+            self._fill_last_page(self.code)
+
+    def _fill_last_page(self, code: Code) -> None:
+        """No two launches are quite alike, and the rest of that page costs nothing. Some is kept for added branches."""
+        size = int(code.copies.end[-1] - code.copies.entry[0])
+        spare = min(-size % PAGE_SIZE * 7 // 8, size // 8)
+        if size > PAGE_SIZE and (fuller := self._lay_out(spare)) and _pages(fuller) <= _pages(code):
+            self.code = fuller
 
     def _leave_beside_stubs(self, code: Code) -> None:
         """Only where that saves a page of copies."""
@@ -117,7 +126,7 @@ class _Plan:
             for row in np.flatnonzero(which).tolist():
                 self.left.setdefault(row, Note(Why.UNWIND, reason))
 
-    def _lay_out(self) -> Code | None:
+    def _lay_out(self, spare: int = 0) -> Code | None:
         if not len(self.rows):
             return None
         image, analysis, atoms, function = self.image, self.analysis, self.atoms, self.function[self.rows]
@@ -129,7 +138,7 @@ class _Plan:
         takers = np.sort(analysis.references.site[choice.takers(analysis, self._changes_address)])
         if image.is_x86_64:
             return x86_64.lay_out(analysis, atoms, subjects, top, takers)
-        return arm64.lay_out(image, analysis, subjects, top, takers, choice.labels(image, analysis, atoms))
+        return arm64.lay_out(image, analysis, subjects, top, takers, choice.labels(image, analysis, atoms), spare)
 
     def _size(self, code: Code) -> int:
         """From the start of the copies up to what lies above them."""

@@ -39,22 +39,32 @@ def hindrances(image: Image, analysis: Analysis, atoms: Atoms) -> dict[Why, Mask
     return {why: _in_an_atom_with(atoms, which) for why, which in reasons.items()}
 
 
-def may_change_address(image: Image, analysis: Analysis, atoms: Atoms) -> Mask:
-    """A reorder could move it with no entry thunk, and nothing but a call has a use for its address."""
+def may_change_address(image: Image, analysis: Analysis, atoms: Atoms, ran: Mask) -> Mask:
+    """Every taker of its address is known, and nothing but a call has a use for it. A trace saw those that `ran`."""
     functions, found = analysis.functions, analysis.references
-    is_free = ((atoms.pinned == FREE) & (atoms.entry_held == FREE))[atoms.of_function]
+    is_free = ~_in_an_atom_with(atoms, analysis.pins.keeps_address)
     is_long = functions.size > FEW_BYTES
     is_code = analysis.is_convincing | (is_long & (analysis.ending == Ending.STOPS) & (not image.is_x86_64))
+    is_thunk = _thunks(analysis, is_code) & (not image.is_x86_64)
     # Whatever else its atom holds may be data that is found from its address.
-    is_plain = is_code & ~analysis.has_gaps & ~analysis.is_prefix & ~analysis.pins.spaced
+    is_plain = (is_code | is_thunk) & ~analysis.has_gaps & ~analysis.is_prefix & ~analysis.pins.spaced
     is_plain &= is_long | analysis.is_pointed_to | functions.mask(analysis.reached)
     is_alone = (np.bincount(atoms.of_function) == 1)[atoms.of_function]
-    result = is_free & is_code & ~analysis.has_entries
+    result = is_free & (is_code | (is_thunk & ran)) & ~analysis.has_entries
     result &= is_alone | ~_in_an_atom_with(atoms, ~is_plain & ~analysis.is_table)
     if not image.is_x86_64:
         # A lone ADR is assembly, which may count from it. Nor could it reach far.
         result &= ~functions.mask(analysis.reached[(found.role == Role.ADDRESS) & (found.partner == NO_PARTNER)])
     return result & ~functions.mask(analysis.reached[found.role == Role.LOAD])
+
+
+def _thunks(analysis: Analysis, is_code: Mask) -> Mask:
+    """The functions that are one jump to the entry of known code."""
+    functions, found = analysis.functions, analysis.references
+    is_jump = (functions.size == analysis.cpu.BRANCH_SIZE) & (analysis.ending == Ending.STOPS)
+    rows = np.flatnonzero(is_jump[found.source] & (found.role == Role.BRANCH) & (analysis.reached >= 0))
+    reached = analysis.reached[rows]
+    return functions.mask(found.source[rows[is_code[reached] & (functions.start[reached] == found.target[rows])]])
 
 
 def takers(analysis: Analysis, which: Mask) -> Ints:

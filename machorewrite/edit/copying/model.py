@@ -1,5 +1,6 @@
 """What the copier is asked for, what each CPU's part gives back, and where the copies go."""
 
+from collections import deque
 from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
@@ -54,6 +55,18 @@ class Code(Protocol):
 
     def encoded(self, image: Image) -> Octets:
         """From the first copy to the end of the last. The old bodies have their new references by now."""
+
+
+def packed(size: Ints, modulus: Ints) -> Ints:
+    """An order of the pieces in which one that would need padding waits until it needs none."""
+    order, at, sizes = list[int](), 0, size.tolist()
+    waiting: dict[int, deque[int]] = {step: deque() for step in sorted(set(modulus.tolist()), reverse=True)}
+    for row, step in enumerate(modulus.tolist()):
+        waiting[step].append(row)
+        while ready := next((rows for each, rows in waiting.items() if rows and at % each == 0), None):
+            order.append(ready.popleft())
+            at += sizes[order[-1]]
+    return ints([*order, *(row for rows in waiting.values() for row in rows)])
 
 
 def placed(size: Ints, modulus: Ints, residue: Ints | int, top: int) -> Ints:

@@ -10,8 +10,8 @@ from ....arch.arm64 import encoding
 from ....arch.arm64.encoding import WORD, Form
 from ....arch.cpu import Control
 from ....image.copies import Copies
-from ....image.model import Image
-from ....support.columns import Ints, Mask, Octets, among, covering, ints, joined, within
+from ....image.model import PAGE_SIZE, Image
+from ....support.columns import Ints, Mask, Octets, among, covering, distinct, ints, joined, within
 from ...copied_unwinding import call_sites
 from ..model import Code, Subjects
 from .assembly import Assembly
@@ -31,20 +31,26 @@ class _Code:
         return self.assembly.encoded(image)
 
 
-def lay_out(image: Image, analysis: Analysis, subjects: Subjects, top: int, takers: Ints, labels: Ints) -> Code | None:
-    """`takers` are the sorted sites that must form a copy's address. Control also arrives at `labels`."""
+def lay_out(
+    image: Image, analysis: Analysis, subjects: Subjects, top: int, takers: Ints, labels: Ints, spare: int
+) -> Code | None:
+    """`takers` are the sorted sites that must form a copy's address. Control also arrives at `labels`.
+
+    About `spare` bytes may go to code that was not asked for.
+    """
     rank = np.argsort(subjects.function)
     function = subjects.function[rank]
     words = Words(image, analysis.functions.start[function], analysis.functions.end[function])
     ranges = [subjects.ranges[row] for row in rank.tolist()]
     asked = words.within(ranges) & (words.site < analysis.used_end[function][words.owner])
-    wanted, barred = words.widened(asked), words.cannot_be_copied()
+    wanted, barred = words.widened(asked | words.detours(asked, spare // WORD)), words.cannot_be_copied()
     entered, throws = words.rows(labels), _throws(image, words)
     entered = entered[entered >= 0]
     is_named = np.zeros(len(words), bool)
     is_named[joined([words.first, entered, throws[1]])] = True
     every_switch = Switches.of(words, analysis.formed, is_named)
     is_taker = among(words.site, takers) & (words.form == Form.ADR)
+    modulus = subjects.modulus
     while True:
         is_open = wanted & ~words.with_tied(barred)
         is_open &= is_open[words.first][words.owner]
@@ -56,13 +62,17 @@ def lay_out(image: Image, analysis: Analysis, subjects: Subjects, top: int, take
             return None
         switches = switches.among(is_copied, is_copied)
         listing = list_copies(words, rank, is_copied, switches, is_taker, is_named)
-        assembly = Assembly(listing, subjects.modulus, top)
-        if not len(stuck := assembly.stuck):
+        assembly = Assembly(listing, modulus, top)
+        if modulus is subjects.modulus and assembly.padding > PAGE_SIZE // 16:
+            order = assembly.without_padding()
+            rank, modulus = np.argsort(order)[rank], modulus[order]
+        elif not len(stuck := assembly.stuck):
             break
-        # Where the way back is too far, nothing of the function can be copied.
-        rows = words.rows(listing.old[stuck])
-        is_way_back = listing.is_added[stuck] | (words.is_branch & words.is_inner)[rows]
-        barred[np.where(is_way_back, words.first[words.owner[rows]], rows)] = True
+        else:
+            # Where the way back is too far, nothing of the function can be copied.
+            rows = words.rows(listing.old[stuck])
+            is_way_back = listing.is_added[stuck] | (words.is_branch & words.is_inner)[rows]
+            barred[np.where(is_way_back, words.first[words.owner[rows]], rows)] = True
 
     place = np.append(listing.place, NONE)[words.rows(labels)]
     is_whole = np.array([each is None for each in ranges])
@@ -92,10 +102,17 @@ def _reached(
     stops = words.site[is_open & (words.stops | ~np.roll(is_open, -1))] + WORD
     control = Control(words.site[is_open], stops, ints(), ints(), words.site[source[order]], words.site[target[order]])
     has_entry = is_open[words.first]
-    gaps = flow.unreached(
-        control, words.start[has_entry], words.end[has_entry], ints(), words.site[entered[can_enter[entered]]]
-    )
-    return is_open & ~within(words.site, *gaps)
+    # Assembly may also branch into the middle of another function.
+    crossing = np.flatnonzero(is_open & words.is_branch & ~words.is_inner & ~words.is_call)
+    while True:
+        gaps = flow.unreached(
+            control, words.start[has_entry], words.end[has_entry], ints(), words.site[entered[can_enter[entered]]]
+        )
+        is_reached = is_open & ~within(words.site, *gaps)
+        more = words.rows(words.target[crossing[is_reached[crossing]]])
+        if not len(more := more[(more >= 0) & can_enter[more] & ~is_reached[more]]):
+            return is_reached
+        entered, crossing = distinct(joined([entered, more])), crossing[~is_reached[crossing]]
 
 
 def _stranded(words: Words, asked: Mask, is_copied: Mask, barred: Mask, switches: Switches, is_whole: Mask) -> Ints:

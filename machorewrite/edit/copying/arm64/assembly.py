@@ -9,7 +9,7 @@ from ....image.copies import Copies
 from ....image.model import Image
 from ....support import SelfCheckError
 from ....support.columns import Ints, Mask, Octets, ints, joined, offsets_of, run_starts
-from ..model import placed
+from ..model import packed, placed
 from .listing import Listing, inverted
 
 _PAGE_OFFSET = encoding.PAGE_OFFSET_MASK
@@ -21,7 +21,7 @@ class Assembly:
         self.listing, form = listing, listing.form
         is_first = run_starts(listing.copy)
         self._first, self._copy = np.flatnonzero(is_first), np.cumsum(is_first) - 1
-        self._modulus, self._top = modulus[listing.copy[self._first]], top
+        self._every_modulus, self._modulus, self._top = modulus, modulus[listing.copy[self._first]], top
         self._is_long, self._uses_island = np.zeros((2, len(form)), bool)
         rows = np.flatnonzero((form != Form.OTHER) & ~listing.is_left_out)
         is_test = (form == Form.CONDITIONAL) | (form == Form.TEST)
@@ -40,6 +40,16 @@ class Assembly:
         is_lost = _is_beyond(self._goal[jumps] - source, np.full(len(jumps), Form.BRANCH))
         self.stuck = joined([rows[is_beyond & ~can_grow[rows]], jumps[is_lost]])
         """The rows that cannot reach in any form."""
+
+    @property
+    def padding(self) -> int:
+        return int((self.entry[1:] - self.end[:-1]).sum())
+
+    def without_padding(self) -> Ints:
+        """Another order for `listing.copy`."""
+        size = np.zeros(len(self._every_modulus), np.int64)
+        size[self.listing.copy[self._first]] = self.end - self.entry
+        return packed(size, self._every_modulus)
 
     def _has_page_form(self) -> Mask:
         word, form = self.listing.word, self.listing.form

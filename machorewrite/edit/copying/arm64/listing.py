@@ -6,7 +6,7 @@ import numpy as np
 
 from ....arch.arm64 import encoding
 from ....arch.arm64.encoding import WORD, Form
-from ....support.columns import Column, Ints, Mask, among, ints, joined
+from ....support.columns import Column, Ints, Mask, among, distinct, ints, joined
 from .searches import Step, searches
 from .switches import ADD, Switches
 from .words import CONDITION, Words
@@ -59,9 +59,10 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     is_left_out[np.searchsorted(rows, joined([switches.adr, switches.loads]))] = True
 
     back = rows[breaks_off & ~inverts]
-    found = searches(words, switches)
+    is_slot = is_next & ~leads_to_next & (words.stops[rows] | breaks_off) & among(following, distinct(switches.case))
+    found = searches(words, switches, dict(zip(words.site[following[is_slot]].tolist(), rows[is_slot].tolist())))
     lengths = ints([len(each) for each in found])
-    step_word, step_target, node, repeats = (
+    step_word, step_target, node, repeats, follows = (
         ints([step for each in found for step in each]).reshape(-1, len(Step._fields)).T
     )
     adr, total, first_step = (
@@ -70,8 +71,9 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     )
 
     # What is added goes after the word of the `anchor` row.
-    anchor, added = joined([rows, back, adr]), len(back) + len(adr)
-    order = np.argsort(rank[words.owner[anchor]] * len(words) + anchor, kind="stable")
+    anchor, added = joined([rows, back, np.where(follows >= 0, follows, adr)]), len(back) + len(adr)
+    is_last = np.append(np.zeros(len(rows) + len(back), bool), follows >= 0)
+    order = np.argsort(2 * (rank[words.owner[anchor]] * len(words) + anchor) + is_last, kind="stable")
     position = np.empty_like(order)
     position[order] = np.arange(len(order))
     place = np.full(len(words) + 1, NONE)
@@ -88,6 +90,7 @@ def list_copies(words: Words, rank: Ints, is_copied: Mask, switches: Switches, t
     aims = np.flatnonzero(((form >= Form.BRANCH) & (form <= Form.TEST)) | is_taker)
     reached = words.rows(target[aims])
     is_open = (words.owner[reached] == words.owner[anchor[aims]]) | (words.first[words.owner[reached]] == reached)
+    is_open |= ~encoding.is_call(word[aims]) & ~is_taker[aims]
     link = np.full(len(word), NONE)
     link[aims] = np.where(is_open, place[reached], NONE)
     steps = len(rows) + len(back)

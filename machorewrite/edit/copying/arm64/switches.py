@@ -16,7 +16,7 @@ LOAD, ADD = 1, 2
 """The distances from a dispatch's ADR, in words."""
 _LOAD_NARROW, _LOAD_SIGNED_WORD = Pattern(0xBFE00C00, 0x38600800), Pattern(0xFFE00C00, 0xB8A00800)
 _ADD_SCALED, _BRANCH_REGISTER = Pattern(0xFFE0F400, 0x8B000000), Pattern(0xFFFFFC1F, 0xD61F0000)
-_MOST_ENTRIES, _MOST_GUESSES, _LARGEST_ENTRY, _MOST_SHARED = 1 << 14, 256, 1 << 24, 48
+_MOST_ENTRIES, _MOST_GUESSES, _LARGEST_ENTRY, _MOST_SHARED = 1 << 14, 256, 1 << 23, 48
 
 
 @dataclass(frozen=True)
@@ -57,10 +57,12 @@ class Switches:
         orphans, lost = np.flatnonzero(is_orphan), np.flatnonzero(~is_known)
         low, high = (np.searchsorted(words.owner[orphans], owner[lost], side) for side in ("left", "right"))
         which, index = expand(np.minimum(high - low, _MOST_GUESSES))
-        pairs = distinct(joined([switch, lost[which]]) * len(words) + joined([case, orphans[low[which] + index]]))
+        guesses = joined([orphans[low[which] + index], words.rows(base[lost])])  # Compilers count from a case.
+        pairs = distinct(joined([switch, lost[which], lost]) * len(words) + joined([case, guesses]))
         switch, case = np.divmod(pairs, len(words))
         entry = words.site[case] - base[switch] >> shift[switch]
         fits = np.where(width[switch] < WORD, entry >> 8 * width[switch] == 0, np.abs(entry) < _LARGEST_ENTRY)
+        fits &= case != adr[switch]
         switch, case = switch[fits], case[fits]
 
         is_placed = is_named.copy()

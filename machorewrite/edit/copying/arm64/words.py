@@ -11,7 +11,7 @@ from ....arch.arm64.registers import effect_bits
 from ....image.model import Image
 from ....image.sections import in_sections
 from ....inputs.block_comments import Ranges
-from ....support.columns import Ints, Mask, among, distinct, expand, find, ints, latest, offsets_of, spans
+from ....support.columns import Ints, Mask, among, distinct, expand, find, ints, joined, latest, offsets_of, spans
 
 CONDITION = Pattern(0xFF000000, 0x54000000)
 _ALWAYS = Pattern(0xFF00000E, 0x5400000E)
@@ -58,6 +58,23 @@ class Words:
         edges = np.minimum(ints([pair for each in spelled for pair in each]).T, (self.end - self.start)[owner])
         low, high = self.first[owner] + edges // WORD
         return spans(len(self), low, high)
+
+    def detours(self, wanted: Mask, most: int) -> Mask:
+        """The shortest stretches that lead from wanted words straight back to them with no call: `most` words."""
+        if not most:
+            return np.zeros(len(self), bool)
+        taken = self.rows(self.target[wanted & self.is_branch & self.is_inner & ~self.is_call])
+        low = distinct(joined([taken, np.flatnonzero(wanted & self.has_next & ~self.stops) + 1]))
+        low = low[~wanted[low]]
+        ends = np.flatnonzero(self.stops | ~self.has_next | np.roll(wanted, -1))
+        last = ends[np.searchsorted(ends, low)]
+        is_jump = encoding.JUMP(self.word[last]) & self.is_inner[last]
+        onward = self.rows(np.where(is_jump, self.target[last], self.site[last] + WORD))
+        rejoins = (is_jump | (self.has_next & ~self.stops)[last]) & wanted[onward]
+        rows, size = np.flatnonzero(rejoins & (latest(self.is_call | self.is_no_code)[last] < low)), last + 1 - low
+        rows = rows[np.argsort(size[rows], kind="stable")]
+        rows = rows[np.cumsum(size[rows]) <= most]
+        return spans(len(self), low[rows], last[rows] + 1)
 
     def widened(self, wanted: Mask) -> Mask:
         loads, stores = (np.flatnonzero(kind(self.word)) for kind in (_LOAD_EXCLUSIVE, _STORE_EXCLUSIVE))
