@@ -224,6 +224,16 @@ def in_code_program(folder):
     return link(folder / "program", {"main.c": EVERY_CASE, "probe.s": text})
 
 
+def moved_table_program(folder):
+    """Its table's address goes through another register, and a branch leads to one of its cases too."""
+    text = (
+        ".globl _probe\n.p2align 2\n_probe:\n.cfi_startproc\ntbnz x0, #9, 2f\nadrp x8, Ltable@PAGE\n"
+        "add x8, x8, Ltable@PAGEOFF\nmov x9, x8\nadr x10, 1f\nldrb w11, [x9, x0]\nadd x10, x10, x11, lsl #2\nbr x10\n"
+        "1: add x0, x0, #7\n2: ret\n.cfi_endproc\n.const\nLtable: .fill 6, 2, 1\n"
+    )
+    return link(folder / "program", {"main.c": EVERY_CASE, "probe.s": text})
+
+
 def bare_jump_program(folder):
     """It jumps to a sum of its own, with a value in the red zone, the flags, and the registers that a copy borrows."""
     cases = "".join(
@@ -236,12 +246,12 @@ def bare_jump_program(folder):
     return link(folder / "program", {"main.c": EVERY_CASE, "probe.s": text})
 
 
-@pytest.mark.parametrize("program", [in_code_program, bare_jump_program])
+@pytest.mark.parametrize("program", [in_code_program, moved_table_program, bare_jump_program])
 def test_other_dispatches_have_no_use_for_the_old_body(program, tmp_path):
     binary = program(tmp_path)
     output, _ = copied(binary, ["_probe"], copy=True)
     assert output_of(without_old_body(output, binary, "_probe")) == output_of(binary)
-    copied(binary, [line(binary, "_probe", (0, 11 if program is in_code_program else 17))])
+    copied(binary, [line(binary, "_probe", (0, 17 if program is bare_jump_program else 10))])
 
 
 @pytest.mark.parametrize(

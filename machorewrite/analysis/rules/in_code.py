@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...arch.cpu import Ending
-from ...code import Role
+from ...code import NO_PARTNER, Role
 from ...macho import eh_frame
 from ...support.columns import Mask, among, distinct, ints, joined, latest, spans
 from ..evidence import FEW_BYTES, Evidence
@@ -61,9 +61,11 @@ def reached_from_doubtful(evidence: Evidence, pins: Pins) -> None:
         # A read covers more than its first byte, and a hook must not change those either.
         pins.hold(joined([targets, read + 1]), Reason.FROM_DATA)
         if not evidence.image.is_x86_64:  # There, any byte may start an instruction of any kind.
-            formed = possible.target[(possible.role == Role.ADDRESS) | (possible.role == Role.DISPATCH)]
-            may_be_data = evidence.functions.holding(read) & ~evidence.is_unwound
-            pins.keeps_address = kept | evidence.functions.holding(formed) | may_be_data
+            uses = possible[(possible.role > Role.SHORT_BRANCH) & (possible.role != Role.PAGE)]
+            # A read, or a lone ADR of its middle, says nothing of the address of a function that has unwind rules.
+            is_taker = (uses.partner != NO_PARTNER) | evidence.functions.starts_at(uses.target)
+            taken = evidence.functions.holding(uses.target[is_taker & (uses.role != Role.LOAD)])
+            pins.keeps_address = kept | taken | (evidence.functions.holding(uses.target) & ~evidence.is_unwound)
 
 
 def _is_by_chance(evidence: Evidence) -> Mask:

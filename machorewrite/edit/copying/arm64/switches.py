@@ -9,14 +9,14 @@ from ....arch.arm64 import encoding
 from ....arch.arm64.encoding import REGISTER_MASK, WORD, Form, Pattern, rd, rm, rn
 from ....arch.arm64.jump_tables import address_in
 from ....arch.arm64.registers import effect_bits
-from ....support.columns import Ints, Mask, covering, distinct, expand, find, ints, joined, latest, signed
+from ....support.columns import Ints, Mask, among, covering, distinct, expand, find, ints, joined, latest, signed
 from .words import Words
 
 LOAD, ADD = 1, 2
 """The distances from a dispatch's ADR, in words."""
 _LOAD_NARROW, _LOAD_SIGNED_WORD = Pattern(0xBFE00C00, 0x38600800), Pattern(0xFFE00C00, 0xB8A00800)
 _ADD_SCALED, _BRANCH_REGISTER = Pattern(0xFFE0F400, 0x8B000000), Pattern(0xFFFFFC1F, 0xD61F0000)
-_MOST_ENTRIES, _MOST_GUESSES, _LARGEST_ENTRY, _MOST_SHARED = 1 << 14, 256, 1 << 23, 48
+_MOST_ENTRIES, _MOST_GUESSES, _LARGEST_ENTRY, _MOST_SHARED, _MOST_TABLES = 1 << 14, 256, 1 << 23, 48, 16
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,7 @@ class Switches:
         table = address_in(words.image, words.site[adr + LOAD], rn(load), words.start[owner])
         is_known = words.image.file_offsets(table) >= 0
         bounds = distinct(joined([formed, table, ints([section.end for section in words.image.sections])]))
-        length = (bounds.take(covering(bounds, table) + 1, mode="clip") - table) // width
-        switch, index = expand(np.clip(length, 0, _MOST_ENTRIES) * is_known)
-        entry = words.image.read(table[switch] + index * width[switch], "<u4") & (1 << 8 * width[switch]) - 1
-        case = words.rows(base[switch] + (signed(entry, 32) << shift[switch]))
-        is_entry = latest((case < 0) | (words.owner[case] != owner[switch])) < np.arange(len(case)) - index
-        switch, case = switch[is_entry], case[is_entry]
+        switch, case = _cases(words, adr, table, bounds, np.ones(len(words), bool))
         length = np.bincount(switch, minlength=len(adr))
 
         # What no branch and no table leads to may be a case of a table that was not found.
@@ -57,8 +52,15 @@ class Switches:
         orphans, lost = np.flatnonzero(is_orphan), np.flatnonzero(~is_known)
         low, high = (np.searchsorted(words.owner[orphans], owner[lost], side) for side in ("left", "right"))
         which, index = expand(np.minimum(high - low, _MOST_GUESSES))
-        guesses = joined([orphans[low[which] + index], words.rows(base[lost])])  # Compilers count from a case.
-        pairs = distinct(joined([switch, lost[which], lost]) * len(words) + joined([case, guesses]))
+        # So may the entries of any other table that the function has, while they lead to blocks.
+        is_block = np.roll(words.stops, 1) | among(words.site, distinct(words.target[words.is_branch]))
+        pair, other = _formed_in(words, owner[lost])
+        row, guess = _cases(words, adr[lost[pair]], other, bounds, is_block)
+        switch, case = (
+            joined([switch, lost[which], lost[pair[row]]]),
+            joined([case, orphans[low[which] + index], guess]),
+        )
+        pairs = distinct(switch * len(words) + case)
         switch, case = np.divmod(pairs, len(words))
         entry = words.site[case] - base[switch] >> shift[switch]
         fits = np.where(width[switch] < WORD, entry >> 8 * width[switch] == 0, np.abs(entry) < _LARGEST_ENTRY)
@@ -84,6 +86,27 @@ class Switches:
         kept = distinct(self.switch[rows])
         return Switches(self.adr[kept], self.jump[kept], find(kept, self.switch[rows]), self.case[rows],
                         self.table[kept], self.length[kept])  # fmt: skip
+
+
+def _cases(words: Words, adr: Ints, table: Ints, bounds: Ints, may_be_case: Mask) -> tuple[Ints, Ints]:
+    """Pairs of a position in `adr` and the row that an entry of its table leads to."""
+    width, shift = 1 << (words.word[adr + LOAD] >> 30), shift_of(words.word[adr + ADD])
+    length = (bounds.take(covering(bounds, table) + 1, mode="clip") - table) // width
+    switch, index = expand(np.clip(length, 0, _MOST_ENTRIES) * (words.image.file_offsets(table) >= 0))
+    entry = words.image.read(table[switch] + index * width[switch], "<u4") & (1 << 8 * width[switch]) - 1
+    case = words.rows(words.target[adr[switch]] + (signed(entry, 32) << shift[switch]))
+    strays = (case < 0) | (words.owner[case] != words.owner[adr[switch]]) | ~may_be_case[case]
+    is_entry = latest(strays) < np.arange(len(case)) - index
+    return switch[is_entry], case[is_entry]
+
+
+def _formed_in(words: Words, owners: Ints) -> tuple[Ints, Ints]:
+    """Pairs of a position in `owners` and an address that its function forms with an ADRP and an ADD."""
+    adds = np.flatnonzero(encoding.ADD_IMMEDIATE(words.word) & np.roll(words.form == Form.ADRP, 1))
+    low, high = (np.searchsorted(words.owner[adds], owners, side) for side in ("left", "right"))
+    which, index = expand(np.minimum(high - low, _MOST_TABLES))
+    rows = adds[low[which] + index]
+    return which, words.target[rows - 1] + encoding.page_offsets(words.word[rows])
 
 
 def _bare_jumps(words: Words, known: Ints, is_named: Mask, is_placed: Mask) -> tuple[Ints, Ints, Ints]:
