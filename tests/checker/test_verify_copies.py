@@ -216,9 +216,9 @@ def test_the_change_is_listed(blocks: Copied) -> None:
         ("b.hi", 1 << 5, "leads elsewhere"),
         ("adrp x1", 1 << 29, "does something else"),
         ("ldrb w11", 1 << 16, "does something else"),  # Another index
-        ("sub w10, w11, #2", 1 << 10, "does something else"),  # The search takes one entry for another
-        ("sub w10, w11, #2", 1 << 29, "does something else"),  # It sets the flags
-        ("sub w10, w11, #2", 1 << 2, "does something else"),  # It uses another register
+        ("sub w10, w10, #2", 1 << 10, "does something else"),  # The search takes one entry for another
+        ("sub w10, w10, #2", 1 << 29, "does something else"),  # It sets the flags
+        ("sub w10, w10, #2", 1 << 2, "does something else"),  # It uses another register
         ("cbnz w10", 1 << 24, "does something else"),
         ("adr x10", 1 << 5, "does something else"),
     ],

@@ -52,7 +52,7 @@ class Switches:
         orphans, lost = np.flatnonzero(is_orphan), np.flatnonzero(~is_known)
         low, high = (np.searchsorted(words.owner[orphans], owner[lost], side) for side in ("left", "right"))
         which, index = expand(np.minimum(high - low, _MOST_GUESSES))
-        # So may the entries of any other table that the function has, while they lead to blocks.
+        # So may the entries of any other table that the function has.
         is_block = np.roll(words.stops, 1) | among(words.site, distinct(words.target[words.is_branch]))
         pair, other = _formed_in(words, owner[lost])
         row, guess = _cases(words, adr[lost[pair]], other, bounds, is_block)
@@ -88,14 +88,14 @@ class Switches:
                         self.table[kept], self.length[kept])  # fmt: skip
 
 
-def _cases(words: Words, adr: Ints, table: Ints, bounds: Ints, may_be_case: Mask) -> tuple[Ints, Ints]:
-    """Pairs of a position in `adr` and the row that an entry of its table leads to."""
+def _cases(words: Words, adr: Ints, table: Ints, bounds: Ints, is_block: Mask) -> tuple[Ints, Ints]:
+    """Pairs of a position in `adr` and the row that an entry leads to. A byte counts only if that `is_block`."""
     width, shift = 1 << (words.word[adr + LOAD] >> 30), shift_of(words.word[adr + ADD])
     length = (bounds.take(covering(bounds, table) + 1, mode="clip") - table) // width
     switch, index = expand(np.clip(length, 0, _MOST_ENTRIES) * (words.image.file_offsets(table) >= 0))
     entry = words.image.read(table[switch] + index * width[switch], "<u4") & (1 << 8 * width[switch]) - 1
     case = words.rows(words.target[adr[switch]] + (signed(entry, 32) << shift[switch]))
-    strays = (case < 0) | (words.owner[case] != words.owner[adr[switch]]) | ~may_be_case[case]
+    strays = (case < 0) | (words.owner[case] != words.owner[adr[switch]]) | (~is_block[case] & (width[switch] == 1))
     is_entry = latest(strays) < np.arange(len(case)) - index
     return switch[is_entry], case[is_entry]
 
