@@ -9,7 +9,6 @@ from ..bundle.contents import Contents
 from ..checker.check import check_slice
 from ..checker.findings import Expectations, Findings
 from ..checker.readers.container import Slice, read_slices
-from ..dsym.collection import builds_of, open_dsyms
 from ..inputs.files import read_bytes
 from ..inputs.options import StrPath
 from ..results import JSON_VERSION, Verified, VerifyResult
@@ -64,6 +63,8 @@ def verify_files(
 
 def _check_dsyms(path: Path, names: Sequence[str], sources: Sequence[StrPath], checked: list[Verified]) -> None:
     """The main executable, or each named image, needs a dSYM, and each --dsym needs an image."""
+    from ..dsym.collection import builds_of, open_dsyms
+
     with open_binaries(path, names, or_all=False) as (tree, chosen), open_dsyms(sources) as dsyms:
         everything = {str(c.binary): tree.read(c.binary) for c in Contents.of(tree).inside_out} if tree else {}
         everything = everything or {path.name: read_bytes(path)}

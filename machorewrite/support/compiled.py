@@ -10,6 +10,7 @@ MODULES: list[str] = [
     "machorewrite.layout.packing.board",
     "machorewrite.layout.packing.stock",
     "machorewrite.arch.x86_64.forms",
+    "machorewrite.checker.decoding.x86_sweep",
     "machorewrite.dsym.dwarf.scans",
 ]  # fmt: skip
 SWITCH = "MACHOREWRITE_UNCOMPILED"

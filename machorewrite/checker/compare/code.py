@@ -6,7 +6,7 @@ from ...support import counted
 from ..control.flow import Nature
 from ..decoding import arm64
 from ..decoding.references import Kind
-from ..readers import PAGE, Column, among, column, holder, inside, joined
+from ..readers import PAGE, Column, among, column, distinct, holder, in_both, inside, joined
 from .pair import Pair
 
 _NEIGHBOURHOOD, _WIDEST_LOAD_BITS = 64, 4
@@ -60,35 +60,38 @@ def _listings(pair: Pair, function: int, offset: int) -> str:
 
 def _compare_references(pair: Pair, functions: Column) -> None:
     old, new, matching = pair.old_code, pair.new_code, pair.matching
+    # Worked out before the columns below exist, so that the two peaks of memory do not add up.
+    flow = pair.flow if old.counts[functions].any() else None
     rows, others = old.references(functions), new.references(matching.partner[functions])
     owners, kinds = np.repeat(functions, old.counts[functions]), old.kinds[rows]
     sites, before, new_sites, after = old.sites[rows], old.targets[rows], new.sites[others], new.targets[others]
-    reached, to_body, to_entry = old.holding(before), matching.body(before) == after, matching.entry(before) == after
-    is_own = to_body & (reached == owners)
+    is_alike = kinds == new.kinds[others]
+    del rows, others
+    is_alike &= sites - old.starts[owners] == new_sites - new.starts[matching.partner[owners]]
+    to_body, to_entry = matching.body(before) == after, matching.entry(before) == after
+    is_own = to_body & (old.holding(before) == owners)
     if len(matching.addressed_in_copy):
         is_own &= ~among(before, matching.addressed_in_copy) | among(before, pair.flow.cases.anchors)
     good = np.where(kinds == Kind.ADDRESS, to_entry | is_own, to_body)
     good |= (kinds == Kind.BRANCH) & (to_entry | matching.is_copy(before, after))
     falls = kinds == Kind.FALL_THROUGH
-    good[falls] = ((to_body | to_entry) & (before - sites == after - new_sites) | (reached < 0))[falls]
+    is_unchanged = before - sites == after - new_sites
+    good[falls] = ((to_body | to_entry) & is_unchanged)[falls] | (old.holding(before[falls]) < 0)
     pages = np.flatnonzero(kinds == Kind.PAGE)
     good[pages] = _same_pages(pair, before[pages], after[pages])
-    is_unchanged = before - sites == after - new_sites
-    is_unchanged[pages] = (before - (sites & -PAGE) == after - (new_sites & -PAGE))[pages]
+    is_unchanged[pages] = before[pages] - (sites[pages] & -PAGE) == after[pages] - (new_sites[pages] & -PAGE)
     # An address with a large addend can lie outside the image, or in the load commands. It may keep its distance.
     good |= is_unchanged & ~inside([(s.start, s.end) for s in pair.old.segments if s.protection], before)
     good |= (before == after) & inside([(pair.old.base, pair.old.base + pair.old.header_size)], before)
-    if len(rows):
+    if flow:
         good |= _are_not_references(pair, sites, falls, good)
         # A run of constants may be long enough for a few to read as a whole function.
-        for row in np.flatnonzero(~good & is_unchanged & ~falls & ~np.isin(before, old.starts)):
+        for row in np.flatnonzero(~good & is_unchanged & ~falls & ~among(before, old.starts)):
             good[row] = _is_constant(pair, owners[row], int(sites[row]))
-        assumed = sites[~is_unchanged & (holder(*pair.flow.assumed, sites) >= 0)]
+        assumed = sites[~is_unchanged & (holder(*flow.assumed, sites) >= 0)]
         pair.doubt(assumed, "bytes that no known path reaches were patched as instructions")
-    good &= (kinds == new.kinds[others]) & (
-        sites - old.starts[owners] == new_sites - new.starts[matching.partner[owners]]
-    )
-    pair.findings.count("references", len(rows))
+    good &= is_alike
+    pair.findings.count("references", len(sites))
 
     def describe(row: int) -> str:
         what = f"{_NOUNS[Kind(kinds[row])]} at {pair.old.place(sites[row])}"
@@ -104,7 +107,7 @@ def _are_not_references(pair: Pair, sites: Column, falls: Column, good: Column) 
     nature = pair.flow.nature(sites)
     is_doubtful = (nature == Nature.DOUBTFUL) & ~falls
     pair.doubt(sites[is_doubtful & ~good], "it holds bytes that may be data, and that would be wrong as instructions")
-    return (nature == Nature.DATA) | is_doubtful | np.isin(sites, pair.flow.trampolines)
+    return (nature == Nature.DATA) | is_doubtful | among(sites, pair.flow.trampolines)
 
 
 def _is_constant(pair: Pair, function: int, site: int) -> bool:
@@ -130,7 +133,7 @@ def _compare_constants(pair: Pair, functions: Column) -> None:
     loaded = old.targets[old.kinds == Kind.LOAD]
     if len(loaded):  # A constant can read as a load, and then its target means nothing.
         loaded = loaded[pair.flow.nature(old.sites[old.kinds == Kind.LOAD]) == Nature.CODE]
-    loaded = np.unique(loaded[np.isin(old.holding(loaded), functions)])
+    loaded = distinct(loaded[np.isin(old.holding(loaded), functions)])
     # More alignment than a section declares is chance.
     declared = 1 << min(text.alignment, _WIDEST_LOAD_BITS) if (text := pair.old.section("__TEXT,__text")) else 1
     alignment = np.minimum(loaded & -loaded, declared)
@@ -140,7 +143,7 @@ def _compare_constants(pair: Pair, functions: Column) -> None:
     even = old.starts[functions][(old.starts[functions] % 2 == 0) & (declared > 1)]
     misaligned = joined([loaded[matching.body(loaded) % alignment != 0], even[matching.body(even) % 2 != 0]])
     pair.findings.fail_each(misaligned, lambda at: f"{pair.old.place(at)} lost its alignment")
-    holders = np.intersect1d(old.holding(joined([loaded, old.taken_addresses()])), functions)
+    holders = in_both(old.holding(joined([loaded, old.taken_addresses()])), functions)
     holders = holders[old.limits[holders] > old.ends[holders]]
     is_loaded, cut = np.isin(holders, old.holding(loaded)), []
     for function, moved, is_read in zip(holders, matching.body(old.ends[holders]).tolist(), is_loaded):

@@ -42,16 +42,19 @@ class Matching:
     def body(self, addresses: Column) -> Column:
         """Where the bytes at these addresses went."""
         function = self.old.holding(addresses)
-        partner = np.append(self.partner, NOTHING)[function]
-        moved = addresses - np.append(self.old.starts, 0)[function] + np.append(self.new.starts, 0)[partner]
-        return np.where(partner >= 0, moved, self.layout.moved(addresses))
+        partner = np.append(self.partner, NOTHING)
+        moved = addresses + (np.append(self.new.starts, 0)[partner] - np.append(self.old.starts, 0))[function]
+        is_unpaired = (partner < 0)[function]
+        moved[is_unpaired] = self.layout.moved(addresses[is_unpaired])
+        return moved
 
     def entry(self, addresses: Column) -> Column:
         """What pointers to these addresses must now hold, so that they all still compare equal."""
-        stays = np.append(self.left_branch, False)[position(self.old.starts, addresses)]
-        found = np.where(stays, self.layout.moved(addresses), self.body(addresses))
+        found, stays = self.body(addresses), among(addresses, self.old.starts[self.left_branch])
+        found[stays] = self.layout.moved(addresses[stays])
         rows = position(self.addressed_in_copy, addresses)
-        return np.where(rows >= 0, np.append(self._copy_addresses, 0)[rows], found)
+        found[rows >= 0] = self._copy_addresses[rows[rows >= 0]]
+        return found
 
     def add_copies(self, copies: Column, bodies: Column, addressed: Column, addresses: Column) -> None:
         """Each of `copies` stands for one of `bodies`. The sorted old places `addressed` now have these addresses."""

@@ -15,7 +15,7 @@ from ..decoding.hooks import CODE, STATE, take_out_hooks
 from ..decoding.prefixes import bare_hashes
 from ..decoding.unflagged import recognize_code
 from ..findings import Expectations, Findings
-from ..readers import Binary, Column, Layout, Section, Side, among, column, joined, position, relative
+from ..readers import Binary, Column, Layout, Section, Side, among, column, in_both, joined, position, relative
 from .matching import Matching
 
 
@@ -45,9 +45,10 @@ class Pair:
         progress.report("Decoding the rewritten file")
         unlisted = layout.moved(unlisted_starts(self.old, hashes))
         self.new_code = Functions(self.new, layout.new_movable, shapes, unlisted, hashes)
+        del self.new_code.inner  # It is large, and control is followed only in the original.
         progress.report("Matching functions")
         self.old_symbols, self.new_symbols = _same_symbols(self.old, self.new)
-        starts = np.intersect1d(self.old.starts, self.old_code.starts) if self.is_decoded else column()
+        starts = in_both(self.old.starts, self.old_code.starts) if self.is_decoded else column()
         self.relative_fields: dict[Section, Column] = {
             old: relative.hits(self.old, old, starts, before.fixups.all_slots)
             for old, new in layout.pairs
@@ -130,7 +131,7 @@ class Pair:
 
 def _same_symbols(old: Binary, new: Binary) -> tuple[Column, Column]:
     """Indexes of the symbols that both have. Those that share a name and type are paired in order."""
-    if old.names == new.names[: len(old.names)]:
+    if new.names.start_with(old.names):
         return np.arange(len(old.names)), np.arange(len(old.names))
     waiting: dict[tuple[bytes, int], list[int]] = {}
     for index, key in reversed(list(enumerate(zip(new.names, new.symbols["type"].tolist())))):

@@ -8,7 +8,7 @@ import numpy as np
 from ...support import counted, shown
 from ..added.weak import resolved_slots
 from ..findings import addresses_named, spellings
-from ..readers import Column, Side, column, inside, position
+from ..readers import Column, Side, column, inside, position, without
 from ..readers.arrays import signed
 from ..readers.fixups import ADDRESS_BITS, WEAK_LOOKUP, Import
 from .pair import Pair
@@ -21,7 +21,7 @@ def compare_fixups(pair: Pair) -> None:
     findings.count("fixups", len(old.all_slots))
     _compare_rebases(pair)
     _compare_binds(pair)
-    fresh = np.setdiff1d(_ordinary(pair.after, new.all_slots), pair.layout.moved(old.all_slots))
+    fresh = without(_ordinary(pair.after, new.all_slots), pair.layout.moved(old.all_slots))
     room = [(b.start + a.size, b.end) for a, b in pair.layout.pairs if not a.is_code]
     is_added = inside([*room, *((section.start, section.end) for section in pair.layout.added)], fresh)
     findings.fail_each(fresh[~is_added], lambda slot: f"there is a new fixup at {pair.new.place(slot)}")

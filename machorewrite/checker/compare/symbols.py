@@ -4,7 +4,7 @@ import numpy as np
 
 from ...support import counted, shown, some
 from ..findings import spellings
-from ..readers import among, column, inside
+from ..readers import among, column, inside, without
 from ..readers.binary import N_EXT, N_SECT, N_STAB, N_TYPE
 from .pair import Pair
 
@@ -42,7 +42,7 @@ def compare_symbols(pair: Pair) -> None:
     ]
     findings.fail_each(wrong, lambda index: f"the symbol {shown(old.names[index])} no longer names the same thing")
     findings.count("symbols", len(before))
-    lost = np.setdiff1d(np.arange(len(old.symbols)), pair.old_symbols)
+    lost = without(np.arange(len(old.symbols)), pair.old_symbols)
     is_external = old.symbols["type"][lost] & (N_STAB | N_EXT) == N_EXT
     findings.fail_each(
         [old.names[index] for index in lost[is_external] if old.names[index] not in rebound],
@@ -50,7 +50,7 @@ def compare_symbols(pair: Pair) -> None:
     )
     if count := int((~is_external).sum()):
         findings.warnings.append(f"it lost {counted(count, 'local symbol')}, as it would to strip")
-    added = np.setdiff1d(np.arange(len(new.symbols)), pair.new_symbols)
+    added = without(np.arange(len(new.symbols)), pair.new_symbols)
     if copies:
         names = {
             new.names[index] for index in np.flatnonzero(inside([(copies.start, copies.end)], new.symbols["value"]))

@@ -7,7 +7,7 @@ from ..control.uses import Use, uses_of
 from ..decoding import arm64, x86_64
 from ..decoding.prefixes import SIGNED_SIZE
 from ..decoding.references import Kind
-from ..readers import Column, among, column, distinct, holder
+from ..readers import Column, among, column, distinct, holder, in_both, without
 from .pair import Pair
 
 _LONGEST_PREFIX, _FEWEST_PATCHABLE, _SOON = 64, 2, 16
@@ -52,7 +52,7 @@ def _compare_hashes(pair: Pair) -> None:
     _fail(pair, entries[_lost(pair, entries, SIGNED_SIZE)], "signature and type hash")
     words = code.hash_sites
     is_lost = pair.bytes_differ(words, np.full(len(words), 4)) & _lost(pair, words + 4, 4)
-    checked = np.intersect1d(pair.hashed_entries, pair.flow.taken)
+    checked = in_both(pair.hashed_entries, pair.flow.taken)
     _fail(pair, distinct(words[is_lost] + 4, checked[_lost(pair, checked, 4)]), "word")
 
 
@@ -90,7 +90,7 @@ def _compare_tails(pair: Pair) -> None:
         code.targets[row] for row in rows if Use.READ_BEFORE in uses_of(pair.old, int(code.sites[row]), _SOON)
     )
     _fail(pair, distinct(read), "data")
-    pair.doubt(np.setdiff1d(entries, read), _PARTED)
+    pair.doubt(without(entries, read), _PARTED)
 
 
 def _compare_patch_room(pair: Pair) -> None:

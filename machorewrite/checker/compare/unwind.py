@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..readers import column, inside, joined
+from ..readers import column, distinct, inside, joined
 from ..readers.binary import S_SYMBOL_STUBS
 from .pair import Pair
 
@@ -45,7 +45,7 @@ def _compare_compact(pair: Pair) -> None:
     known = np.append(matching.origin, -1)[owners] >= 0
     owners = owners[known]
     brought_back = pair.after.unwind.starts[known] - new.starts[owners] + old.starts[matching.origin[owners]]
-    points = np.unique(joined([old.starts, pair.before.unwind.starts, brought_back]))
+    points = distinct(joined([old.starts, pair.before.unwind.starts, brought_back]))
     # Linkers let the last record run on into the stubs, which are never on the stack.
     stubs = [(s.start, s.end) for s in pair.old.sections if s.type == S_SYMBOL_STUBS or s.name.endswith(_STUBS)]
     points = points[~inside(stubs, points)]

@@ -7,7 +7,7 @@ onward, so one number describes it.
 import numpy as np
 
 from ..decoding.functions import Functions
-from ..decoding.references import NO_TURN, Kind, Turn
+from ..decoding.references import NO_TURN, Branches, Kind, Turn
 from ..readers import Column, among, distinct, holder, joined, position
 from ..readers.arrays import runs
 
@@ -18,18 +18,17 @@ class Reach:
         turns = code.turns
         is_last = among(turns.ends, code.ends) | (np.roll(turns.kinds, -1) == Turn.UNDEFINED)
         stops = (turns.kinds != Turn.CALL) | is_last | among(turns.ends, named)
-        self._stop_ends, self._stop_kinds = turns.ends[stops], turns.kinds[stops]
-        starts = distinct(code.starts, self._stop_ends)
+        stop_ends, stop_kinds = turns.ends[stops], turns.kinds[stops]
+        starts = distinct(code.starts, stop_ends)
         self.starts = starts[code.holding(starts) >= 0]
         self.ends = np.minimum(np.append(self.starts[1:], code.limits[-1:]), code.limits[code.holding(self.starts)])
         self.first = self.ends.copy()
         """The lowest address that is reached in each stretch."""
-        self.ending = np.append(self._stop_kinds, NO_TURN)[position(self._stop_ends, self.ends)]
+        self.ending = np.append(stop_kinds, NO_TURN)[position(stop_ends, self.ends)]
         """The turn that ends each stretch, or NO_TURN where it runs on into the next function."""
         runs_on, is_branch = self.ends[self.ending < 0], code.kinds == Kind.BRANCH
-        sites = joined([code.sites[is_branch], code.inner.sites, runs_on - 1])
-        order = np.argsort(sites, kind="stable")
-        self._sites, self._targets = sites[order], joined([code.targets[is_branch], code.inner.targets, runs_on])[order]
+        outer = Branches(code.sites[is_branch], code.targets[is_branch])
+        self._edges = [outer, _in_order(code.inner), Branches(runs_on - 1, runs_on)]
 
     def holding(self, addresses: Column) -> Column:
         return holder(self.starts, self.ends, addresses)
@@ -42,6 +41,17 @@ class Reach:
             stretch = self.holding(addresses)
             is_new = (stretch >= 0) & (addresses < self.first[stretch]) & (np.diff(stretch, prepend=-1) != 0)
             addresses, stretch = addresses[is_new], stretch[is_new]
-            low, high = np.searchsorted(self._sites, addresses), np.searchsorted(self._sites, self.first[stretch])
-            self.first[stretch] = addresses
-            addresses = self._targets[runs(low, high - low)]
+            limits, self.first[stretch] = self.first[stretch], addresses
+            addresses = joined(_leaving(edges, addresses, limits) for edges in self._edges)
+
+
+def _in_order(edges: Branches) -> Branches:
+    if (edges.sites[:-1] <= edges.sites[1:]).all():
+        return edges
+    order = np.argsort(edges.sites)
+    return Branches(edges.sites[order], edges.targets[order])
+
+
+def _leaving(edges: Branches, starts: Column, limits: Column) -> Column:
+    low, high = np.searchsorted(edges.sites, starts), np.searchsorted(edges.sites, limits)
+    return edges.targets[runs(low, high - low)]

@@ -68,8 +68,8 @@ def _x86_tables(code: Functions) -> Iterator[Table]:
     tables, first = np.unique(tables[following < tables], return_index=True)
     dispatches = following[following < code.targets[rows]][first]
     for section in code.sections:
-        values = at_every_byte(code.binary.content(section) + bytes(3), "<i4")
-        here = (tables >= section.start) & (tables < section.end)
+        values = at_every_byte(code.binary.view(section), "<i4")
+        here = (tables >= section.start) & (tables < section.start + len(values))
         entries = values[tables[here] - section.start]
         leads_back = (entries < 0) & (tables[here] + entries >= section.start)
         for dispatch, table in zip(dispatches[here][leads_back].tolist(), tables[here][leads_back].tolist()):
@@ -80,7 +80,7 @@ def _arm64_tables(code: Functions) -> Iterator[Table]:
     """ADR of an anchor, a load from the table, an ADD of the two, and a branch to the sum."""
     jumps = code.turns.sites[code.turns.kinds == Turn.INDIRECT_JUMP]
     for section in code.sections:
-        words = np.frombuffer(code.binary.content(section), "<u4", section.size // 4)
+        words = np.frombuffer(code.binary.view(section), "<u4", section.size // 4)
         index = (jumps[(jumps >= section.start + 4) & (jumps < section.end)] - section.start) // 4
         # Hardening and scheduling can put a little between the ADD and the branch.
         near = np.maximum(index[:, None] - np.arange(1, 4), 0)

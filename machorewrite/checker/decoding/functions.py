@@ -3,18 +3,20 @@
 Two functions have the same shape when they differ in nothing but where their references lead and their padding.
 """
 
+from collections.abc import Iterable
+from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
 
-from ..readers import NOTHING, Binary, Column, Ranges, Section, among, column, distinct, holder, inside, joined
+from ..readers import NOTHING, Binary, Column, Ranges, Section, among, column, distinct, holder, inside, joined, without
 from ..readers.arrays import at_every_byte, runs
 from . import arm64, x86_64
 from .prefixes import signed_entries, without_prefixes
-from .references import Branches, Decoded, Kind, Turn, Turns
+from .references import Batch, Branches, Decoded, Kind, Turn, Turns
 
 Shapes = dict[tuple[bytes, int], int]
-"""Numbers the shapes of both files."""
+"""Numbers the shapes of both files, by the SHA-256 of a body and its count of references."""
 _FILLERS = b"\x00\x90\xcc"
 _DEEPEST_THUNK = 8
 
@@ -34,17 +36,25 @@ class Functions:
         self.limits = joined(np.append(part.starts[1:], part.section.end) for part in parts)
         self.signed = joined(signed_entries(binary, part.section, part.starts) for part in parts)
         self.hash_sites = joined(part.hash_sites for part in parts)
-        self._contents = [part.content for part in parts]
-        decoded = [] if shapes is None else [_decode(binary, *part[:3], movable) for part in parts]
+        self._contents = [part.content for part in parts if binary.is_arm]
+        self._is_instruction: list[tuple[int, int, Column | None]] = []
+        digests: list[bytes] = []
+        decoded: list[Decoded] = []
+        for part in [] if shapes is None else parts:
+            for batch in _decode(binary, *part[:3], movable):
+                digests += _digests(batch)
+                end = batch.address + len(batch.decoded.blanked)
+                self._is_instruction.append((batch.address, end, batch.decoded.is_instruction))
+                decoded.append(batch.decoded._replace(blanked=b""))
         self.inner = Branches(*(joined(part.inner[field] for part in decoded) for field in range(2)))
-        self.turns = Turns(*(joined(part.turns[field] for part in decoded) for field in range(3)))
-        self._is_instruction = [part.is_instruction for part in decoded]
+        sites, ends, kinds = (joined(part.turns[field] for part in decoded) for field in range(3))
+        self.turns = Turns(sites, ends, kinds.astype(np.int8))
         self.ends = self.limits if shapes is None else joined(part.body_ends for part in decoded)
         sites = joined(part.sites for part in decoded)
         order = np.argsort(sites, kind="stable")
-        self.sites = sites[order]
+        self.sites = sites = sites[order]
         self.targets = joined(part.targets for part in decoded)[order]
-        self.kinds = joined(part.kinds for part in decoded)[order]
+        self.kinds = joined(part.kinds for part in decoded).astype(np.int8)[order]
         self.first_reference = np.searchsorted(self.sites, self.starts)
         self.counts = np.diff(self.first_reference, append=len(sites))
         self.is_one_jump = self._lone_jumps()
@@ -52,13 +62,7 @@ class Functions:
         """For a function that is one jump to the start of another, that other."""
         self.shapes = np.arange(len(self.starts))
         if shapes is not None:
-            bodies = (
-                part.blanked[start - section.start : end - section.start]
-                for (section, _, starts, _), part in zip(parts, decoded)
-                for start, end in zip(starts.tolist(), part.body_ends.tolist())
-            )
-            keys = zip(bodies, self.counts.tolist())
-            self.shapes = column(shapes.setdefault(key, len(shapes)) for key in keys)
+            self.shapes = column(shapes.setdefault(key, len(shapes)) for key in zip(digests, self.counts.tolist()))
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -81,9 +85,10 @@ class Functions:
     def is_instruction(self, addresses: Column) -> Column:
         """Whether the decoder took one to start at each address."""
         found = np.zeros(len(addresses), bool)
-        for section, is_start in zip(self.sections, self._is_instruction):
-            here = inside([(section.start, section.end)], addresses)
-            found[here] = addresses[here] % 4 == 0 if is_start is None else is_start[addresses[here] - section.start]
+        for start, end, is_start in self._is_instruction:
+            here = inside([(start, end)], addresses)
+            at = addresses[here] - start
+            found[here] = addresses[here] % 4 == 0 if is_start is None else is_start[at >> 3] >> (at & 7) & 1
         return found
 
     def is_adrp(self, sites: Column) -> Column:
@@ -132,7 +137,8 @@ class Functions:
     def without_references(self, function: int, movable: Ranges) -> bytes:
         start, limit = int(self.starts[function]), int(self.limits[function])
         section = Section("", self.binary.segments[0], start, limit, 0)
-        return _decode(self.binary, section, self.binary.content(section), column([start]), movable).blanked
+        (batch,) = _decode(self.binary, section, self.binary.content(section), column([start]), movable)
+        return batch.decoded.blanked
 
     def address_rows(self) -> Column:
         return np.flatnonzero(self.kinds == Kind.ADDRESS)
@@ -145,12 +151,12 @@ def unlisted_starts(binary: Binary, hashes: Column) -> Column:
     """Sections of code that begin with something that is not a listed function."""
     sections = [section for section in binary.sections if section.is_code and section.size]
     found = joined(_part(binary, section, binary.starts, hashes).starts[:1] for section in sections)
-    return np.setdiff1d(found, binary.starts)
+    return without(found, binary.starts)
 
 
 class _Part(NamedTuple):
     section: Section
-    content: bytes
+    content: bytes | memoryview
     starts: Column
     hash_sites: Column
 
@@ -159,12 +165,20 @@ def _part(binary: Binary, section: Section, known: Column, hashes: Column) -> _P
     starts = known[(known >= section.start) & (known < section.end)]
     starts = distinct(starts, signed_entries(binary, section, starts))
     content, hash_sites = without_prefixes(binary, section, starts, hashes)
-    lead = content[: (int(starts[0]) if len(starts) else section.end) - section.start]
+    lead = bytes(content[: (int(starts[0]) if len(starts) else section.end) - section.start])
     is_padding = not lead.replace(arm64.NOP.to_bytes(4, "little"), b"").strip(_FILLERS)
     return _Part(section, content, starts if is_padding else np.insert(starts, 0, section.start), hash_sites)
 
 
-def _decode(binary: Binary, section: Section, data: bytes, starts: Column, movable: Ranges) -> Decoded:
+def _digests(batch: Batch) -> list[bytes]:
+    code, starts, ends = memoryview(batch.decoded.blanked), batch.starts, batch.decoded.body_ends
+    bounds = zip((starts - batch.address).tolist(), (ends - batch.address).tolist())
+    return [sha256(code[start:end]).digest() for start, end in bounds]
+
+
+def _decode(
+    binary: Binary, section: Section, data: bytes | memoryview, starts: Column, movable: Ranges
+) -> Iterable[Batch]:
     if binary.is_arm:
-        return arm64.decode(data, section.start, starts, movable)
+        return [Batch(section.start, starts, arm64.decode(bytes(data), section.start, starts, movable))]
     return x86_64.decode(data, section.start, starts, [(start, start + size) for start, size, _ in binary.data_in_code])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..readers import Binary, Column, Section, at_every_byte, column, inside, joined
+from ..readers import Binary, Column, Section, at_every_byte, column, distinct, inside, joined
 from ..readers.unwind import CompactUnwind
 from . import arm64, x86_64
 from .references import NO_TURN, Turn
@@ -19,15 +19,19 @@ _ENDINGS = (Turn.JUMP, Turn.INDIRECT_JUMP, Turn.RETURN, Turn.TRAP)
 
 def signed_entries(binary: Binary, section: Section, starts: Column) -> Column:
     """Linkers list the signature as a start, or the entry, or both."""
-    entries = np.union1d(starts, starts + SIGNED_SIZE)
+    entries = distinct(starts, starts + SIGNED_SIZE)
     entries = entries[(entries >= section.start + SIGNED_SIZE) & (entries < section.end)]
-    return entries[at_every_byte(binary.content(section), "<u4")[entries - section.start - SIGNED_SIZE] == SIGNATURE]
+    return entries[at_every_byte(binary.view(section), "<u4")[entries - section.start - SIGNED_SIZE] == SIGNATURE]
 
 
-def without_prefixes(binary: Binary, section: Section, starts: Column, hashes: Column) -> tuple[bytes, Column]:
+def without_prefixes(
+    binary: Binary, section: Section, starts: Column, hashes: Column
+) -> tuple[bytes | memoryview, Column]:
     """The section with padding in their place, and the address of each word that was one of these bare hashes."""
-    data = np.frombuffer(bytearray(binary.content(section)), np.uint8)
     signed = signed_entries(binary, section, starts) - section.start
+    if not len(signed) and not len(hashes):
+        return binary.view(section), column()
+    data = np.frombuffer(binary.view(section), np.uint8).copy()
     data[(signed[:, None] - 1 - np.arange(SIGNED_SIZE)).ravel()] = 0 if binary.is_arm else x86_64.INT3
     if not len(hashes):
         return data.tobytes(), column()

@@ -51,4 +51,12 @@ class Decoded(NamedTuple):
     """Those that stay within a function's body, and so are no references."""
     turns: Turns
     is_instruction: Column | None = None
-    """Whether one starts at each byte. None where they all have one size."""
+    """A bit for each byte, set where one starts. None where they all have one size."""
+
+
+class Batch(NamedTuple):
+    """Functions that lie together, and were decoded at once."""
+
+    address: int
+    starts: Column
+    decoded: Decoded

@@ -9,15 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from ..readers import Column
+from . import x86_sweep
 
 PLAIN, ESCAPED, _NO_IMMEDIATE, _BYTE_IMMEDIATE, _VECTOR, _LONG_IMMEDIATE = range(0, 0x600, 0x100)
 """Opcode maps. An operation is one of these plus the opcode."""
-_OPERATIONS, _LONGEST = 0x600, 15
+_OPERATIONS, LONGEST = 0x600, 15
 _ESCAPE, _VEX2, _VEX3, _EVEX, _XOP, _FIRST_XOP_MAP = 0x0F, 0xC5, 0xC4, 0x62, 0x8F, 8
 _OPERAND_SIZE, _ADDRESS_SIZE, _WIDE_REX, _REX_MASK = 0x66, 0x67, 0x48, 0xF8
 _GROUP_3, _GROUP_4, _GROUP_5 = 0xF6, 0xFE, 0xFF
 _RIP_MASK, _RIP_RELATIVE, _HAS_SIB, _NO_BASE, _REGISTER_MODE = 0xC7, 0x05, 4, 5, 3
 _FEWEST_ABREAST, _BLOCK = 128, 1 << 15
+LOOKAHEAD = 2 * LONGEST
+ORDINARY, NOTABLE = 1, 2
+"""Marks for the first byte of an instruction."""
 
 
 def operations(plain: str = "", escaped: str = "") -> Column:
@@ -77,9 +81,9 @@ class Parsed(NamedTuple):
         return _HAS_MODRM[self.operation] & (self.modrm & _RIP_MASK == _RIP_RELATIVE) & ~self.is_undefined
 
 
-def padded(data: bytes) -> Column:
+def padded(data: bytes | memoryview) -> Column:
     """With room to read past the end."""
-    return np.frombuffer(data + bytes(2 * _LONGEST), np.uint8)
+    return np.frombuffer(bytes(data) + bytes(LOOKAHEAD), np.uint8)
 
 
 def parse(code: Column, starts: Column) -> Parsed:
@@ -90,7 +94,7 @@ def parse(code: Column, starts: Column) -> Parsed:
 def _parse(code: Column, starts: Column) -> Parsed:
     at, (is_narrow, has_short_address) = starts.copy(), np.zeros((2, len(starts)), bool)
     rows = np.flatnonzero(_IS_PREFIX[code[at]])
-    for _ in range(_LONGEST - 1):
+    for _ in range(LONGEST - 1):
         if not len(rows):
             break
         is_narrow[rows] |= code[at[rows]] == _OPERAND_SIZE
@@ -100,7 +104,7 @@ def _parse(code: Column, starts: Column) -> Parsed:
     is_wide = (at > starts) & (code[at - 1] & _REX_MASK == _WIDE_REX)
     operation = code[at].astype(np.int16)
     rows = np.flatnonzero(_STARTS_ESCAPE[operation])
-    opcode_map, escape_size = _escapes(operation[rows], code[at[rows] + 1])
+    opcode_map, escape_size = _ESCAPES[operation[rows], code[at[rows] + 1]].T
     at[rows] += escape_size
     operation[rows] = opcode_map + code[at[rows]]
 
@@ -116,7 +120,7 @@ def _parse(code: Column, starts: Column) -> Parsed:
     immediate[(operation & ~1 == _GROUP_3) & (extension > 1)] = 0  # Only TEST has one.
     operands = (at + 1 - starts).astype(np.int8)
     size = operands + addressing + immediate
-    is_undefined = _IS_UNDEFINED[operation] | (size > _LONGEST)
+    is_undefined = _IS_UNDEFINED[operation] | (size > LONGEST)
     is_undefined |= ((operation == _GROUP_4) & (extension > 1)) | ((operation == _GROUP_5) & (extension == 7))
     size[is_undefined] = 1
     return Parsed(size, operation, modrm, operands, is_undefined)
@@ -136,18 +140,51 @@ def _escapes(first: Column, second: Column) -> tuple[Column, Column]:
     return np.select(conditions, maps, PLAIN), np.select(conditions, sizes, 0)
 
 
-def sweep(code: Column, at: Column, limits: Column, is_start: Column) -> None:
-    """Marks where instructions start, from each position up to its limit."""
+_ESCAPES = np.stack(_escapes(*np.ogrid[:256, :256]), axis=-1).astype(np.int16)
+_TRAITS = np.bitwise_or.reduce(
+    [
+        mask.astype(np.uint8) << bit
+        for bit, mask in (
+            (x86_sweep.PREFIX, _IS_PREFIX),
+            (x86_sweep.UNDEFINED, _IS_UNDEFINED),
+            (x86_sweep.MODRM, _HAS_MODRM),
+            (x86_sweep.SIZED, _FOLLOWS_OPERAND_SIZE),
+            (x86_sweep.MAY_BE_WIDE, _MAY_BE_WIDE),
+            (x86_sweep.ADDRESS, _HAS_ADDRESS),
+            (x86_sweep.ESCAPE, _STARTS_ESCAPE),
+        )
+    ]
+)
+
+
+def sweep(code: Column, at: Column, limits: Column, marks: Column, mark_of: Column) -> None:
+    """Marks where instructions start, from each position up to its limit.
+
+    `mark_of` has each operation's mark. What is undefined or refers by RIP is at least NOTABLE.
+    """
+    both = np.array([mark_of, np.maximum(mark_of, NOTABLE)], np.uint8)
+    if x86_sweep.IS_COMPILED:
+        x86_sweep.sweep(*(each.data for each in (code, at, limits, marks, _TRAITS, _IMMEDIATE, _ESCAPES, both)))
+    else:
+        _sweep_abreast(code, at, limits, marks, both)
+
+
+def _sweep_abreast(code: Column, at: Column, limits: Column, marks: Column, mark_of: Column) -> None:
+    def measure(at: Column) -> tuple[Column, Column]:
+        parsed = parse(code, at)
+        return parsed.size, mark_of[(parsed.is_undefined | parsed.is_rip_relative).view(np.uint8), parsed.operation]
+
     while True:
         at, limits = at[at < limits], limits[at < limits]
         if len(at) < _FEWEST_ABREAST:
             break
-        is_start[at] = True
-        at = at + parse(code, at).size
+        sizes, marks[at] = measure(at)
+        at = at + sizes
     # For the few long ranges that are left, it is cheaper to measure at every byte.
     for first, limit in zip(at.tolist(), limits.tolist()):
-        sizes, found, offset = parse(code, np.arange(first, limit)).size.tobytes(), [], 0
-        while offset < len(sizes):
+        sizes, everywhere = measure(np.arange(first, limit))
+        steps, found, offset = sizes.tobytes(), [], 0
+        while offset < len(steps):
             found.append(offset)
-            offset += sizes[offset]
-        is_start[first:limit][found] = True
+            offset += steps[offset]
+        marks[first:limit][found] = everywhere[found]

@@ -1,6 +1,19 @@
 """The checker's own reading of a slice and its tables."""
 
-from .arrays import NOTHING, Column, among, at_every_byte, column, distinct, holder, inside, joined, position
+from .arrays import (
+    NOTHING,
+    Column,
+    among,
+    at_every_byte,
+    column,
+    distinct,
+    holder,
+    in_both,
+    inside,
+    joined,
+    position,
+    without,
+)
 from .binary import Binary, Section
 from .fixups import Fixups
 from .layout import PAGE, Layout, Ranges, delta
@@ -8,7 +21,8 @@ from .libraries import dyld_lazy_loads
 from .unwind import CompactUnwind, frame_fields
 
 __all__ = ["NOTHING", "PAGE", "Binary", "Column", "Layout", "Ranges", "Section", "Side", "among", "at_every_byte",
-           "column", "delta", "distinct", "holder", "inside", "joined", "position"]  # fmt: skip
+           "column", "delta", "distinct", "holder", "in_both", "inside", "joined", "position",
+           "without"]  # fmt: skip
 
 
 class Side:

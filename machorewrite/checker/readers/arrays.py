@@ -34,22 +34,38 @@ def holder(starts: Column, ends: Column, addresses: Column) -> Column:
     """Which of these sorted ranges holds each address, or NOTHING."""
     if not len(starts):
         return np.full(len(addresses), NOTHING)
-    index = np.searchsorted(starts, addresses, "right") - 1
-    return np.where((index >= 0) & (addresses < ends[index]), index, NOTHING)
+    index = np.searchsorted(starts, addresses, "right")
+    index -= 1
+    index[addresses >= ends[index]] = NOTHING
+    return index
 
 
 def position(ordered: Column, values: Column) -> Column:
-    return holder(ordered, ordered + 1, values)
+    if not len(ordered):
+        return np.full(len(values), NOTHING)
+    index = np.searchsorted(ordered, values, "right")
+    index -= 1
+    index[ordered[index] != values] = NOTHING
+    return index
 
 
 def distinct(*parts: Column) -> Column:
     """Sorted. NumPy's own set operations hash, which takes several times as long."""
-    values = np.sort(joined(parts))
-    return values[np.diff(values, prepend=values[:1] - 1) != 0]
+    values = joined(parts)
+    values.sort()
+    return values[np.append(True, values[1:] != values[:-1])[: len(values)]]
 
 
 def among(values: Column, others: Column) -> Column:
     return position(np.sort(others), values) >= 0
+
+
+def in_both(values: Column, others: Column) -> Column:
+    return (values := distinct(values))[among(values, others)]
+
+
+def without(values: Column, others: Column) -> Column:
+    return (values := distinct(values))[~among(values, others)]
 
 
 def inside(ranges: Iterable[tuple[int, int]], addresses: Column) -> Column:

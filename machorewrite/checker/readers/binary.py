@@ -1,15 +1,17 @@
 """One slice, read through LIEF. Symbols are read as columns, because there can be millions."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from operator import eq
+from typing import Any, NamedTuple, SupportsIndex
 
 import lief
 import numpy as np
 
 from ...support import shown
-from .arrays import Column, Cursor, column
+from .arrays import Column, Cursor, column, distinct
 from .container import DYLIBS, HEADER_SIZE, LC, OLD_VERSIONS, Broken, Command, Slice, read_commands, read_tables
 
 MH_EXECUTE, MH_DYLIB, MH_BUNDLE = 2, 6, 8
@@ -25,7 +27,7 @@ N_STAB, N_TYPE, N_EXT, N_PEXT, N_SECT = 0xE0, 0x0E, 0x01, 0x10, 0x0E
 _NLIST = np.dtype([("name", "<u4"), ("type", "u1"), ("section", "u1"), ("desc", "<u2"), ("value", "<i8")])
 _EXPORT_KIND, _ABSOLUTE, _REEXPORT, _RESOLVER = 0x3, 0x2, 0x8, 0x10
 _HIGHEST_ADDRESS = 1 << 56
-_FIRST_SECTION_FLAGS, _SECTION_SIZE = 128, 80
+_FIRST_SECTION_FLAGS, _SECTION_SIZE, _SYMBOL_COUNT = 128, 80, 12
 
 
 class Segment(NamedTuple):
@@ -91,6 +93,34 @@ class Export(NamedTuple):
     rest: tuple[object, ...]
 
 
+class Names:
+    """Of the symbols. Each is cut from the string table when it is asked for."""
+
+    def __init__(self, data: bytes, offset: int, size: int, places: Column) -> None:
+        self._data, self._end, self._places = data, offset + size, places.astype(np.int64) + offset
+        self._strings, self._offsets = np.frombuffer(data, np.uint8)[offset : offset + size], places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: SupportsIndex) -> bytes:
+        return self._at(self._places.item(index))
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self._at, self._places.tolist())
+
+    def _at(self, start: int) -> bytes:
+        end = self._data.find(0, start, self._end)
+        return self._data[start : self._end if end < 0 else end]
+
+    def start_with(self, other: "Names") -> bool:
+        if np.array_equal(self._offsets[: len(other)], other._offsets) and np.array_equal(
+            self._strings, other._strings
+        ):
+            return True
+        return len(self) >= len(other) and all(map(eq, self, other))
+
+
 class Binary:
     def __init__(self, piece: Slice) -> None:
         self.arch, self.file_offset, self.data = piece.arch, piece.offset, piece.data
@@ -107,7 +137,7 @@ class Binary:
         config = lief.MachO.ParserConfig.quick
         config.parse_dyld_exports = True
         lief.logging.disable()
-        parsed = lief.MachO.parse(self.data, config)
+        parsed = lief.MachO.parse(self._without_symbols(), config)
         if parsed is None or (image := parsed.at(0)) is None:
             raise Broken("LIEF cannot parse it")
         self.segments: list[Segment] = []
@@ -119,7 +149,7 @@ class Binary:
             raise Broken(f"{len(headers)} segments map the start of the file, and exactly one must")
         self.base = headers[0].start
         starts = image.function_starts.functions if image.function_starts and "function starts" in self.tables else []
-        self.starts = np.unique(column(starts)) + self.base
+        self.starts = distinct(column(starts)) + self.base
         self.data_in_code = sorted(
             (self.base + offset, length, kind)
             for offset, length, kind in struct.iter_unpack("<IHH", self.table("data in code"))
@@ -128,6 +158,15 @@ class Binary:
         nodes = self.table("exports trie" if image.dyld_exports_trie else "export")
         entries = trie.exports if trie else ()
         self.exports = {_bytes(entry.symbol.name): self._export(entry, nodes) for entry in entries if entry.symbol}
+
+    def _without_symbols(self) -> bytes:
+        """LIEF would spend most of its time on an object for each, which nothing here asks for."""
+        commands = [
+            data[:_SYMBOL_COUNT] + bytes(4) + data[_SYMBOL_COUNT + 4 :] if kind == LC.SYMTAB else data
+            for kind, data in self.commands
+        ]
+        rest = memoryview(self.data)[HEADER_SIZE + sum(map(len, commands)) :]
+        return b"".join([self.data[:HEADER_SIZE], *commands, rest])
 
     def _add_segment(self, found: Any, command: Command) -> None:
         start, end = found.virtual_address, found.virtual_address + found.virtual_size
@@ -177,6 +216,15 @@ class Binary:
             return self.data[section.offset : section.offset + section.size].ljust(section.size, b"\0")
         return self.read(section.start, section.size)
 
+    def view(self, section: Section) -> bytes | memoryview:
+        """Its content, not copied if it is all in the file."""
+        segment = next((s for s in self.segments if s.start <= section.start < s.end), None)
+        if not segment or segment != section.segment or section.is_zero_fill:
+            return self.content(section)
+        mapped = memoryview(self.data)[segment.offset :][: min(segment.file_size, segment.end - segment.start)]
+        found = mapped[section.start - segment.start : section.end - segment.start]
+        return found if len(found) == section.size else self.content(section)
+
     def read(self, address: int, size: int) -> bytes:
         """What is mapped there, which is not always what a section's own file offset says."""
         for segment in self.segments:
@@ -190,9 +238,8 @@ class Binary:
         return np.frombuffer(self.table("symbols"), _NLIST)
 
     @cached_property
-    def names(self) -> list[bytes]:
-        strings = self.table("strings") + b"\0"
-        return [strings[at : strings.find(0, at)] for at in self.symbols["name"].tolist()]
+    def names(self) -> Names:
+        return Names(self.data, *self.tables.get("strings", (0, 0)), self.symbols["name"])
 
     @cached_property
     def defined(self) -> Column:

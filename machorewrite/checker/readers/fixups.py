@@ -6,12 +6,12 @@ LIEF lists entries, but not which of several wins a slot, nor the top byte and s
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...support import shown
-from .arrays import Cursor, at_every_byte, column, holder, position, signed
+from .arrays import Column, Cursor, at_every_byte, column, holder, joined, position, signed
 from .binary import S_INIT_FUNC_OFFSETS, S_MOD_INIT_FUNC_POINTERS, Binary, Segment
 from .container import Broken
 
@@ -21,6 +21,7 @@ _TOP_BYTE, ADDRESS_BITS = 56, (1 << 56) - 1
 _NO_CHAIN = 0xFFFF
 _PLAIN_FORMATS, _ARM64E_FORMATS, _FORMATS_WITH_ADDRESSES, _USERLAND24 = (2, 6), (1, 9, 12), (1, 2), 12
 _SIGNED = 1 << 27  # Above the top byte and the 19 bits of key and diversity.
+_WORD = struct.Struct("<q")
 _IMPORT_LAYOUTS = {1: "<I", 2: "<Ii", 3: "<Qq"}
 
 
@@ -53,13 +54,13 @@ class Fixups:
         self.lazy_entries: dict[int, int] = {}
         """By slot, the offset in the lazy stream that its stub helper holds."""
         self.fallback_binds: dict[int, Import] = {}
-        self._rebases: list[tuple[int, int, int]] = []
+        self._rebases: list[Column] = []
         self.form = "chained" if "chained fixups" in binary.tables else "opcodes"
         if self.form == "chained":
             self._read_chains(binary.table("chained fixups"))
         else:
             self._read_opcodes()
-        rebases = np.array(self._rebases, np.int64).reshape(-1, 3)
+        rebases = joined(part.ravel() for part in self._rebases).reshape(-1, 3)
         rebases = rebases[np.argsort(rebases[:, 0], kind="stable")]
         del self._rebases
         # A pointer below a library's base is negative, and has no top byte of its own.
@@ -102,7 +103,7 @@ class Fixups:
         if (index < 0).any():
             raise Broken(f"the rebase at {slots[index < 0][0]:#x} is outside the file's content")
         values = at_every_byte(binary.data, "<i8")[slots - starts[index] + offsets[index]]
-        self._rebases += zip(slots.tolist(), (values & ADDRESS_BITS).tolist(), (values >> _TOP_BYTE & 0xFF).tolist())
+        self._rebases.append(np.column_stack([slots, values & ADDRESS_BITS, values >> _TOP_BYTE & 0xFF]))
         for slot, target, _ in self._bound_slots("bind"):
             self.binds[slot] = target
         for slot, target, entry in self._bound_slots("lazy bind"):
@@ -209,32 +210,37 @@ class Fixups:
                     self._walk(segment, page * page_size + first, limit, form, imports)
 
     def _walk(self, segment: Segment, offset: int, limit: int, form: int, imports: list[Import]) -> None:
-        base = 0 if form in _FORMATS_WITH_ADDRESSES else self.binary.base
-        step = 1
-        while step:
-            slot = segment.start + offset
-            if not 0 <= offset <= limit - 8:
-                raise Broken(f"the chain at {slot:#x} leaves its page")
-            (word,) = struct.unpack_from("<Q", self.binary.data, segment.offset + offset)
-            if form in _PLAIN_FORMATS:
-                step, is_bind, signing = 4 * _field(word, 51, 12), word >> 63, 0
-                index, addend = _field(word, 0, 24), _field(word, 24, 8)
-                target, extra = base + _field(word, 0, 36), _field(word, 36, 8)
-            else:
-                step, is_bind = 8 * _field(word, 51, 11), _field(word, 62, 1)
-                index = _field(word, 0, 24 if form == _USERLAND24 else 16)
-                signing = _SIGNED | _field(word, 32, 19) << 8 if word >> 63 else 0
-                addend = 0 if signing else signed(word >> 32, 19)
-                target = self.binary.base + _field(word, 0, 32) if signing else base + _field(word, 0, 43)
-                extra = signing or _field(word, 43, 8)
-            if not is_bind:
-                self._rebases.append((slot, target, extra))
-            elif index < len(imports):
-                self.binds[slot] = imports[index]._replace(addend=imports[index].addend + addend, signing=signing)
-            else:
-                raise Broken(f"the bind at {slot:#x} uses import {index}, and there are {len(imports)}")
+        stride, mask = (4, 0xFFF) if form in _PLAIN_FORMATS else (8, 0x7FF)
+        data, first, offsets, step = self.binary.data, segment.offset, [], 1
+        while step and 0 <= offset <= limit - 8:
+            offsets.append(offset)
+            step = stride * (_WORD.unpack_from(data, first + offset)[0] >> 51 & mask)
             offset += step
+        found = column(offsets)
+        self._read_links(segment.start + found, at_every_byte(data, "<i8")[first + found], form, imports)
+        if step:
+            raise Broken(f"the chain at {segment.start + offset:#x} leaves its page")
+
+    def _read_links(self, slots: Column, words: Column, form: int, imports: list[Import]) -> None:
+        base = 0 if form in _FORMATS_WITH_ADDRESSES else self.binary.base
+        if form in _PLAIN_FORMATS:
+            is_bind, signings = words < 0, np.zeros_like(words)
+            indexes, addends = _field(words, 0, 24), _field(words, 24, 8)
+            targets, extras = base + _field(words, 0, 36), _field(words, 36, 8)
+        else:
+            is_bind, is_signed = _field(words, 62, 1) == 1, words < 0
+            indexes = _field(words, 0, 24 if form == _USERLAND24 else 16)
+            signings = np.where(is_signed, _SIGNED | _field(words, 32, 19) << 8, 0)
+            addends = np.where(is_signed, 0, signed(words >> 32, 19))
+            targets = np.where(is_signed, self.binary.base + _field(words, 0, 32), base + _field(words, 0, 43))
+            extras = np.where(is_signed, signings, _field(words, 43, 8))
+        self._rebases.append(np.column_stack([slots, targets, extras])[~is_bind])
+        for slot, index, addend, signing in np.column_stack([slots, indexes, addends, signings])[is_bind].tolist():
+            if index >= len(imports):
+                raise Broken(f"the bind at {slot:#x} uses import {index}, and there are {len(imports)}")
+            name, ordinal, listed_addend, may_be_missing, _ = imports[index]
+            self.binds[slot] = Import(name, ordinal, listed_addend + addend, may_be_missing, signing)
 
 
-def _field(word: int, lowest: int, width: int) -> int:
+def _field(word: Any, lowest: int, width: int) -> Any:
     return word >> lowest & (1 << width) - 1

@@ -10,7 +10,7 @@ from .arrays import Column, at_every_byte, column, joined, position
 from .binary import Binary, Section
 from .unwind import EH_FRAME, UNWIND_INFO
 
-_BLOCK = 1 << 22
+_BLOCK = 1 << 18
 _STRINGS_AND_NUMBERS = (0x2, 0x3, 0x4, 0xE)
 _OTHER_ENCODINGS = (UNWIND_INFO, EH_FRAME, "__TEXT,__gcc_except_tab")
 _METADATA = ("__swift", "__constg_swift", "__objc_")

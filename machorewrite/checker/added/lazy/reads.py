@@ -56,9 +56,10 @@ def reads_in_data(side: Side, slots: Column, skipped: list[Section]) -> Iterator
 def _x86_reads(binary: Binary, section: Section, starts: Column, slots: Column) -> Iterator[tuple[int, int]]:
     starts = starts[inside([(section.start, section.end)], starts)]
     marked = [(at, at + size) for at, size, _ in binary.data_in_code]
-    code = x86_64.decode(content := binary.content(section), section.start, starts, marked)
-    rows = np.isin(code.kinds, (Kind.ADDRESS, Kind.LOAD)) & among(code.targets & -8, slots)
-    yield from zip(code.sites[rows].tolist(), (code.targets[rows] & -8).tolist())
+    content = binary.content(section)
+    for _, _, code in x86_64.decode(content, section.start, starts, marked):
+        rows = np.isin(code.kinds, (Kind.ADDRESS, Kind.LOAD)) & among(code.targets & -8, slots)
+        yield from zip(code.sites[rows].tolist(), (code.targets[rows] & -8).tolist())
     # A whole MOV from a slot is too exact to be chance, even where the decoding is out of step.
     index = np.flatnonzero(at_every_byte(content[:-3], "<u4") & _X86_MOVE_MASK == _X86_MOVE)
     targets = section.start + index + _X86_MOVE_SIZE + at_every_byte(content, "<i4")[index + 3]
