@@ -15,27 +15,28 @@ from .survey import Analysis
 
 
 def slid(analysis: Analysis, image: Image, shift: AddressMap) -> Analysis | None:
-    """The image has been shifted. None if that changed what an instruction is, or parted one from its function."""
-    cpu, old, distance = analysis.cpu, analysis.references, int(shift.distance[0])
-    partner = np.where(old.partner == NO_PARTNER, NO_PARTNER, old.partner + distance)
-    references = replace(old, site=old.site + distance, target=old.target + distance, partner=partner)
+    """Uses up an analysis from before the shift. None if that changed more than the operand of an instruction."""
+    cpu, references, distance = analysis.cpu, analysis.references, int(shift.distance[0])
+    if any((fields.target < shift.start[0]).any() for fields in analysis.unwinding.fields):
+        return None
     for rows in blocks(len(references)):
         block = references[rows]
+        block.site += distance
+        block.partner[block.partner != NO_PARTNER] += distance
         targets = cpu.read_targets(image, block)
-        stays = targets != block.target
+        stays = targets != block.target + distance
         block.target[:] = targets
         # With its partner's help, an instruction that no longer reaches the Mach header has become another.
         alone = replace(block[stays], partner=np.full(np.count_nonzero(stays), NO_PARTNER))
         if (analysis.reached[rows][stays] >= 0).any() or (np.abs(alone.target - alone.site) > cpu.reach(alone)).any():
             return None
-    functions, unwinding = analysis.functions, Unwinding(image)
+    functions, unwinding = analysis.functions, Unwinding(image, analysis.unwinding.frames)
     functions = replace(functions, start=functions.start + distance, end=functions.end + distance)
     metadata = read_metadata(image, unwinding)
     return replace(
         analysis,
         functions=functions,
         pins=analysis.pins.slid(functions, distance),
-        references=references,
         metadata=metadata,
         pointers=joined([kind.references() for kind in metadata if kind.use != Use.DESCRIBES]),
         unwinding=unwinding,

@@ -1,5 +1,7 @@
 """Decides what can move: gathers the evidence about each function, and applies the rules to it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..arch.cpu import Cpu
@@ -58,11 +60,23 @@ def refuse_undividable(image: Image) -> None:
 
 
 def analyse(image: Image) -> Analysis:
-    return judge(gather(image))
+    return _without_frozen_references(_judge(gather(image)))
 
 
 def judge(evidence: Evidence) -> Analysis:
     """Also fills in the evidence's doubts."""
+    return _without_frozen_references(_judge(evidence))
+
+
+def _without_frozen_references(analysis: Analysis) -> Analysis:
+    """A step of its own, so that evidence which nobody holds has been freed by then."""
+    if not analysis.is_frozen.any():
+        return analysis
+    analysis.references.keep(kept := ~analysis.is_frozen[analysis.references.source])
+    return replace(analysis, reached=analysis.reached[kept])
+
+
+def _judge(evidence: Evidence) -> Analysis:
     functions, decoded, unwinding = evidence.functions, evidence.decoded, evidence.unwinding
     evidence.doubtful = np.logical_or.reduce([rule(evidence) for rule in rules.DOUBTS]) & ~functions.is_stub
     evidence.frozen = evidence.doubtful | spans(len(functions), *functions.overlapping(*evidence.blobs.hashed))
@@ -72,15 +86,12 @@ def judge(evidence: Evidence) -> Analysis:
         rule(evidence, pins)
     pins.glued &= functions.abuts_next
 
-    found, reached, frozen = evidence.found, evidence.reached, evidence.frozen
-    if frozen.any():
-        found, reached = found[~frozen[found.source]], reached[~frozen[found.source]]
     return Analysis(
         cpu=evidence.cpu,
         functions=functions,
         pins=pins,
-        references=found,
-        reached=reached,
+        references=replace(evidence.found),
+        reached=evidence.reached,
         metadata=evidence.metadata,
         pointers=evidence.pointers,
         unwinding=unwinding,
@@ -93,7 +104,7 @@ def judge(evidence: Evidence) -> Analysis:
         is_pointed_to=evidence.is_pointed_to,
         ending=decoded.ending,
         has_gaps=functions.mask(evidence.gaps.function),
-        is_frozen=frozen,
+        is_frozen=evidence.frozen,
         jumps_indirectly=decoded.jumps_indirectly,
         formed=decoded.addresses.target,
     )

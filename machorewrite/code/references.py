@@ -1,12 +1,12 @@
 """Instructions that depend on their position."""
 
-from dataclasses import fields
+from dataclasses import dataclass, fields
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..support.columns import Column, Ints, Mask
-from ..support.records import record
+from ..support.columns import Column, Ints, Mask, blocks, concatenated
 
 NO_PARTNER = -1
 
@@ -26,7 +26,7 @@ class Role:
     """An arm64 page whose users all reach bytes that do not move with functions."""
 
 
-@record
+@dataclass
 class References:
     """Instructions that depend on their own position. Branches within one function are left out."""
 
@@ -48,10 +48,12 @@ class References:
             rows = np.flatnonzero(rows)
         return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
 
-    def kept_with(self, kept: Mask, more: Self) -> Self:
-        """`joined([self[kept], more])`, with no third copy of the table."""
-        columns = ((getattr(self, column.name), getattr(more, column.name)) for column in fields(self))
-        return type(self)(*(np.concatenate([old[kept], new]) for old, new in columns))
+    def keep(self, kept: Mask, more: Self | None = None) -> None:
+        """Becomes `joined([self[kept], more])`, a column at a time, as this is the largest table of a run."""
+        for name in (column.name for column in fields(self)):
+            old = getattr(self, name)
+            parts = chain((old[rows][kept[rows]] for rows in blocks(len(old))), [getattr(more, name)] if more else [])
+            setattr(self, name, concatenated(parts, old.dtype))
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:

@@ -1,14 +1,29 @@
 """Turns a list of atoms into an address map: chooses where they gather, and keeps every reference in reach."""
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from ..analysis.atoms import Atoms
 from ..analysis.pins import FREE, REASONS, Reason
 from ..analysis.survey import Analysis
-from ..code import Role
+from ..code import References, Role
 from ..image.addresses import AddressMap
 from ..image.model import PAGE_SIZE
-from ..support.columns import Ints, Mask, among, distinct, ints, joined, latest, median, offsets_of, run_starts
+from ..support.columns import (
+    Column,
+    Ints,
+    Mask,
+    among,
+    blocks,
+    distinct,
+    ints,
+    joined,
+    latest,
+    median,
+    offsets_of,
+    run_starts,
+)
 from ..support.records import record
 from .folding import folded
 from .packing import Packer, Packing, Problem
@@ -31,6 +46,25 @@ class Layout:
     """The listed atoms for which there was no room."""
 
 
+class _Tethers(NamedTuple):
+    """References between atoms, with how much longer and shorter each may get. Narrow, as they can be millions."""
+
+    source: Column
+    target: Column
+    longer: Column
+    shorter: Column
+
+    @classmethod
+    def of(cls, references: References, reached: Ints, reach: Ints, atoms: Atoms, atom_of: Ints) -> Self:
+        source, target = atom_of[references.source], atom_of[reached]
+        # An address that stays at a held entry does not follow the body.
+        rows = np.flatnonzero((references.role == Role.ADDRESS) & (atoms.entry_held[target] != FREE))
+        target[rows[references.target[rows] == atoms.start[target[rows]]]] = -1
+        distance, most = references.target - references.site, np.iinfo(np.int32).max
+        columns = source, target, (reach - distance).clip(-most, most), (reach + distance).clip(-most, most)
+        return cls(*(column.astype(np.int32)[source != target] for column in columns))
+
+
 class Planner:
     def __init__(self, analysis: Analysis, atoms: Atoms, packer: Packer, space_above: int = 0) -> None:
         """`space_above` is how far the last section may grow upward."""
@@ -38,21 +72,16 @@ class Planner:
         functions, references = analysis.functions, analysis.references
         # Only a reference that could not span the whole image can go out of reach.
         extent = max(int(functions.end[-1]), int(references.target.max(initial=0))) - int(functions.start[0])
-        reach = analysis.cpu.reach(references)
-        rows = np.flatnonzero(reach < extent + (1 << 20))
-        source = atoms.of_function[references.source[rows]]
-        target = np.append(atoms.of_function, -1)[analysis.reached[rows]]
-        # An address that stays at a held entry does not follow the body.
-        is_entry = (references.role[rows] == Role.ADDRESS) & (references.target[rows] == atoms.start[target])
-        target[is_entry & (atoms.entry_held[target] != FREE)] = -1
-        crosses = source != target
-        self._source, self._target, rows = source[crosses], target[crosses], rows[crosses]
-        self._distance, self._reach = references.target[rows] - references.site[rows], reach[rows]
+        self._tethers, longest, atom_of = [], _FAR, np.append(atoms.of_function, -1)
+        for rows in blocks(len(references)):
+            reach = analysis.cpu.reach(block := references[rows])
+            longest = int(reach.min(initial=longest, where=block.role == Role.BRANCH))
+            short = np.flatnonzero(reach < extent + (1 << 20))
+            self._tethers.append(_Tethers.of(block[short], analysis.reached[rows][short], reach[short], atoms, atom_of))
         self._lowest, self._highest = self._ranges()
         self._stranded = ints()
         """Where listed atoms are pinned, or leave a thunk. Their pages are touched wherever the others gather."""
 
-        longest = int(reach.min(initial=_FAR, where=references.role == Role.BRANCH))
         lengths = ints([section.size for section in functions.sections])[atoms.section]
         self._zone = np.cumsum(run_starts(atoms.section, np.where(lengths > longest, atoms.start // _ZONE_SIZE, 0))) - 1
         self._first = int(np.searchsorted(atoms.section, functions.growing))
@@ -144,18 +173,20 @@ class Planner:
 
     def _ranges(self) -> tuple[Ints, Ints]:
         """Where each atom may start. Two atoms that can both move share the slack of a reference between them."""
-        atoms, source, target = self._atoms, self._source, self._target
+        atoms = self._atoms
         is_mobile = np.append(atoms.pinned == FREE, False)
-        share = np.where(is_mobile[source] & is_mobile[target], 2, 1)
-        longer, shorter = (self._reach - self._distance) // share, (self._reach + self._distance) // share
         down, up = np.full(len(atoms) + 1, _FAR), np.full(len(atoms) + 1, _FAR)
-        for limit, atom, slack in (
-            (down, source, longer),
-            (up, source, shorter),
-            (up, target, longer),
-            (down, target, shorter),
-        ):
-            np.minimum.at(limit, atom, slack)
+        for tethers in self._tethers:
+            source, target, longer, shorter = map(ints, tethers)
+            is_shared = is_mobile[source] & is_mobile[target]
+            longer, shorter = longer >> is_shared, shorter >> is_shared
+            for limit, atom, slack in (
+                (down, source, longer),
+                (up, source, shorter),
+                (up, target, longer),
+                (down, target, shorter),
+            ):
+                np.minimum.at(limit, atom, slack)
         return atoms.start - down[:-1], atoms.start + up[:-1]
 
     def _pack(self, rows: Ints, listed: Ints, departed: Mask, growth: int, above: int) -> Packing:
@@ -199,8 +230,12 @@ class Planner:
 
     def _out_of_reach(self, moved_by: Ints, listed: Ints) -> Ints:
         atoms, distance = self._atoms, np.append(moved_by, 0)
-        broken = np.abs(self._distance + distance[self._target] - distance[self._source]) > self._reach
-        ends = np.concatenate([self._source[broken], self._target[broken]])
+        parts = []
+        for source, target, longer, shorter in self._tethers:
+            change = distance.take(target) - distance.take(source)
+            broken = (change > longer) | (-change > shorter)
+            parts += [source[broken], target[broken]]
+        ends = joined(parts)
         is_listed = np.zeros(len(distance), bool)
         is_listed[listed] = True
         blamed = ends[is_listed[ends]]

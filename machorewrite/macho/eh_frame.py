@@ -3,8 +3,11 @@
 Every pointer in it counts from its own position. A move reads only the fields that hold pointers.
 """
 
+import re
 import struct
 from collections.abc import Iterator
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +99,7 @@ def read_frames(data: bytes) -> Frames:
             programs.add(data[cursor:end])
         position, last_end = end, end if length else last_end
     for program in programs:
-        if _DW_CFA_SET_LOC in program:
+        if _DW_CFA_SET_LOC in program and not _plain_program().fullmatch(program):
             list(instructions(program))  # Refuses that one.
     function = _pointers(data, functions)
     sizes = _values(data, function.position + function.width, function.width)
@@ -142,6 +145,18 @@ def instructions(program: bytes) -> Iterator[bytes]:
         yield program[start:position]
 
 
+@cache
+def _plain_program() -> re.Pattern[bytes]:
+    """Matches most of what `instructions` accepts, far more quickly."""
+    number = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
+    extended = [
+        rb"\x%02x" % opcode + b"".join(number if kind == "n" else b".{%d}" % int(kind) for kind in operands)
+        for opcode, operands in _OPERANDS.items()
+        if "b" not in operands
+    ]
+    return re.compile(rb"(?:[\x40-\x7f\xc0-\xff]|[\x80-\xbf]%s|%s)*+" % (number, b"|".join(extended)), re.DOTALL)
+
+
 def _read_cie(data: bytes, position: int, personalities: list[tuple[int, int]]) -> _Cie:
     version = data[position]
     augmentation = data[position + 1 : data.index(0, position + 1)].decode()
@@ -179,7 +194,7 @@ def _values(data: bytes, position: Ints, width: Ints) -> Ints:
 
 
 def _pointers(data: bytes, fields: list[tuple[int, int]]) -> Pointers:
-    position, width = np.reshape(ints(fields), (-1, 2)).T
+    position, width = np.fromiter(chain.from_iterable(fields), np.int64).reshape(-1, 2).T
     return Pointers(position, width, position + _values(data, position, width))
 
 

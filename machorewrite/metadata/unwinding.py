@@ -22,11 +22,12 @@ def move_unwind_offsets(table: Octets, base: int, shift: AddressMap) -> None:
 
 
 class Unwinding(Metadata):
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, frames: eh_frame.Frames | None = None) -> None:
+        """`frames` is what `__eh_frame` holds, if that is known. It counts from the section, so a shift keeps it."""
         super().__init__(image)
         self.compact, self.base, self.is_x86_64 = read_compact(image), image.base, image.is_x86_64
         section = image.section("__eh_frame", "__TEXT")
-        frames = eh_frame.read_frames(image.contents(section).tobytes() if section else b"")
+        self.frames = frames = frames or eh_frame.read_frames(image.contents(section).tobytes() if section else b"")
         origin = section.addr if section else 0
         self.fields = [
             Fields(origin + pointers.position[rows], origin + pointers.target[rows], f"<i{width}", takes_address=False)

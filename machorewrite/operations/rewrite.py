@@ -50,7 +50,6 @@ def _rewrite(
     source: Path, sources: list[StrPath], config: Config, given: ApplyOptions, also: type[Pass] | None
 ) -> RewriteResult:
     options, read = cast(ApplyOptions, config.options | given), _reader(source)
-    from ..bundle.finishing import Codesign
     from ..bundle.tree import open_tree
     from ..passes.pipeline import job_for, refuse_warnings
 
@@ -63,7 +62,7 @@ def _rewrite(
     if options.get("html") and not any(each.get("order") for each in (options, *config.by_image.values())):
         raise RewriteError("--html does nothing without --order. Give both, or neither.")
     reordered: list[tuple[Any, ...]] = []
-    signer = None if (identity := options.get("codesign")) is None else Codesign(identity)
+    signer = _signer(options.get("codesign"))
     with open_tree(source) as tree, _dsyms(sources, tree, options) as dsyms, staging() as stage:
         named = [each for each in sources if not isinstance(each, Guessed)]
         in_place = {"output": source, "dsym_output": named[0] if len(named) == 1 else None}
@@ -104,6 +103,14 @@ def _rewrite(
         if signer and signer.paths:
             stage.last_step, result["codesigned"] = signer.run, list(map(str, signer.paths))
     return result
+
+
+def _signer(identity: str | None) -> "Codesign | None":
+    if identity is None:
+        return None
+    from ..bundle.finishing import Codesign
+
+    return Codesign(identity)
 
 
 def _reader(source: Path) -> Callable[[], bytes]:

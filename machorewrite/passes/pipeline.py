@@ -1,6 +1,9 @@
 """Makes a job of a caller's options, and runs its passes over every slice of one file: bytes in, bytes out."""
 
+import os
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 from uuid import UUID
@@ -20,6 +23,7 @@ from ..macho import fat
 from ..macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
 from ..macho.fat import Slice
 from ..support import RewriteError, counted, located, progress, shown
+from ..support.background import on_both_cores
 from ..support.columns import Buffer, octets
 from ..support.records import record
 from . import PASSES, ApplyOptions, SliceResult
@@ -82,17 +86,13 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
     results: list[SliceResult] = []
     warnings: list[str] = []
     moved: list[Moved] = []
+    done = dict(zip(images, _rewrite_images(job, list(images.values()))))
     for piece in slices:
         place = f"{job.name} ({piece.arch})"
         result: SliceResult = {"arch": piece.arch, "notes": []}
         content = piece.data
         if image := images.get(piece.offset):
-            before = Moved(job.name, uuid_of(image), image.linkedit.vmaddr, image)
-            with located(place):
-                content = _run_passes(
-                    Work(job, image, before.old_uuid, [each.arch for each in images.values()]), result
-                )
-                check_debug_file(image, before.old_uuid, job.debug_files)
+            before, content, result = done[piece.offset]
             moved += [before] if image.moves else []
             warnings += [f"{place}: {warning}" for warning in image.warnings]
         elif any(piece is other for other in chosen):
@@ -113,6 +113,27 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
         return Rewritten(
             fat.write_slices(file, contents, keep_offsets=bool(has_payload)), True, results, warnings, moved
         )
+
+
+def _rewrite_images(job: Job, images: list[Image]) -> list[tuple[Moved, memoryview, SliceResult]]:
+    """Reorders run side by side. What they report, and which failure is raised, is as if they took turns."""
+    archs, reordered = [image.arch for image in images], [list[tuple[object, ...]]() for _ in images]
+
+    def rewrite(number: int) -> tuple[Moved, memoryview, SliceResult]:
+        image, own = images[number], replace(job, on_reorder=lambda *facts: reordered[number].append(facts))
+        before = Moved(job.name, uuid_of(image), image.linkedit.vmaddr, image)
+        result: SliceResult = {"arch": image.arch, "notes": []}
+        with located(f"{job.name} ({image.arch})"):
+            content = _run_passes(Work(own, image, before.old_uuid, archs), result)
+            check_debug_file(image, before.old_uuid, job.debug_files)
+        return before, content, result
+
+    numbers, has_spare_core = range(len(images)), (os.cpu_count() or 1) > 1
+    done = on_both_cores(rewrite, numbers) if job.get(Reorder) and has_spare_core else list(map(rewrite, numbers))
+    if job.on_reorder:
+        for facts in chain.from_iterable(reordered):
+            job.on_reorder(*facts)
+    return done
 
 
 def choose_slices(slices: list[Slice], archs: tuple[str, ...]) -> list[Slice]:

@@ -36,14 +36,17 @@ class Background(Generic[Result]):
 
 
 def on_both_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """The results in order. Each core takes the next item when it is free."""
+    """The results in order, or the error of the first item that has one. Each core takes the next when it is free."""
     results: dict[int, Result] = {}
+    errors: dict[int, Exception] = {}
     waiting = iter(range(len(items)))
 
     def work() -> None:
         try:
             for index in waiting:
                 results[index] = function(items[index])
+        except Exception as error:
+            errors[index] = error
         finally:
             list(waiting)  # After an error or an interrupt, the other core finds nothing left.
 
@@ -52,4 +55,6 @@ def on_both_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> 
     with Background(work) as other:
         work()
     other.result()
+    if errors:
+        raise errors[min(errors)]
     return [results[index] for index in range(len(items))]

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...code import NO_PARTNER, Functions, References, Role, Uses
 from ...image.model import Image
-from ...support.columns import Ints, Mask, among, distinct, expand, joined
+from ...support.columns import Ints, Mask, among, blocks, distinct, expand, joined
 from ..cpu import Decoded, Ending
 from . import encoding
 from .encoding import NOP, WORD, Form, rd, rm, rn
@@ -39,10 +39,11 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decode
     unallocated = odd.site[odd.form == Form.UNALLOCATED]
     is_noise = is_chance(image, functions, unallocated, found.site, found.source)
     noise = found.site[is_noise]
-    exits = found[scanned.is_jump]
-    found, unproved, unpatchable = resolve_pages(image, scanned, functions, has_jump_table, has_landing_pads, is_noise)
+    exits, enters_padding = found[scanned.is_jump], scanned.reaching(used_end, functions)
+    unproved, unpatchable = resolve_pages(image, scanned, functions, has_jump_table, has_landing_pads, is_noise)
     if len(noise):
-        found, exits = (_without_noise(references, noise, functions) for references in (found, exits))
+        _drop_noise(found, noise, functions)
+        _drop_noise(exits, noise, functions)
     entries = np.bincount(odd_owner[encoding.is_table_entry(odd.word)], minlength=len(functions))
     is_table = _tables(found, functions, entries * WORD == functions.end - functions.start, computes_jumps)
 
@@ -55,7 +56,7 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decode
         ending=np.select([is_table, is_empty, stops, calls],
                          [Ending.STOPS, Ending.FALLS_THROUGH, Ending.STOPS, Ending.CALLS], Ending.FALLS_THROUGH),
         code_end=used_end,
-        enters_padding=scanned.reaching(used_end, functions),
+        enters_padding=enters_padding,
         has_strays=functions.mask(strays[scanned.strays < used_end[strays]]),
         jumps_indirectly=functions.holding(jumps.site),
         dispatches=has_jump_table,
@@ -73,8 +74,10 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decode
     )  # fmt: skip
 
 
-def _without_noise(found: References, noise: Ints, functions: Functions) -> References:
-    return found[~among(found.site, noise) | (found.partner != NO_PARTNER) | among(found.target, functions.start)]
+def _drop_noise(found: References, noise: Ints, functions: Functions) -> None:
+    kept = ~among(found.site, noise) | (found.partner != NO_PARTNER)
+    kept[~kept] = among(found.target[~kept], functions.start)
+    found.keep(kept)
 
 
 def _used_ends(image: Image, functions: Functions) -> Ints:
@@ -143,9 +146,10 @@ def _tables(found: References, functions: Functions, is_candidate: Mask, compute
     """Recent compilers put 32-bit jump tables after a function, under a function start of their own."""
     if not is_candidate.any():
         return is_candidate
-    reached = functions.index(found.target)
-    rows = np.flatnonzero(is_candidate[reached] & (reached >= 0) & (found.role != Role.PAGE))
     dispatches = functions.mask(found.source[found.role == Role.DISPATCH]) & ~computes_jumps
+    is_near = np.append(is_candidate, False)
+    found = found[np.concatenate([is_near[functions.index(found.target[rows])] for rows in blocks(len(found) + 1)])]
+    reached, rows = functions.index(found.target), np.flatnonzero(found.role != Role.PAGE)
     is_dispatcher = dispatches[found.source[rows]] & (found.role[rows] == Role.ADDRESS)
     return functions.mask(reached[rows[is_dispatcher]]) & ~functions.mask(reached[rows[~is_dispatcher]])
 

@@ -5,7 +5,7 @@ It works in blocks that fit the cache. A fifth of all words are marked, and most
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from . import encoding
 from .encoding import WORD, Form
 
 _ROLES = bytes([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE]).ljust(256, b"\0")
-_BLOCK_BYTES = 1 << 21
+_BLOCK_BYTES, _BLOCKS_AT_ONCE = 1 << 21, 16
 
 
 @record
@@ -124,11 +124,17 @@ def scan(
         marked = block.marked()
         return _scan_marked(marked.data_uses if only_data_uses else marked, functions)
 
-    parts = [_scan_marked(Marked.joined([]), functions), *on_both_cores(scan_block, list(blocks))]
-    sites, targets, sources, forms, jumps, inner, rest, strays = map(list, zip(*parts))
-    del parts
+    # The long columns grow as they go, so that the parts need not all be kept.
+    wide, narrow = [bytearray(), bytearray(), bytearray()], [_scan_marked(Marked.joined([]), functions)[3:]]
+    waiting = iter(blocks)
+    while some := list(islice(waiting, _BLOCKS_AT_ONCE)):
+        for part in on_both_cores(scan_block, some):
+            for column, piece in zip(wide, (part.site, part.target, part.source)):
+                column += piece.data
+            narrow.append(part[3:])
+    forms, jumps, inner, rest, strays = map(list, zip(*narrow))
     form = np.concatenate(forms)
-    site, target, source = map(_drained, (sites, targets, sources))
+    site, target, source = (np.frombuffer(column, np.int64) for column in wide)
     role = np.frombuffer(bytearray(form).translate(_ROLES), np.uint8)
     found = References(site, target, role, form, np.full(len(form), NO_PARTNER), source)
     return Scanned(found, np.concatenate(jumps), Marked.joined(rest), joined(strays), image, inner)
@@ -165,10 +171,3 @@ def _scan_marked(marked: Marked, functions: Functions) -> _Part:
 
 def _untargeted(sites: Ints, targets: Ints) -> Ints:
     return sites[~np.isin(sites >> 2, targets >> 2, kind="table")]
-
-
-def _drained(parts: list[Ints]) -> Ints:
-    """Frees the parts at once, for the next column to reuse."""
-    whole = joined(parts)
-    parts.clear()
-    return whole

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...code import Functions, References, Role, Uses
+from ...code import Functions, Role, Uses
 from ...image.model import Image
 from ...support.columns import Ints, Mask, among, distinct, ints, joined, run_starts
 from . import encoding
@@ -23,8 +23,8 @@ def is_closed(image: Image, sites: Ints, scanned: Scanned) -> Mask:
 
 
 def resolve_pages(image: Image, scanned: Scanned, functions: Functions, has_jump_table: Mask,
-                  has_landing_pads: Mask, is_noise: Mask) -> tuple[References, Uses, Uses]:  # fmt: skip
-    """Also returns the pages whose users are not all known, and the targets whose ADRP must stay as it is."""
+                  has_landing_pads: Mask, is_noise: Mask) -> tuple[Uses, Uses]:  # fmt: skip
+    """Edits the references. Returns the pages whose users are not all known, and the targets whose ADRP must stay."""
     found = scanned.references
     rows = np.flatnonzero(found.form == Form.ADRP)
     page = found.target[rows]
@@ -62,11 +62,11 @@ def resolve_pages(image: Image, scanned: Scanned, functions: Functions, has_jump
                     form=np.where(stuck, Form.OTHER, Form.ADRP).astype(np.uint8), partner=user)[in_code]  # fmt: skip
     untouched = np.ones(len(found), bool)
     untouched[owner[in_code & ~stuck]] = False
-    return (
-        found.kept_with(untouched, exact) if len(exact) else found,
-        Uses(found.source[ints(unproved)], found.target[ints(unproved)]),
-        Uses(found.source[owner[stuck & in_code]], target[stuck & in_code]),
-    )
+    pages = Uses(found.source[ints(unproved)], found.target[ints(unproved)])
+    unpatchable = Uses(found.source[owner[stuck & in_code]], target[stuck & in_code])
+    if len(exact):
+        found.keep(untouched, exact)
+    return pages, unpatchable
 
 
 def _disagree(keys: Ints, values: Ints) -> Mask:

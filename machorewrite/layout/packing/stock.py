@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
-from itertools import islice
 from typing import TypeAlias
 
 from ...support import cython
@@ -51,33 +50,42 @@ class _Shelf:
     modulus: cython.longlong
     residue: cython.longlong
     sizes: list[int]
-    atoms: dict[int, dict[int, None]]
+    atoms: dict[int, list[int]]
 
     def __init__(self, modulus: int, residue: int) -> None:
         self.modulus, self.residue, self.sizes, self.atoms = modulus, residue, [], {}
 
     @cython.cfunc
     def one(self, size: int) -> int:
-        return next(reversed(self.atoms[size]))
+        group: list[int] = self.atoms[size]
+        return group[len(group) - 1]
 
-    def up_to(self, size: int) -> Iterator[int]:
-        """One atom of each size, largest first."""
-        index: cython.Py_ssize_t
-        for index in range(bisect_left(self.sizes, size + 1) - 1, -1, -1):
-            yield self.one(self.sizes[index])
+    @cython.cfunc
+    def count_up_to(self, size: cython.longlong) -> cython.Py_ssize_t:
+        return bisect_left(self.sizes, size + 1)
+
+    @cython.cfunc
+    def largest(self, size: cython.longlong) -> list[int]:
+        """A few sizes up to this one, largest first."""
+        count = self.count_up_to(size)
+        sizes = self.sizes[max(count - _STRICT_CHOICES, 0) : count]
+        sizes.reverse()
+        return sizes
 
 
 @cython.final
 @cython.cclass
 class Stock:
     _shapes: Shapes
-    _by_alignment: dict[tuple[int, int], _Shelf]
+    _by_alignment: dict[int, _Shelf]
     _shelves: list[_Shelf]
     """The strictest alignment comes first."""
     _bytes: cython.longlong
+    _has: bytearray
 
     def __init__(self, shapes: Shapes) -> None:
         self._shapes, self._by_alignment, self._shelves, self._bytes = shapes, {}, [], 0
+        self._has = bytearray(len(shapes.size))
 
     def __bool__(self) -> bool:
         return self._bytes > 0
@@ -92,41 +100,50 @@ class Stock:
 
     @cython.ccall
     def add(self, atom: int) -> None:
-        shapes = self._shapes
-        size, key = shapes.size[atom], (shapes.modulus[atom], shapes.residue[atom])
-        if key not in self._by_alignment:
-            self._by_alignment[key] = _Shelf(*key)
-            self._shelves = [self._by_alignment[each] for each in sorted(self._by_alignment, reverse=True)]
-        shelf: _Shelf = self._by_alignment[key]
-        if size not in shelf.atoms:
-            shelf.atoms[size] = {}
+        shelf, size = self._shelf_for(atom), self._shapes.size[atom]
+        group: list[int] | None = shelf.atoms.get(size)
+        if group is None:
+            shelf.atoms[size] = [atom]
             insort(shelf.sizes, size)
-        shelf.atoms[size][atom] = None
+        else:
+            group.append(atom)
+        self._has[atom] = True
         self._bytes += size
 
     @cython.ccall
     def discard(self, atom: int) -> None:
-        shapes = self._shapes
-        size, key = shapes.size[atom], (shapes.modulus[atom], shapes.residue[atom])
-        if key not in self._by_alignment:
+        if not self._has[atom]:
             return
-        shelf: _Shelf = self._by_alignment[key]
-        if (group := shelf.atoms.get(size)) and atom in group:
-            self._bytes -= size
-            del group[atom]
-            if not group:
-                del shelf.atoms[size], shelf.sizes[bisect_left(shelf.sizes, size)]
+        shelf, size = self._shelf_for(atom), self._shapes.size[atom]
+        group: list[int] = shelf.atoms[size]
+        if group[len(group) - 1] == atom:
+            group.pop()
+        else:
+            group.remove(atom)
+        if not group:
+            del shelf.atoms[size], shelf.sizes[bisect_left(shelf.sizes, size)]
+        self._has[atom] = False
+        self._bytes -= size
+
+    @cython.cfunc
+    def _shelf_for(self, atom: int) -> _Shelf:
+        # The residue is below the modulus, a power of two, so their sum stands for both, and sorts as they do.
+        modulus, residue = self._shapes.modulus[atom], self._shapes.residue[atom]
+        if (shelf := self._by_alignment.get(modulus + residue)) is None:
+            shelf = self._by_alignment[modulus + residue] = _Shelf(modulus, residue)
+            self._shelves = [self._by_alignment[each] for each in sorted(self._by_alignment, reverse=True)]
+        return shelf
 
     @cython.ccall
     def fitting(self, size: int, address: cython.longlong) -> int | None:
         """Of the atoms with this size that may start here, the one that is hardest to place elsewhere."""
         shelf: _Shelf
         for shelf in self._shelves:
-            if address % shelf.modulus == shelf.residue and size in shelf.atoms:
+            if address & shelf.modulus - 1 == shelf.residue and size in shelf.atoms:
                 return shelf.one(size)
         return None
 
-    def take_fill(self, start: int, end: int, waste: int = 0) -> Fill | None:
+    def take_fill(self, start: cython.longlong, end: cython.longlong, waste: cython.longlong = 0) -> Fill | None:
         """Removes and returns atoms that cover a range, but for at most `waste` bytes."""
         size = self._shapes.size
         is_quick = end - start < 4 * self._shapes.strict or len(self._shelves) == 1
@@ -161,6 +178,7 @@ class Stock:
             self.add(atom)
         return None
 
+    @cython.cfunc
     def _has_sum(self, least: int, most: int) -> bool:
         """Whether some atoms have a total size in this range. Far quicker than a search that fails."""
         sums: int = 1  # Bit n stands for a total of n.
@@ -179,6 +197,7 @@ class Stock:
                     return True
         return not least
 
+    @cython.cfunc
     def _take_two(self, start: cython.longlong, end: cython.longlong) -> Fill:
         """The common case, where all atoms have one alignment."""
         shelf: _Shelf = self._shelves[0]
@@ -213,24 +232,35 @@ class Stock:
         rest: cython.longlong = end - cursor
         usable: list[tuple[int, int, int, _Shelf]] = []
         shelf: _Shelf
+        index: cython.Py_ssize_t
         for shelf in self._shelves:
-            gap: cython.longlong = (shelf.residue - cursor) % shelf.modulus
+            gap: cython.longlong = shelf.residue - cursor & shelf.modulus - 1
             if gap > rest or not shelf.sizes or shelf.sizes[0] > rest - gap:
                 continue
             if gap <= waste:
-                usable.append((gap, -shelf.sizes[bisect_left(shelf.sizes, rest + 1) - 1], len(usable), shelf))
+                usable.append((gap, -shelf.sizes[shelf.count_up_to(rest) - 1], len(usable), shelf))
             if not gap and rest in shelf.atoms:
                 yield shelf.one(rest), cursor
             if shelf.modulus >= self._shapes.strict:
-                atoms = self._bridges(cursor, gap, rest, shelf) if gap else shelf.up_to(rest)
-                for atom in islice(atoms, _STRICT_CHOICES):
-                    yield atom, cursor
+                # Trying an atom changes which of its size is next, so only the sizes are chosen ahead.
+                for size in self._bridges(cursor, gap, rest, shelf) if gap else shelf.largest(rest):
+                    if (atom := self.fitting(size, cursor) if gap else shelf.one(size)) is not None:
+                        yield atom, cursor
         # Large atoms go first, because small ones are useful for longer.
-        for gap, _, _, shelf in sorted(usable):
-            for atom in shelf.up_to(rest - gap):
-                yield atom, cursor + gap
+        usable.sort()
+        for gap, _, _, shelf in usable:
+            for index in range(shelf.count_up_to(rest - gap) - 1, -1, -1):
+                yield shelf.one(shelf.sizes[index]), cursor + gap
 
-    def _bridges(self, cursor: cython.longlong, gap: int, rest: int, shelf: _Shelf) -> Iterator[int]:
-        for length in range(gap, rest - shelf.sizes[0] + 1, shelf.modulus)[:_BRIDGE_LENGTHS]:
-            if (atom := self.fitting(length, cursor)) is not None:
-                yield atom
+    @cython.cfunc
+    def _bridges(
+        self, cursor: cython.longlong, gap: cython.longlong, rest: cython.longlong, shelf: _Shelf
+    ) -> list[int]:
+        """The sizes of a few atoms that lead from the cursor to an address that suits the shelf."""
+        longest: cython.longlong = min(rest - shelf.sizes[0], gap + (_BRIDGE_LENGTHS - 1) * shelf.modulus)
+        sizes: list[int] = []
+        while gap <= longest and len(sizes) < _STRICT_CHOICES:
+            if self.fitting(gap, cursor) is not None:
+                sizes.append(gap)
+            gap += shelf.modulus
+        return sizes
