@@ -11,13 +11,18 @@ from ..metadata import read_metadata
 from ..metadata.interface import Use
 from ..metadata.unwinding import Unwinding
 from ..support.columns import blocks, joined
+from .pins import REASONS, Reason
 from .survey import Analysis
 
 
 def slid(analysis: Analysis, image: Image, shift: AddressMap) -> Analysis | None:
-    """Uses up an analysis from before the shift. None if that changed more than the operand of an instruction."""
+    """Uses up an analysis from before the shift. None if the image needs a new one."""
     cpu, references, distance = analysis.cpu, analysis.references, int(shift.distance[0])
     if any((fields.target < shift.start[0]).any() for fields in analysis.unwinding.fields):
+        return None
+    # Some of these pins come from numbers that may count from the Mach header, and those now reach other code.
+    offset = REASONS.index(Reason.OFFSET)
+    if analysis.pins.pinned_for(Reason.OFFSET).any() or (analysis.pins.entry == offset).any():
         return None
     for rows in blocks(len(references)):
         block = references[rows]

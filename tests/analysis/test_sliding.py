@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from harness import image_of, link
-from machorewrite.analysis.pins import Reason
+from machorewrite.analysis.pins import FREE, REASONS, Reason
 from machorewrite.analysis.sliding import slid
 from machorewrite.analysis.survey import Analysis, analyse
 from machorewrite.edit.shift import shift
@@ -40,6 +40,13 @@ def test_every_column_follows(arch: str, out: Path) -> None:
     for pins in (carried.pins, fresh.pins):
         pins.pin_at(fresh.functions.start[1:2], Reason.USER)
     assert np.array_equal(carried.pins.body, fresh.pins.body)
+
+
+def test_a_guess_that_may_count_from_the_header_needs_a_new_look(out: Path) -> None:
+    probe = "function _probe\nret\n.section __TEXT,__custom\n.p2align 2\nLhere: .long 0, _probe - Lhere\n"
+    carried, fresh = carried_and_fresh(probe_program(out.parent, probe, linker="lld"))
+    assert Reason.OFFSET in [REASONS[code] for code in (*fresh.pins.body, *fresh.pins.entry) if code != FREE]
+    assert carried is None
 
 
 @pytest.mark.parametrize(("between", "is_carried"), [(0x1000, True), (0xFD000, False)], ids=["near", "far"])
