@@ -1,12 +1,11 @@
 """Instructions that depend on their position."""
 
 from dataclasses import dataclass, fields
-from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..support.columns import Column, Ints, Mask, blocks, concatenated
+from ..support.columns import Column, Ints, Mask, blocks
 
 NO_PARTNER = -1
 
@@ -52,8 +51,13 @@ class References:
         """Becomes `joined([self[kept], more])`, a column at a time, as this is the largest table of a run."""
         for name in (column.name for column in fields(self)):
             old = getattr(self, name)
-            parts = chain((old[rows][kept[rows]] for rows in blocks(len(old))), [getattr(more, name)] if more else [])
-            setattr(self, name, concatenated(parts, old.dtype))
+            new, count = np.empty(np.count_nonzero(kept) + len(more or ()), old.dtype), 0
+            for rows in blocks(len(old)):
+                part = old[rows][kept[rows]]
+                new[count : count + len(part)] = part
+                count += len(part)
+            new[count:] = getattr(more, name) if more else 0
+            setattr(self, name, new)
 
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:

@@ -1,10 +1,10 @@
 """Helpers for tables kept as NumPy columns. Addresses are int64 throughout, so that differences keep their sign."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -23,14 +23,6 @@ def ints(values: ArrayLike = ()) -> Ints:
 
 def joined(parts: list[Column]) -> Ints:
     return np.concatenate([ints(), *parts], dtype=np.int64)
-
-
-def concatenated(parts: Iterable[Column], dtype: DTypeLike) -> Column:
-    """For contiguous parts that are made one by one, so that they need not all be in memory beside the whole."""
-    whole = bytearray()
-    for part in parts:
-        whole += part.data
-    return np.frombuffer(whole, dtype)
 
 
 def octets(data: Buffer) -> Octets:

@@ -124,17 +124,18 @@ def scan(
         marked = block.marked()
         return _scan_marked(marked.data_uses if only_data_uses else marked, functions)
 
-    # The long columns grow as they go, so that the parts need not all be kept.
-    wide, narrow = [bytearray(), bytearray(), bytearray()], [_scan_marked(Marked.joined([]), functions)[3:]]
-    waiting = iter(blocks)
+    # The wide columns are filled as it goes, so that the parts need not all be kept. Untouched rows take no memory.
+    wide = [np.empty(sum(section.size for section in image.code_sections) // WORD, np.int64) for _ in range(3)]
+    narrow, waiting, count = [_scan_marked(Marked.joined([]), functions)[3:]], iter(blocks), 0
     while some := list(islice(waiting, _BLOCKS_AT_ONCE)):
         for part in on_both_cores(scan_block, some):
             for column, piece in zip(wide, (part.site, part.target, part.source)):
-                column += piece.data
+                column[count : count + len(piece)] = piece
+            count += len(part.site)
             narrow.append(part[3:])
     forms, jumps, inner, rest, strays = map(list, zip(*narrow))
     form = np.concatenate(forms)
-    site, target, source = (np.frombuffer(column, np.int64) for column in wide)
+    site, target, source = (column[:count] for column in wide)
     role = np.frombuffer(bytearray(form).translate(_ROLES), np.uint8)
     found = References(site, target, role, form, np.full(len(form), NO_PARTNER), source)
     return Scanned(found, np.concatenate(jumps), Marked.joined(rest), joined(strays), image, inner)
