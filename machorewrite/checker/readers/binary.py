@@ -29,6 +29,8 @@ _EXPORT_KIND, _ABSOLUTE, _REEXPORT, _RESOLVER = 0x3, 0x2, 0x8, 0x10
 _HIGHEST_ADDRESS = 1 << 56
 _FIRST_SECTION_FLAGS, _SECTION_SIZE, _SYMBOL_COUNT = 128, 80, 12
 
+lief.disable_leak_warning()  # The command line exits without collecting garbage, which LIEF would report.
+
 
 class Segment(NamedTuple):
     name: str
