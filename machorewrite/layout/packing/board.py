@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from heapq import heappop, heappush
-from itertools import compress
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Board:
     problem = cython.declare(object, visibility="readonly")
     shapes = cython.declare(object, visibility="readonly")
     grain = cython.declare(cython.longlong, visibility="readonly")
-    placed = cython.declare(list, visibility="readonly")
+    placed = cython.declare(object, visibility="readonly")
     at_home = cython.declare(bytearray, visibility="readonly")
     """Where it started, and free to leave."""
     pool = cython.declare(object, visibility="readonly")
@@ -35,32 +35,29 @@ class Board:
     """Free bytes, less the bytes that need a place."""
     imbalance = cython.declare(cython.longlong, visibility="readonly")
     """Steps from even grains to odd ones, less steps back, that no atom takes: each must be a wasted grain."""
-    _home: list[int]
-    _size: list[int]
-    _modulus: list[int]
-    _lead: list[int]
+    _home: Sequence[int]
+    _size: Sequence[int]
+    _modulus: Sequence[int]
+    _lead: Sequence[int]
     _hole_start: dict[int, int]
     _queue: list[tuple[int, int]]
-    _from: dict[int, int]
-    """The atoms that may be evicted, by their start."""
-    _until: dict[int, int]
+    _from: dict[int, int | None]
+    """The atoms that may be evicted, by their start. One at home is entered when it is first looked for."""
+    _until: dict[int, int | None]
     _donors: Stock | None
 
     def __init__(self, grid: Grid) -> None:
         self.grid, self.grain = grid, grid.grain
         self.problem = problem = grid.problem
-        self._size, self._modulus, self._lead = problem.size.tolist(), problem.modulus.tolist(), grid.lead.tolist()
-        self.shapes = Shapes(self._size, self._modulus, problem.residue.tolist(), 4 * grid.grain)
-        self._home = problem.start.tolist()
-        self.placed = self._home.copy()
+        self._size, self._modulus, self._lead = problem.size.data, problem.modulus.data, grid.lead.data
+        self.shapes = Shapes(self._size, self._modulus, problem.residue.data, 4 * grid.grain)
+        self._home, self.placed = problem.start.data, problem.start.copy().data
         mobile = ~problem.fixed & ~problem.departed
         at_home = mobile.copy()
         at_home[problem.listed] = False
         self.at_home, self.pool, self._donors = bytearray(at_home), Stock(self.shapes), None
         self.hole_end, self._hole_start, self._queue = {}, {}, []
-        residents = np.flatnonzero(at_home).tolist()
-        self._from = dict(zip(compress(self._home, self.at_home), residents))
-        self._until = dict(zip((problem.start + problem.size)[at_home].tolist(), residents))
+        self._from, self._until = {}, {}
 
         start, end = grid.free_spans(np.where(problem.fixed, grid.home_end - problem.start, problem.thunk_size))
         self.spans = list(zip(start.tolist(), end.tolist()))
@@ -100,7 +97,7 @@ class Board:
     @cython.ccall
     def leave_home(self, atom: int) -> None:
         self.at_home[atom] = False
-        del self._from[self._home[atom]], self._until[self._home[atom] + self._size[atom]]
+        self._from[self._home[atom]] = self._until[self._home[atom] + self._size[atom]] = None
         if self._donors is not None:
             self._donors.discard(atom)
 
@@ -123,34 +120,44 @@ class Board:
             self._from[address] = self._until[start] = atom
         return start
 
+    @cython.ccall
     def atom_from(self, address: int) -> int | None:
         """The atom that starts here, if it may be evicted."""
-        return self._from.get(address)
+        if address not in self._from:
+            atom = bisect_left(self._home, address)
+            is_there = atom < len(self._home) and self.at_home[atom] and self._home[atom] == address
+            self._from[address] = atom if is_there else None
+        return self._from[address]
 
+    @cython.ccall
     def atom_until(self, address: int) -> int | None:
-        return self._until.get(address)
+        if address not in self._until:
+            atom = bisect_left(self._home, address) - 1
+            is_there = atom >= 0 and self.at_home[atom] and self._home[atom] + self._size[atom] == address
+            self._until[address] = atom if is_there else None
+        return self._until[address]
 
     def neighbours(self, start: int, end: int) -> list[int]:
-        return [atom for atom in (self._until.get(start), self._from.get(end)) if atom is not None]
+        return [atom for atom in (self.atom_until(start), self.atom_from(end)) if atom is not None]
 
     def evictions_for(self, atom: int, start: cython.longlong, end: cython.longlong) -> list[int]:
         """The lighter atoms around a hole whose eviction makes it large enough, the heavier neighbour first."""
         size: cython.longlong = self._size[atom]
         modulus: cython.longlong = self._modulus[atom]
         residue: cython.longlong = self.shapes.gap_before(atom, 0)
-        before, after, evicted = self._until.get(start), self._from.get(end), []
+        before, after, evicted = self.atom_until(start), self.atom_from(end), []
         weight_before, weight_after = self._weight(before, size + modulus), self._weight(after, size + modulus)
         while start + (residue - start) % modulus + size > end:
             if after is not None and weight_after > weight_before:
                 evicted.append(after)
                 end += self._size[after]
                 end = self.hole_end.get(end, end)
-                weight_after = self._weight(after := self._from.get(end), size + modulus)
+                weight_after = self._weight(after := self.atom_from(end), size + modulus)
             elif before is not None and weight_before:
                 evicted.append(before)
                 start -= self._size[before]
                 start = self._hole_start.get(start, start)
-                weight_before = self._weight(before := self._until.get(start), size + modulus)
+                weight_before = self._weight(before := self.atom_until(start), size + modulus)
             else:
                 return []
         return evicted
@@ -172,7 +179,7 @@ class Board:
         if self.at_home[atom]:
             self.leave_home(atom)
         else:
-            del self._from[start], self._until[end]
+            self._from[start] = self._until[end] = None
         return self.open(start, end)
 
     # Holes

@@ -7,7 +7,7 @@ strictly aligned atoms whenever it can, and even steers towards their addresses,
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from ...support import cython
@@ -25,13 +25,13 @@ _STRICT_CHOICES, _BRIDGE_LENGTHS = 3, 12
 class Shapes:
     """Columns of plain integers, for code that visits one atom at a time."""
 
-    size = cython.declare(list, visibility="readonly")
-    modulus = cython.declare(list, visibility="readonly")
-    residue: list[int]
+    size = cython.declare(object, visibility="readonly")
+    modulus = cython.declare(object, visibility="readonly")
+    residue: Sequence[int]
     strict: cython.longlong
     """The modulus from which an atom is hard to place."""
 
-    def __init__(self, size: list[int], modulus: list[int], residue: list[int], strict: int) -> None:
+    def __init__(self, size: Sequence[int], modulus: Sequence[int], residue: Sequence[int], strict: int) -> None:
         self.size, self.modulus, self.residue, self.strict = size, modulus, residue, strict
 
     def gap_before(self, atom: int, address: int) -> int:
