@@ -6,13 +6,13 @@ from capstone import x86_const as x86
 from ...code import Functions, References, Role, Uses
 from ...image.model import Image
 from ...support.background import on_both_cores
-from ...support.columns import Ints, Mask, covering, distinct, expand, ints, run_starts
+from ...support.columns import Ints, Mask, covering, distinct, expand, ints, joined, run_starts
 from ..cpu import Control, Decoded, Ending
 from .disassembly import Instructions, disassemble, one_of
 from .displacements import CALL_REL32, REL32, decoded_references, possible_addresses, possible_references
 from .sums import INDIRECT, is_summed, jumps_to_sums
 
-_BATCH_BYTES = 1 << 19
+_BATCH_BYTES = 1 << 18
 _ENTRY = 4
 _PADDING = (x86.X86_INS_NOP, x86.X86_INS_INT3)
 _TRAPS = (x86.X86_INS_UD2, x86.X86_INS_UD1, x86.X86_INS_HLT)
@@ -21,19 +21,19 @@ _STOPS = (x86.X86_INS_RET, x86.X86_INS_JMP, *_TRAPS)
 
 def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decoded:
     decoder = _Decoder(image, functions)
-    # capstone runs without the interpreter's lock.
-    found = References.joined(on_both_cores(decoder.batch, functions.batches(_BATCH_BYTES)))
-
-    inward = found[(found.role <= Role.SHORT_BRANCH) & ~decoder.undecodable[found.source]]
-    reached = functions.index(inward.target)
-    misses = (reached >= 0) & ~decoder.starts_instruction(inward.target) & ~functions.is_stub[reached]
-    undecodable = decoder.undecodable | functions.mask(reached[misses])
-    possible = possible_references(image, functions, undecodable)
-    found = References.joined([found[~undecodable[found.source]], possible])
+    # NumPy and capstone run without the interpreter's lock. The parts stay apart, so that no copy is large.
+    parts = on_both_cores(decoder.batch, functions.batches(_BATCH_BYTES))
+    undecodable = decoder.undecodable | functions.mask(joined([decoder.entered_astray(part) for part in parts]))
+    del decoder.is_start
+    for number, part in enumerate(parts):
+        parts[number] = part[~undecodable[part.source]]
+    parts.append(possible_references(image, functions, undecodable))
+    jumps_out = functions.mask(joined([_jump_sources(image, part) for part in parts]))
+    found = References.joined(parts)
+    del parts
     addresses = References.joined([*decoder.addresses, possible_addresses(image, functions, undecodable)])
     summed, nothing = References.joined(decoder.summed), Uses(ints(), ints())
     ending = np.where(undecodable, Ending.FALLS_THROUGH, decoder.ending)
-    branches = found[found.role <= Role.SHORT_BRANCH]
     return Decoded(
         references=found,
         ending=ending,
@@ -44,7 +44,7 @@ def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decode
         dispatches=decoder.jumps_to_sum | (decoder.tables_end > 0),
         used_end=np.where(ending == Ending.STOPS, np.maximum(decoder.code_end, decoder.tables_end), functions.end),
         returns=decoder.returns,
-        jumps_out=functions.mask(branches.source[image.read(branches.site - 1, "u1") != CALL_REL32]),
+        jumps_out=jumps_out,
         undecodable=undecodable,
         is_table=np.zeros(len(functions), bool),
         has_table=decoder.tables_end > 0,
@@ -78,10 +78,16 @@ class _Decoder:
         self.code_end, self.tables_end = functions.start.copy(), np.zeros(len(functions), np.int64)
         self.addresses: list[References] = []
         self.summed: list[References] = []
-        self._is_start = np.zeros(len(image.data) + 1, bool)
+        self.is_start = np.zeros(len(image.data) + 1, bool)
 
     def starts_instruction(self, addresses: Ints) -> Mask:
-        return self._is_start[self.image.file_offsets(addresses)]
+        return self.is_start[self.image.file_offsets(addresses)]
+
+    def entered_astray(self, found: References) -> Ints:
+        """The functions that a branch enters in the middle of an instruction."""
+        targets = found.target[(found.role <= Role.SHORT_BRANCH) & ~self.undecodable[found.source]]
+        reached = self.functions.index(targets)
+        return reached[(reached >= 0) & ~self.starts_instruction(targets) & ~self.functions.is_stub[reached]]
 
     def batch(self, rows: Ints) -> References:
         image, functions = self.image, self.functions
@@ -107,7 +113,7 @@ class _Decoder:
         taken = taken[(functions.index(taken.target) >= 0) & ~is_table[found.role == Role.ADDRESS]]
         self.summed.append(taken[is_summed(image, code, covering(code.address, taken.site))])
         found.role[is_table] = Role.DISPATCH
-        self._is_start[image.file_offsets(code.address)] = True
+        self.is_start[image.file_offsets(code.address)] = True
 
         is_branch = found.role <= Role.SHORT_BRANCH
         reads_itself = (found.role == Role.LOAD) | (found.target != functions.start[found.source])
@@ -171,6 +177,10 @@ class _Decoder:
         tail = tail[_is_padding(tail)]
         padding = np.bincount(covering(table_end, tail.address), tail.end - tail.address, len(owner))
         self.undecodable[owner[functions.end[owner] - table_end - padding > 1]] = True
+
+
+def _jump_sources(image: Image, found: References) -> Ints:
+    return found.source[(found.role <= Role.SHORT_BRANCH) & (image.read(found.site - 1, "u1") != CALL_REL32)]
 
 
 def _last_rows(owner: Ints) -> Ints:
