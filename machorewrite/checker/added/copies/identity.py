@@ -1,6 +1,7 @@
 """Finds the function behind each copy that no reference of the original leads to."""
 
 from collections import defaultdict
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -28,12 +29,31 @@ def identify(walk: Walk, copies: Column, functions: Column, named: dict[int, lis
             for start in functions.tolist():
                 by_opening[_opening(walk.steps, start)].append(start)
         candidates = named[at] if at in named else by_opening[_opening(walk.steps, at)]
+        if len(candidates) > 1 and (way_out := _way_out(walk, at)) is not None:
+            candidates = sorted(candidates, key=partial(_distance, way_out))
         alike = ((at, start) for start in candidates if walk.holds((at, start)))
         if found := list(islice(alike, None if at in used else 1)):
             walk.follow(found)
         else:
             strangers.append(at)
     return strangers
+
+
+def _distance(one: int, other: int) -> int:
+    return abs(one - other)
+
+
+def _way_out(walk: Walk, at: int) -> int | None:
+    """Where a copy first branches to old code. Assembly with many near twins does so close to its own old body."""
+    section, seen = walk.ground.section, set()
+    while section.start <= at < section.end:
+        step = walk.steps.step(at)
+        if step.does is Does.LEAVE or at in seen:
+            return None
+        seen.add(at)
+        # The later of a test's two ways is the one out of a loop, or out of the copies, which lie lowest.
+        at = max(step.onward, step.target or 0) if step.does is Does.TEST else step.onward
+    return at
 
 
 def _opening(steps: Steps, at: int) -> tuple[object, ...]:
