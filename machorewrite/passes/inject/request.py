@@ -1,5 +1,6 @@
 """Turns the options that name tasks and stages into one injection."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,8 +23,8 @@ class Injection:
 
     @property
     def digest(self) -> bytes:
-        # A task has no fingerprint, and released UUIDs hold digests of text that does not mention one.
-        text = repr((self.tasks, self.run_stages)).replace(", fingerprint=b'', fingerprint_arch=''", "")
+        # Released UUIDs hold digests of this text. It ends a line at `needs_hint`: later fields are only for orders.
+        text = re.sub(r"(needs_hint=False), fingerprint=[^)]*", r"\1", repr((self.tasks, self.run_stages)))
         return identity.tasks_digest([text.encode()])
 
 
