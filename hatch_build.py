@@ -3,7 +3,7 @@
 Run as a script, it compiles in place what has changed, and fails if it cannot.
 """
 
-import re
+import ast
 import runpy
 import shutil
 import sys
@@ -16,7 +16,13 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parent
 LISTING = runpy.run_path(str(ROOT / "machorewrite/support/compiled.py"))
-STAND_IN = re.compile(r"^(?:(from \.+support import .+),|from \.+support import) cython$", re.MULTILINE)
+# With a typedef, Cython would look for an exception after every call.
+C_TYPES = {
+    "Int": "cython.longlong",
+    "Cells": "cython.longlong[::1]",
+    "Flags": "cython.uchar[::1]",
+    "Bytes": "cython.const[cython.uchar][::1]",
+}
 # A negative index fails like any other that is out of bounds: the input is untrusted.
 SETUP = """
 import sys
@@ -43,11 +49,35 @@ def target_of(module: str) -> Path:
     return Path(LISTING["compiled_path"](module))
 
 
+def joined_source(module: str) -> str:
+    """Its parts as one text, without their imports of each other or of the stand-in for Cython."""
+    statements, defined = [], set()
+    for source in LISTING["sources_of"](module):
+        tree = ast.parse(source)
+        for node in tree.body[bool(ast.get_docstring(tree)) :]:
+            if isinstance(node, ast.ImportFrom):
+                node.names = [alias for alias in node.names if alias.name != "cython"]
+                if not node.names or node.module in ("__future__", "support.cython", *LISTING["MODULES"][module]):
+                    continue
+            if twice := defined & (names := names_defined_by(node)):
+                raise CompileError(f"two parts of {module} define {min(twice)}. Rename one.")
+            defined |= names
+            for name in ast.walk(node):
+                if isinstance(name, ast.Name):
+                    name.id = C_TYPES.get(name.id, name.id)
+            statements.append(ast.unparse(node))
+    directives = [line for line in source.decode().splitlines() if line.startswith("# cython:")]
+    return "\n".join([*directives, "import cython", *statements, ""])
+
+
+def names_defined_by(node: ast.stmt) -> set[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        return {node.name}
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+
+
 def compile_module(module: str, target: Path) -> None:
-    source = Path(LISTING["stem_of"](module) + ".py").read_text(encoding="utf-8")
-    source, count = STAND_IN.subn(lambda line: f"import cython{f'; {line[1]}' if line[1] else ''}", source)
-    if count != 1:
-        raise CompileError(f"{module} needs one line that imports `cython`, last, from `support`.")
+    source = joined_source(module)
     with TemporaryDirectory() as scratch:
         Path(scratch, "source.py").write_text(source, encoding="utf-8")
         done = run([sys.executable, "-c", SETUP, module], cwd=scratch, capture_output=True, text=True, errors="replace")

@@ -6,9 +6,10 @@ import numpy as np
 
 from ..analysis.atoms import Atoms
 from ..image.addresses import AddressMap
-from ..support.columns import Ints
+from ..support.columns import Ints, ints
+from .packing import swap_towards_like
 
-_PARTNERS_TRIED, _ROUNDS = 48, 2
+_ROUNDS, _SIZE_BITS = 2, 40
 
 
 def folded(atoms: Atoms, move: AddressMap, zone: Ints, record: Ints) -> Ints:
@@ -19,28 +20,17 @@ def folded(atoms: Atoms, move: AddressMap, zone: Ints, record: Ints) -> Ints:
     room, _ = atoms.room(start, move.entry_thunks, atoms.top(move))
     is_free = (start != atoms.start) & (zone >= 0) & (room >= atoms.size)
     is_free &= start + atoms.size <= atoms.end[-1]
-    address, atom_at, kind = start[order].tolist(), order.tolist(), [*record[order].tolist(), -1]
-    modulus, residue = atoms.modulus.tolist(), atoms.residue.tolist()
-    by_size: dict[tuple[int, int], list[int]] = {}
     free = np.flatnonzero(is_free[order])
-    for place, key in zip(free.tolist(), zip(zone[order[free]].tolist(), atoms.size[order[free]].tolist())):
-        by_size.setdefault(key, []).append(place)
-
-    def fits(place: int, other: int) -> bool:
-        return address[place] % modulus[atom_at[other]] == residue[atom_at[other]]
-
-    for places in [*by_size.values()] * _ROUNDS:
-        for index, one in enumerate(places):
-            mine, here = kind[one], (kind[one - 1], kind[one + 1])
-            for other in () if here == (mine, mine) else places[index + 1 : index + 1 + _PARTNERS_TRIED]:
-                if (theirs := kind[other]) == mine:
-                    continue
-                if theirs not in here and kind[other - 1] != mine and kind[other + 1] != mine:
-                    continue
-                there = kind[other - 1], kind[other + 1]
-                gain = here.count(theirs) + there.count(mine) - here.count(mine) - there.count(theirs)
-                if gain > 0 and other > one + 1 and fits(one, other) and fits(other, one):
-                    kind[one], kind[other], mine = theirs, mine, theirs
-                    atom_at[one], atom_at[other] = atom_at[other], atom_at[one]
-    start[atom_at] = address
+    group = zone[order[free]] << _SIZE_BITS | atoms.size[order[free]]
+    # The groups take their turns in the order of their first places.
+    _, first, group = np.unique(group, return_index=True, return_inverse=True)
+    turn = np.argsort(first[group], kind="stable")
+    group_end = np.searchsorted(first[group][turn], first[group][turn], "right")
+    address, atom_at, kind = (
+        np.pad(ints(each), 1, constant_values=-1) for each in (start[order], order, record[order])
+    )
+    columns = free[turn] + 1, group_end, kind, atom_at, address, atoms.modulus, atoms.residue
+    for _ in range(_ROUNDS):
+        swap_towards_like(*(column.data for column in columns))
+    start[atom_at[1:-1]] = address[1:-1]
     return start

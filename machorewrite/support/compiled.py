@@ -6,13 +6,13 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from importlib.util import source_hash, spec_from_file_location
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-MODULES: list[str] = [
-    "machorewrite.layout.packing.board",
-    "machorewrite.layout.packing.stock",
-    "machorewrite.arch.x86_64.forms",
-    "machorewrite.checker.decoding.x86_sweep",
-    "machorewrite.dsym.dwarf.scans",
-]  # fmt: skip
+MODULES: dict[str, tuple[str, ...]] = {
+    "machorewrite.layout.packing.search": ("shapes", "stock", "fills", "board", "window", "bulky", "holes", "swaps"),
+    "machorewrite.arch.x86_64.forms": (),
+    "machorewrite.checker.decoding.x86_sweep": (),
+    "machorewrite.dsym.dwarf.scans": (),
+}
+"""Each with the neighbours that are compiled into it, so that calls between them stay in C."""
 SWITCH = "MACHOREWRITE_UNCOMPILED"
 
 
@@ -20,10 +20,19 @@ def stem_of(module: str) -> str:
     return os.path.join(PACKAGE, *module.split(".")[1:])
 
 
+def sources_of(module: str) -> list[bytes]:
+    """Its parts come first, and it is the last."""
+    folder, name = os.path.split(stem_of(module))
+    sources = []
+    for part in (*MODULES[module], name):
+        with open(os.path.join(folder, part + ".py"), "rb") as source:
+            sources.append(source.read())
+    return sources
+
+
 def compiled_path(module: str) -> str:
     """The name holds a hash of the source, so that neither we nor Python can find a build of other source."""
-    with open(stem_of(module) + ".py", "rb") as source:
-        return f"{stem_of(module)}.{source_hash(source.read()).hex()}{EXTENSION_SUFFIXES[0]}"
+    return f"{stem_of(module)}.{source_hash(b''.join(sources_of(module))).hex()}{EXTENSION_SUFFIXES[0]}"
 
 
 def is_switched_off() -> bool:

@@ -1,19 +1,27 @@
 """Stands in for Cython's pure Python mode where a module runs uncompiled, so that Cython need not be installed.
 
-The build turns `from ..support import cython` into `import cython`. Add what else of Cython you need here.
-Its users need `from __future__ import annotations`, and mypy's `valid-type` off if they name a buffer's type.
+The build drops each import of this module, and gives the C types in `hatch_build.py` the names of those below. Add what
+else of Cython you need here. Its users need `from __future__ import annotations`.
 """
 
+import builtins
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 compiled = False
 
-# To mypy, `uchar` and `uchar[::1]` are one type.
-bint: Any = None
+Int: TypeAlias = builtins.int
+"""64 bits."""
+Cells: TypeAlias = memoryview
+"""A column of those. NumPy's own items are slow to reach, and wrap around."""
+Flags: TypeAlias = bytearray
+Bytes: TypeAlias = bytes | memoryview
+bint: TypeAlias = bool
+
+# To mypy, `uchar` and `uchar[::1]` are one type. A module that names these needs its `valid-type` off.
 uchar: Any = None
 schar: Any = None
 short: Any = None
@@ -52,7 +60,3 @@ def cast(kind: object, value: Any) -> Any:
 
 def declare(kind: object, value: Any = None, *, visibility: str = "private") -> Any:
     return value
-
-
-def typedef(kind: object) -> Any:
-    return kind

@@ -10,6 +10,8 @@ import pytest
 from machorewrite.layout.packing import Problem, pack
 from machorewrite.layout.packing.board import Board
 from machorewrite.layout.packing.bulky import place_bulky
+from machorewrite.layout.packing.holes import close_holes
+from machorewrite.layout.packing.window import lay_window
 
 
 def random_problem(rng: random.Random) -> Problem:
@@ -125,13 +127,15 @@ def with_no_exact_fill(holes: int) -> Problem:
 def test_the_whole_pool_is_not_gone_through_for_every_hole(monkeypatch: pytest.MonkeyPatch) -> None:
     seen = []
 
-    def counted(board: Board, also: int | None) -> int:
+    def counted(board: Board, also: int) -> int:
         seen[-1] += 2 * len(board.pool.atoms())  # Once to choose `also`, and once to place it.
         return place_bulky(board, also)
 
     monkeypatch.setattr("machorewrite.layout.packing.holes.place_bulky", counted)
     for holes in 600, 2400:
         seen.append(0)
-        pack(with_no_exact_fill(holes))
+        board = Board(with_no_exact_fill(holes).on_grid())  # `pack` may be compiled, and would not see the patch.
+        lay_window(board)
+        close_holes(board)
     assert seen[0] > 100 * 600, "the problem is too easy to show anything"
     assert seen[1] < 5 * seen[0]

@@ -62,15 +62,17 @@ main()"""
     assert said.splitlines()[1].startswith(f"compiled modules: {status}")
 
 
-def test_a_build_of_other_source_is_not_used(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+@pytest.mark.parametrize("edited", ["loop.py", "part.py"])
+def test_a_build_of_other_source_is_not_used(edited: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     name = "machorewrite.loop"
     monkeypatch.delenv(compiled.SWITCH, raising=False)
     monkeypatch.setattr(compiled, "PACKAGE", str(tmp_path))
-    monkeypatch.setattr(compiled, "MODULES", [name])
+    monkeypatch.setattr(compiled, "MODULES", {name: ("part",)})
+    (tmp_path / "part.py").write_text("")
     (tmp_path / "loop.py").write_text("LIMIT = 1")
     Path(compiled.compiled_path(name)).touch()
     assert compiled.Finder.find_spec(name).origin == compiled.compiled_path(name)
-    (tmp_path / "loop.py").write_text("LIMIT = 2")
+    (tmp_path / edited).write_text("LIMIT = 2")
     assert compiled.Finder.find_spec(name) is None
     assert "not in use" in compiled.status()
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from ...support import cython
 from ...support.columns import Buffer, Ints
+from ...support.cython import Int
 from ...support.errors import MalformedError, check_reuse
-
-Int = cython.typedef(cython.longlong)
 
 LEB, TEXT, BLOCK, UNKNOWN = -1, -2, -3, -4
 """What stands in the place of a size that is not fixed."""

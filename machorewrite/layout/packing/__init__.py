@@ -10,15 +10,12 @@ from hashlib import blake2b
 
 import numpy as np
 
-from ...support.columns import Ints, ints
+from ...support.columns import Ints
 from ...support.records import record
-from .board import Board
-from .bulky import place_bulky
-from .holes import close_holes
 from .problem import Problem
-from .window import lay_window
+from .search import solve, swap_towards_like
 
-__all__ = ["Packer", "Packing", "Problem", "pack"]
+__all__ = ["Packer", "Packing", "Problem", "pack", "swap_towards_like"]
 
 
 @record
@@ -47,10 +44,4 @@ class Packer:
 
 
 def pack(problem: Problem) -> Packing:
-    board = Board(problem.on_grid())
-    lay_window(board)
-    if board.slack < 0 and board.pool:
-        return Packing(problem.start, -board.slack)
-    place_bulky(board)
-    close_holes(board)
-    return Packing(ints(board.placed), max(-board.slack, 1) if board.pool else 0)
+    return Packing(*solve(problem))

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
 from heapq import heappop, heappush
 
 import numpy as np
 
 from ...support import cython
 from ...support.columns import Mask
-from .problem import Grid
-from .stock import Fill, Shapes, Stock
+from ...support.cython import Cells, Flags, Int
+from .fills import Fills
+from .problem import Grid, Problem
+from .shapes import NONE, Shapes, first_from
+from .stock import Stock
 
 _LARGEST_DONOR, _MOST_DONORS = 1024, 20_000
 
@@ -19,45 +20,50 @@ _LARGEST_DONOR, _MOST_DONORS = 1024, 20_000
 @cython.final
 @cython.cclass
 class Board:
-    grid = cython.declare(object, visibility="readonly")
-    problem = cython.declare(object, visibility="readonly")
-    shapes = cython.declare(object, visibility="readonly")
-    grain = cython.declare(cython.longlong, visibility="readonly")
-    placed = cython.declare(object, visibility="readonly")
-    at_home = cython.declare(bytearray, visibility="readonly")
+    grid: Grid
+    problem: Problem
+    shapes: Shapes
+    grain: Int
+    placed: Cells
+    at_home: Flags
     """Where it started, and free to leave."""
-    pool = cython.declare(object, visibility="readonly")
+    pool: Stock
     """The atoms that have no place."""
-    hole_end = cython.declare(dict, visibility="readonly")
-    spans = cython.declare(list, visibility="readonly")
+    fills: Fills
+    """From the pool."""
+    hole_end: dict[int, int]
+    spans: list[tuple[int, int]]
     """The ranges between whatever stays."""
-    spare = cython.declare(cython.longlong, visibility="readonly")
+    spare: Int
     """Free bytes, less the bytes that need a place."""
-    imbalance = cython.declare(cython.longlong, visibility="readonly")
+    imbalance: Int
     """Steps from even grains to odd ones, less steps back, that no atom takes: each must be a wasted grain."""
-    _home: Sequence[int]
-    _size: Sequence[int]
-    _modulus: Sequence[int]
-    _lead: Sequence[int]
+    _parity: Int
+    _home: Cells
+    _lead: Cells
     _hole_start: dict[int, int]
-    _queue: list[tuple[int, int]]
-    _from: dict[int, int | None]
-    """The atoms that may be evicted, by their start. One at home is entered when it is first looked for."""
-    _until: dict[int, int | None]
-    _donors: Stock | None
+    _queue: list[int]
+    """Each hole as one number, which sorts as its length and then its start do."""
+    _floor: Int
+    _extent: int
+    _guest_from: dict[int, int]
+    """The atoms that have moved and may be evicted again, by their start."""
+    _guest_until: dict[int, int]
+    _donors: Fills | None
 
     def __init__(self, grid: Grid) -> None:
-        self.grid, self.grain = grid, grid.grain
+        self.grid, self.grain, self._parity = grid, grid.grain, grid.grain * grid.has_parity
         self.problem = problem = grid.problem
-        self._size, self._modulus, self._lead = problem.size.data, problem.modulus.data, grid.lead.data
-        self.shapes = Shapes(self._size, self._modulus, problem.residue.data, 4 * grid.grain)
-        self._home, self.placed = problem.start.data, problem.start.copy().data
+        self.shapes = Shapes(grid)
+        self._home, self._lead, self.placed = problem.start.data, grid.lead.data, problem.start.copy().data
         mobile = ~problem.fixed & ~problem.departed
         at_home = mobile.copy()
         at_home[problem.listed] = False
         self.at_home, self.pool, self._donors = bytearray(at_home), Stock(self.shapes), None
+        self.fills = Fills(self.pool)
         self.hole_end, self._hole_start, self._queue = {}, {}, []
-        self._from, self._until = {}, {}
+        self._floor, self._extent = problem.floor, grid.ceiling - problem.floor + 1
+        self._guest_from, self._guest_until = {}, {}
 
         start, end = grid.free_spans(np.where(problem.fixed, grid.home_end - problem.start, problem.thunk_size))
         self.spans = list(zip(start.tolist(), end.tolist()))
@@ -65,148 +71,170 @@ class Board:
         flips = np.where(problem.residue & self.grain, -1, 1) * (problem.size & self.grain)
         self.imbalance = int(((end & self.grain) - (start & self.grain)).sum() - flips[mobile].sum()) * grid.has_parity
 
-    @property
-    def slack(self) -> int:
+    @cython.cfunc
+    def slack(self) -> Int:
         """The bytes that may still be wasted. Below 0, the packing cannot succeed."""
         return self.spare - abs(self.imbalance)
 
-    @cython.ccall
-    def waste(self, start: int, end: int) -> None:
-        if end != start:
-            self.spare -= end - start
-            self.imbalance -= self.parity_step(start, end)
+    @cython.cfunc
+    def waste(self, start: Int, end: Int) -> None:
+        self.spare -= end - start
+        self.imbalance -= self.parity_step(start, end)
 
-    def parity_step(self, start: int, end: int) -> int:
-        return ((end & self.grain) - (start & self.grain)) * self.grid.has_parity
+    @cython.cfunc
+    def parity_step(self, start: Int, end: Int) -> Int:
+        return (end & self._parity) - (start & self._parity)
 
     # Atoms
 
-    @property
-    def donors(self) -> Stock:
+    @cython.cfunc
+    def donors(self) -> Fills:
         """Small atoms anywhere that could give up their place, which has a neighbour to widen into."""
         if self._donors is None:
-            self._donors, free = Stock(self.shapes), np.frombuffer(self.at_home, bool)
+            self._donors, free = Fills(Stock(self.shapes)), np.asarray(self.at_home).view(bool)
             beside_free, beside_hole = _beside(free), _beside(~free & ~self.problem.fixed)
             atoms = np.flatnonzero(free & (beside_free | beside_hole) & (self.problem.size <= _LARGEST_DONOR))
             atoms = atoms[np.argsort(beside_hole[atoms], kind="stable")]
             # The last added is the first offered. One that leaves from beside a hole makes no new hole.
             for atom in atoms[max(len(atoms) - _MOST_DONORS, 0) :].tolist():
-                self._donors.add(atom)
+                self._donors.stock.add(atom)
         return self._donors
 
-    @cython.ccall
-    def leave_home(self, atom: int) -> None:
+    @cython.cfunc
+    def leave_home(self, atom: Int) -> None:
         self.at_home[atom] = False
-        self._from[self._home[atom]] = self._until[self._home[atom] + self._size[atom]] = None
         if self._donors is not None:
-            self._donors.discard(atom)
+            self._donors.stock.discard(atom)
 
-    def clear_homes(self, start: int, end: int) -> None:
-        for atom in range(max(bisect_right(self._home, start) - 1, 0), bisect_left(self._home, end)):
+    @cython.cfunc
+    def clear_homes(self, start: Int, end: Int) -> None:
+        atom: Int
+        for atom in range(max(self._first_from(start + 1) - 1, 0), self._first_from(end)):
             if self.at_home[atom] and end > start:
                 self.leave_home(atom)
                 self.pool.add(atom)
 
-    @cython.ccall
-    def place(self, atom: int, address: int) -> None:
+    @cython.cfunc
+    def _first_from(self, address: Int) -> Int:
+        return first_from(self._home, address, 0, len(self._home))
+
+    @cython.cfunc
+    def place(self, atom: Int, address: Int) -> None:
         self.placed[atom] = address + self._lead[atom]
 
-    def host(self, fill: Fill, start: int) -> int:
+    @cython.cfunc
+    def host(self, fill: list[tuple[int, int]], start: Int) -> Int:
         """Places atoms that may be evicted again, at no cost since they have moved already. Returns where they end."""
+        atom: Int
+        address: Int
         for atom, address in fill:
             self.waste(start, address)
             self.place(atom, address)
-            start = address + self._size[atom]
-            self._from[address] = self._until[start] = atom
+            start = address + self.shapes.size[atom]
+            self._guest_from[address] = self._guest_until[start] = atom
         return start
 
-    @cython.ccall
-    def atom_from(self, address: int) -> int | None:
-        """The atom that starts here, if it may be evicted."""
-        if address not in self._from:
-            atom = bisect_left(self._home, address)
-            is_there = atom < len(self._home) and self.at_home[atom] and self._home[atom] == address
-            self._from[address] = atom if is_there else None
-        return self._from[address]
+    @cython.cfunc
+    def atom_from(self, address: Int) -> Int:
+        """The atom that starts here if it may be evicted, or NONE."""
+        atom: Int = self._first_from(address)
+        if atom < len(self._home) and self.at_home[atom] and self._home[atom] == address:
+            return atom
+        return self._guest_from.get(address, NONE)
 
-    @cython.ccall
-    def atom_until(self, address: int) -> int | None:
-        if address not in self._until:
-            atom = bisect_left(self._home, address) - 1
-            is_there = atom >= 0 and self.at_home[atom] and self._home[atom] + self._size[atom] == address
-            self._until[address] = atom if is_there else None
-        return self._until[address]
+    @cython.cfunc
+    def atom_until(self, address: Int) -> Int:
+        atom: Int = self._first_from(address) - 1
+        if atom >= 0 and self.at_home[atom] and self._home[atom] + self.shapes.size[atom] == address:
+            return atom
+        return self._guest_until.get(address, NONE)
 
-    def neighbours(self, start: int, end: int) -> list[int]:
-        return [atom for atom in (self.atom_until(start), self.atom_from(end)) if atom is not None]
-
-    def evictions_for(self, atom: int, start: cython.longlong, end: cython.longlong) -> list[int]:
+    @cython.cfunc
+    def evictions_for(self, atom: Int, start: Int, end: Int) -> list[int]:
         """The lighter atoms around a hole whose eviction makes it large enough, the heavier neighbour first."""
-        size: cython.longlong = self._size[atom]
-        modulus: cython.longlong = self._modulus[atom]
-        residue: cython.longlong = self.shapes.gap_before(atom, 0)
-        before, after, evicted = self.atom_until(start), self.atom_from(end), []
-        weight_before, weight_after = self._weight(before, size + modulus), self._weight(after, size + modulus)
-        while start + (residue - start) % modulus + size > end:
-            if after is not None and weight_after > weight_before:
+        limit: Int = self.shapes.weight(atom)
+        before: Int = self.atom_until(start)
+        after: Int = self.atom_from(end)
+        evicted: list[int] = []
+        while start + self.shapes.gap_before(atom, start) + self.shapes.size[atom] > end:
+            if self._weight(after, limit) > self._weight(before, limit):
                 evicted.append(after)
-                end += self._size[after]
+                end += self.shapes.size[after]
                 end = self.hole_end.get(end, end)
-                weight_after = self._weight(after := self.atom_from(end), size + modulus)
-            elif before is not None and weight_before:
+                after = self.atom_from(end)
+            elif self._weight(before, limit):
                 evicted.append(before)
-                start -= self._size[before]
+                start -= self.shapes.size[before]
                 start = self._hole_start.get(start, start)
-                weight_before = self._weight(before := self.atom_until(start), size + modulus)
+                before = self.atom_until(start)
             else:
                 return []
         return evicted
 
     @cython.cfunc
-    def _weight(self, atom: int | None, limit: cython.longlong) -> cython.longlong:
+    def _weight(self, atom: Int, limit: Int) -> Int:
         """0 unless there is an atom, and it is lighter than the limit."""
-        weight: cython.longlong = 0 if atom is None else self._size[atom] + self._modulus[atom]
+        weight: Int = 0 if atom == NONE else self.shapes.weight(atom)
         return weight if weight < limit else 0
 
-    def evict(self, atom: int) -> tuple[int, int]:
-        """Returns the hole that its place becomes part of."""
+    @cython.cfunc
+    def evict(self, atom: Int) -> Int:
+        """Returns the start of the hole that its place becomes part of."""
         self.pool.add(atom)
         return self.vacate(atom)
 
-    def vacate(self, atom: int) -> tuple[int, int]:
-        start = self.placed[atom] // self.grain * self.grain
-        end = start + self._size[atom]
+    @cython.cfunc
+    def vacate(self, atom: Int) -> Int:
+        start: Int = self.placed[atom] & -self.grain
+        end: Int = start + self.shapes.size[atom]
         if self.at_home[atom]:
             self.leave_home(atom)
         else:
-            self._from[start] = self._until[end] = None
+            self._guest_from[start] = self._guest_until[end] = NONE
         return self.open(start, end)
 
     # Holes
 
-    def open(self, start: int, end: int) -> tuple[int, int]:
-        """Records a hole, merged with those beside it."""
+    @cython.cfunc
+    def open(self, start: Int, end: Int) -> Int:
+        """Records a hole, merged with those beside it, and returns its start."""
         if start == end:
-            return start, end
-        if start in self._hole_start:
-            start = self.take(self._hole_start[start])[0]
+            return start
+        if (before := self._hole_start.get(start)) is not None:
+            self.take(start := before)
         if end in self.hole_end:
-            end = self.take(end)[1]
+            end = self.take(end)
         self.hole_end[start], self._hole_start[end] = end, start
-        heappush(self._queue, (end - start, start))
-        return start, end
+        heappush(self._queue, self.key(start, end))
+        return start
 
-    def take(self, start: int) -> tuple[int, int]:
+    @cython.cfunc
+    def take(self, start: Int) -> Int:
+        """Forgets a hole, and returns its end."""
         end = self.hole_end.pop(start)
         del self._hole_start[end]
-        return start, end
+        return end
 
-    def smallest_hole(self) -> tuple[int, int] | None:
+    @cython.cfunc
+    def key(self, start: Int, end: Int) -> int:
+        return (end - start) * self._extent + (start - self._floor)
+
+    @cython.cfunc
+    def hole_of(self, key: int) -> Int:
+        """The start of the hole with this key, or NONE if it is gone."""
+        start: Int = key % self._extent + self._floor
+        length: Int = key // self._extent
+        end: Int = self.hole_end.get(start, NONE)
+        return start if end == start + length else NONE
+
+    @cython.cfunc
+    def smallest_hole(self) -> Int:
+        """Its start, or NONE."""
         while self._queue:
-            length, start = heappop(self._queue)
-            if self.hole_end.get(start) == start + length:
-                return start, start + length
-        return None
+            start: Int = self.hole_of(heappop(self._queue))
+            if start != NONE:
+                return start
+        return NONE
 
 
 def _beside(mask: Mask) -> Mask:

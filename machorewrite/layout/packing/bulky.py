@@ -1,64 +1,99 @@
 """Large and strictly aligned atoms choose their holes first, while there is still a choice."""
 
-from bisect import bisect_left, insort
-from itertools import chain
+from __future__ import annotations
 
+from bisect import bisect_left, insort
+
+from ...support import cython
+from ...support.cython import Int
 from .board import Board
+from .shapes import NONE
 from .window import SMALLEST_USEFUL_HOLE
 
-_BULKY_SIZE, _BULKY_GRAINS = 768, 16
-_CANDIDATES, _SITES_COMPARED = 256, 8
+_BULKY_SIZE = cython.declare(Int, 768)
+_BULKY_GRAINS = cython.declare(Int, 16)
+_CANDIDATES = cython.declare(Int, 256)
+_SITES_COMPARED = cython.declare(Int, 8)
 
 
-def is_bulky(board: Board, atom: int) -> bool:
+@cython.cfunc
+def is_bulky(board: Board, atom: Int) -> cython.bint:
     return board.shapes.size[atom] >= _BULKY_SIZE or board.shapes.modulus[atom] >= _BULKY_GRAINS * board.grain
 
 
-def place_bulky(board: Board, also: int | None = None) -> int:
+@cython.cfunc
+def place_bulky(board: Board, also: Int) -> Int:
     """Returns a measure of its work: the atoms and holes that it may have looked at."""
-    shapes, pool = board.shapes, board.pool.atoms()
-    waiting = sorted((atom for atom in pool if atom == also or is_bulky(board, atom)), key=shapes.weight)
-    holes = sorted((end - start, start) for start, end in board.hole_end.items())
-    work = len(pool) + len(holes)
+    pool, weight = board.pool.atoms(), board.shapes.weight
+    waiting = sorted([each for each in pool if each == also or is_bulky(board, each)], key=weight)
+    holes = sorted([board.key(low, high) for low, high in board.hole_end.items()])
+    work: Int = len(pool) + len(holes)
     while waiting:
-        atom, work = waiting.pop(), work + min(len(holes), _CANDIDATES)
-        if (start := _best_hole(board, atom, holes)) is None:
+        atom: Int = waiting.pop()
+        work += min(len(holes), _CANDIDATES)
+        start: Int = _best_hole(board, atom, holes)
+        if start == NONE:
             for other in _cheapest_evictions(board, atom, holes):
-                start = board.evict(other)[0]
+                start = board.evict(other)
                 if is_bulky(board, other):
-                    insort(waiting, other, key=shapes.weight)
-        if start is not None:
-            start, end = board.take(start)
-            site = start + shapes.gap_before(atom, start)
+                    insort(waiting, other, key=weight)
+        if start != NONE:
+            end: Int = board.take(start)
+            site: Int = start + board.shapes.gap_before(atom, start)
             board.pool.discard(atom)
-            board.host([(atom, site)], site)
-            for low, high in (board.open(start, site), board.open(site + shapes.size[atom], end)):
-                insort(holes, (high - low, low))
+            after: Int = board.host([(atom, site)], site)
+            _reopen(board, start, site, holes)
+            _reopen(board, after, end, holes)
     return work
 
 
-def _best_hole(board: Board, atom: int, holes: list[tuple[int, int]]) -> int | None:
-    size = board.shapes.size[atom]
-    while holes and board.hole_end.get(holes[-1][1]) != sum(holes[-1]):
+@cython.cfunc
+def _reopen(board: Board, start: Int, end: Int, holes: list[int]) -> None:
+    if start != end:
+        start = board.open(start, end)
+        end = board.hole_end[start]
+    insort(holes, board.key(start, end))
+
+
+@cython.cfunc
+def _best_hole(board: Board, atom: Int, holes: list[int]) -> Int:
+    """Of the few smallest that are long enough, or else the largest."""
+    while holes and board.hole_of(holes[len(holes) - 1]) == NONE:
         holes.pop()
-    first = bisect_left(holes, (size, 0))
-    for index in chain(range(first, min(first + _CANDIDATES, len(holes))), range(len(holes))[-1:]):
-        length, start = holes[index]
-        site, end = start + board.shapes.gap_before(atom, start), start + length
-        if board.hole_end.get(start) == end and site + size <= end:
-            sides = ((site - start, board.atom_until(start)), (end - site - size, board.atom_from(end)))
-            if all(not rest or rest >= SMALLEST_USEFUL_HOLE or beside is not None for rest, beside in sides):
-                del holes[index]
-                return start
-    return None
+    size: Int = board.shapes.size[atom]
+    index: Int = bisect_left(holes, board.key(board.problem.floor, board.problem.floor + size))
+    limit: Int = index + _CANDIDATES
+    while index < len(holes):
+        start: Int = board.hole_of(holes[index])
+        if start != NONE and _suits(board, atom, start, board.hole_end[start]):
+            del holes[index]
+            return start
+        index = index + 1 if index + 1 < limit else max(index + 1, len(holes) - 1)
+    return NONE
 
 
-def _cheapest_evictions(board: Board, atom: int, holes: list[tuple[int, int]]) -> list[int]:
+@cython.cfunc
+def _suits(board: Board, atom: Int, start: Int, end: Int) -> cython.bint:
+    """What it leaves on either side is of use, or can be widened."""
+    before: Int = board.shapes.gap_before(atom, start)
+    after: Int = end - start - before - board.shapes.size[atom]
+    if after < 0 or (0 < before < SMALLEST_USEFUL_HOLE and board.atom_until(start) == NONE):
+        return False
+    return not 0 < after < SMALLEST_USEFUL_HOLE or board.atom_from(end) != NONE
+
+
+@cython.cfunc
+def _cheapest_evictions(board: Board, atom: Int, holes: list[int]) -> list[int]:
     """Lighter atoms around one of the largest holes whose eviction makes it large enough."""
-    options = []
-    for length, start in reversed(holes[-_CANDIDATES:]):
-        if board.hole_end.get(start) == (end := start + length) and (evicted := board.evictions_for(atom, start, end)):
-            options.append(evicted)
-            if len(options) == _SITES_COMPARED:
+    fewest: list[int] = []
+    compared: Int = 0
+    index: Int
+    for index in range(len(holes) - 1, max(len(holes) - _CANDIDATES, 0) - 1, -1):
+        start: Int = board.hole_of(holes[index])
+        if start != NONE and (evicted := board.evictions_for(atom, start, board.hole_end[start])):
+            if not fewest or len(evicted) < len(fewest):
+                fewest = evicted
+            compared += 1
+            if compared == _SITES_COMPARED or len(fewest) == 1:
                 break
-    return min(options, key=len, default=[])
+    return fewest

@@ -1,141 +1,174 @@
 """Lays the listed atoms across the window, and opens the holes that this leaves."""
 
-from collections import deque
-from collections.abc import Iterator
-from itertools import islice
+from __future__ import annotations
 
 import numpy as np
 
 from ...image.model import PAGE_SIZE
+from ...support import cython
+from ...support.columns import ints
+from ...support.cython import Cells, Int
 from .board import Board
+from .shapes import NONE, Shapes
 
 # Order is kept strictly until unlisted fillers have diluted the window by this much. Then pages matter more.
 _DILUTION_SHARE, _LEAST_DILUTION = 0.06, PAGE_SIZE // 4
 _LONGEST_FILLER, _LONGEST_GAP = 512, PAGE_SIZE // 4
-_LOOKAHEAD = 256
-SMALLEST_USEFUL_HOLE = 48
+_LOOKAHEAD = cython.declare(Int, 256)
+SMALLEST_USEFUL_HOLE = cython.declare(Int, 48)
 """A smaller one, between two atoms that cannot move, may have no filler."""
 
 
-def lay_window(board: Board) -> None:
-    window = _Window(board)
-    window.lay()
-    problem = board.problem
-    staying = np.where(
-        problem.fixed | np.frombuffer(board.at_home, bool), board.grid.home_end - problem.start, problem.thunk_size
-    )
-    starts, ends = board.grid.free_spans(staying)
-    for low, high in ((problem.floor, window.start), (window.end, board.grid.ceiling)):
-        start, end = np.clip(starts, low, high), np.clip(ends, low, high)
-        window.gaps += zip(start[end > start].tolist(), end[end > start].tolist())
-    for gap in window.gaps:
-        board.open(*gap)
-
-
+@cython.final
+@cython.cclass
 class _Window:
+    board: Board
+    shapes: Shapes
+    start: Int
+    end: Int
+    gaps: list[tuple[int, int]]
+    _queue: Cells
+    _head: Int
+    """The atoms of the queue from here on are still to be laid."""
+    _needed: Int
+    _dilution: Int
+    _reserve: Int
+    """The slack that is kept for the holes."""
+
     def __init__(self, board: Board) -> None:
         self.board, self.shapes, problem = board, board.shapes, board.problem
-        self.pending = deque(problem.listed)
+        self._queue, self._head = ints(problem.listed).data, 0
         self.start = self.end = problem.window + -problem.window % board.grain
-        self.needed = int(problem.size[problem.listed].sum())
-        self.dilution = max(_LEAST_DILUTION, int(_DILUTION_SHARE * self.needed))
-        self.reserve = board.slack // 2
-        """The slack that is kept for the holes."""
-        self.gaps: list[tuple[int, int]] = []
+        self._needed = int(problem.size[problem.listed].sum())
+        self._dilution = max(_LEAST_DILUTION, int(_DILUTION_SHARE * self._needed))
+        self._reserve, self.gaps = board.slack() // 2, []
 
+    @cython.cfunc
     def lay(self) -> None:
-        board = self.board
-        board.clear_homes(self.start, self.start + self.needed)
-        for start, end in board.spans:
-            cursor = max(start, self.start)
-            while self.pending and cursor < end and (choice := self._next(cursor, end)):
-                atom, address = choice
-                board.place(atom, address)
-                cursor = address + self.shapes.size[atom]
-                if cursor > self.start + self.needed:
-                    board.clear_homes(self.end, cursor)
-                self.end = cursor
-            if not self.pending:
+        self.board.clear_homes(self.start, self.start + self._needed)
+        start: Int
+        end: Int
+        for start, end in self.board.spans:
+            cursor: Int = max(start, self.start)
+            while self._head < len(self._queue) and cursor < end and self._lay_next(cursor, end):
+                cursor = self.end
+            if self._head == len(self._queue):
                 return
             if cursor < end:
                 self._leave_gap(cursor, end)
                 self.end = end
-        for atom in self.pending:
-            board.pool.add(atom)
+        row: Int
+        for row in range(self._head, len(self._queue)):
+            self.board.pool.add(self._queue[row])
 
-    def _leave_gap(self, start: int, end: int) -> None:
+    @cython.cfunc
+    def _leave_gap(self, start: Int, end: Int) -> None:
         self.board.clear_homes(start, end)
         self.gaps.append((start, end))
-        self.dilution -= min(end - start, PAGE_SIZE)  # Whole pages of a gap are never touched.
+        self._dilution -= min(end - start, PAGE_SIZE)  # Whole pages of a gap are never touched.
 
-    def _next(self, cursor: int, end: int) -> tuple[int, int] | None:
-        """Takes the atom to lay next, with its address. None leaves the rest of the span to unlisted atoms."""
-        shapes, pending = self.shapes, self.pending
-        if end - cursor - shapes.size[pending[0]] >= SMALLEST_USEFUL_HOLE and not shapes.gap_before(pending[0], cursor):
-            return pending.popleft(), cursor
-        if shapes.size[pending[0]] > end - cursor and end - cursor <= min(self.dilution, _LONGEST_GAP):
-            return None
+    @cython.cfunc
+    def _lay_next(self, cursor: Int, end: Int) -> cython.bint:
+        """False leaves the rest of the span to unlisted atoms."""
+        shapes: Shapes = self.shapes
+        row: Int = self._head
+        atom: Int = self._queue[row]
+        if end - cursor - shapes.size[atom] >= SMALLEST_USEFUL_HOLE and not shapes.gap_before(atom, cursor):
+            return self._lay(row, cursor)
+        if shapes.size[atom] > end - cursor and end - cursor <= min(self._dilution, _LONGEST_GAP):
+            return False
         # Atoms that are too large for this span wait for another. The rest keep their order.
-        for index, head in self._no_longer_than(end - cursor):  # noqa: B007
-            gap, room = shapes.gap_before(head, cursor), end - cursor - shapes.size[head]
-            if self._leaves_usable(room - gap):
+        for row in range(self._head, min(self._head + _LOOKAHEAD, len(self._queue))):
+            atom = self._queue[row]
+            room: Int = end - cursor - shapes.size[atom]
+            if room >= 0 and self._leaves_usable(room - shapes.gap_before(atom, cursor)):
                 break
         else:
-            return None
-        address = self._fill_before(head, cursor, min(room, self.dilution)) if 0 < gap <= self.dilution else None
-        if not gap or address:
-            return self._take(index), address or cursor
-        if (later := self._stand_in(cursor, end, head)) is not None:
-            return self._take(later), cursor
-        if not (address := self._fill_before(head, cursor, room)):
+            return False
+        gap: Int = shapes.gap_before(atom, cursor)
+        if not gap:
+            return self._lay(row, cursor)
+        address: Int = self._fill_before(atom, cursor, min(room, self._dilution)) if gap <= self._dilution else NONE
+        if address == NONE:
+            later: Int = self._stand_in(cursor, end, atom)
+            if later != NONE:
+                return self._lay(later, cursor)
+            address = self._fill_before(atom, cursor, room)
+        if address == NONE:
             address = cursor + gap
             self.board.waste(cursor, address)
-        return self._take(index), address
+        return self._lay(row, address)
 
-    def _no_longer_than(self, length: int) -> Iterator[tuple[int, int]]:
-        """Among the next few atoms, each with its place in the queue."""
-        size = self.shapes.size
-        return (each for each in enumerate(islice(self.pending, _LOOKAHEAD)) if size[each[1]] <= length)
+    @cython.cfunc
+    def _lay(self, row: Int, address: Int) -> cython.bint:
+        atom: Int = self._queue[row]
+        while row > self._head:
+            self._queue[row] = self._queue[row - 1]
+            row -= 1
+        self._head += 1
+        self.board.place(atom, address)
+        reached: Int = address + self.shapes.size[atom]
+        if reached > self.start + self._needed:
+            self.board.clear_homes(self.end, reached)
+        self.end = reached
+        return True
 
-    def _take(self, index: int) -> int:
-        atom = self.pending[index]
-        del self.pending[index]
-        return atom
-
-    def _stand_in(self, cursor: int, end: int, waiting: int) -> int | None:
-        """A later atom that can start here. The best leads to an address that suits the one that is waiting."""
-        shapes, first = self.shapes, None
-        for index, atom in self._no_longer_than(end - cursor):
-            reached = cursor + shapes.size[atom]
-            if not shapes.gap_before(atom, cursor) and self._leaves_usable(end - reached):
-                if not shapes.gap_before(waiting, reached):
-                    return index
-                first = index if first is None else first
+    @cython.cfunc
+    def _stand_in(self, cursor: Int, end: Int, waiting: Int) -> Int:
+        """The row of a later atom that can start here. The best leads to an address that suits the waiting one."""
+        first: Int = NONE
+        row: Int
+        for row in range(self._head, min(self._head + _LOOKAHEAD, len(self._queue))):
+            reached: Int = cursor + self.shapes.size[self._queue[row]]
+            if not self.shapes.gap_before(self._queue[row], cursor) and self._leaves_usable(end - reached):
+                if not self.shapes.gap_before(waiting, reached):
+                    return row
+                first = row if first == NONE else first
         return first
 
-    def _leaves_usable(self, rest: int) -> bool:
+    @cython.cfunc
+    def _leaves_usable(self, rest: Int) -> cython.bint:
         if rest == 0 or rest >= SMALLEST_USEFUL_HOLE or (rest > 0 and len(self.board.spans) == 1):
             return True
-        return rest > 0 and (len(self.pending) == 1 or rest <= (self.board.slack - self.reserve) // 2)
+        return rest > 0 and (self._head + 1 == len(self._queue) or rest <= (self.board.slack() - self._reserve) // 2)
 
-    def _fill_before(self, atom: int, cursor: int, room: int) -> int | None:
-        """Brings the cursor to the atom's alignment, and returns it."""
-        board, gap = self.board, self.shapes.gap_before(atom, cursor)
-        if gap <= (board.slack - self.reserve) // 2 and gap < SMALLEST_USEFUL_HOLE:
+    @cython.cfunc
+    def _fill_before(self, atom: Int, cursor: Int, room: Int) -> Int:
+        """Brings the cursor to the atom's alignment, and returns it, or NONE."""
+        board: Board = self.board
+        gap: Int = self.shapes.gap_before(atom, cursor)
+        if gap <= (board.slack() - self._reserve) // 2 and gap < SMALLEST_USEFUL_HOLE:
             board.waste(cursor, cursor + gap)
-            self.dilution -= gap
+            self._dilution -= gap
             return cursor + gap
         if gap >= 2 * SMALLEST_USEFUL_HOLE:
             self._leave_gap(cursor, cursor + gap)
             return cursor + gap
+        length: Int
         for length in range(gap, min(room, gap + _LONGEST_FILLER) + 1, self.shapes.modulus[atom]):
-            if (filler := board.pool.fitting(length, cursor)) is not None:
+            filler: Int = board.pool.fitting(length, cursor)
+            if filler != NONE:
                 board.pool.discard(filler)
-            elif (filler := board.donors.fitting(length, cursor)) is not None:
-                board.leave_home(filler)
             else:
-                continue
+                filler = board.donors().stock.fitting(length, cursor)
+                if filler == NONE:
+                    continue
+                board.leave_home(filler)
             board.place(filler, cursor)
-            self.dilution -= length
+            self._dilution -= length
             return cursor + length
-        return None
+        return NONE
+
+
+@cython.cfunc
+def lay_window(board: Board) -> None:
+    window: _Window = _Window(board)
+    window.lay()
+    problem, at_home = board.problem, np.asarray(board.at_home).view(bool)
+    staying = np.where(problem.fixed | at_home, board.grid.home_end - problem.start, problem.thunk_size)
+    starts, ends = board.grid.free_spans(staying)
+    for low, high in ((problem.floor, window.start), (window.end, board.grid.ceiling)):
+        start, end = np.clip(starts, low, high), np.clip(ends, low, high)
+        window.gaps += zip(start[end > start].tolist(), end[end > start].tolist())
+    for low, high in window.gaps:
+        board.open(low, high)
