@@ -8,6 +8,7 @@ from importlib.util import source_hash, spec_from_file_location
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 MODULES: dict[str, tuple[str, ...]] = {
     "machorewrite.layout.packing.search": ("shapes", "stock", "fills", "board", "window", "bulky", "holes", "swaps"),
+    "machorewrite.arch.x86_64.bodies": (),
     "machorewrite.arch.x86_64.forms": (),
     "machorewrite.checker.decoding.x86_sweep": (),
     "machorewrite.dsym.dwarf.scans": (),

@@ -18,7 +18,7 @@ Int: TypeAlias = builtins.int
 Cells: TypeAlias = memoryview
 """A column of those. NumPy's own items are slow to reach, and wrap around."""
 Flags: TypeAlias = bytearray
-Bytes: TypeAlias = bytes | memoryview
+Bytes: TypeAlias = bytes | bytearray | memoryview
 bint: TypeAlias = bool
 
 # To mypy, `uchar` and `uchar[::1]` are one type. A module that names these needs its `valid-type` off.

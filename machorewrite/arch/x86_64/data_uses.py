@@ -46,7 +46,7 @@ def _search(image: Image, low: int, high: int) -> tuple[References, Ints, Ints]:
     rows = distinct(pieces.index(sites))
     start, end = pieces.start[rows], pieces.end[rows]
     code = disassemble(image.data, image.file_offsets(start), start, end)
-    found, _ = decoded_references(image, code, rows[covering(start, code.address)])
+    found = decoded_references(image, code, rows[covering(start, code.address)])
     found = found[(found.role > Role.SHORT_BRANCH) & among(found.site, sites)]
     others = sites[~among(sites, found.site)]
     is_decoded = within(others, code.address, code.end)

@@ -6,6 +6,7 @@ Where `forms` is compiled, it spares capstone nearly every instruction.
 
 import ctypes
 import operator
+import threading
 from dataclasses import dataclass, fields
 from functools import reduce
 from typing import Self
@@ -44,6 +45,7 @@ _NEARLY_ALL = 0.9
 """From this share on, a mask selects more quickly than row numbers do."""
 _USES_FORMS = is_compiled(forms.__name__)
 _FORM_TABLE = np.zeros(forms.FORMS, np.int32)
+_THREAD = threading.local()
 # These keep the interpreter's lock, which takes longer to win back than one instruction takes to decode.
 _WORD, _POINTER = ctypes.c_uint64, ctypes.c_void_p
 _disasm = ctypes.PYFUNCTYPE(_WORD, _WORD, _POINTER, _WORD, _WORD, _WORD, _POINTER)(("cs_disasm", capstone._cs))
@@ -133,15 +135,21 @@ def _decode_by_forms(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> I
     return code
 
 
+def _engine() -> capstone.Cs:
+    """One for each thread, as it takes a millisecond to make."""
+    if not hasattr(_THREAD, "engine"):
+        _THREAD.engine = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    return _THREAD.engine
+
+
 class _Adviser:
     """Puts the questions of `forms.split` to capstone."""
 
     def __init__(self, data: Octets) -> None:
         self.rows: list[int] = []
         self.records = bytearray()
-        self._engine, self._source = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64), data.ctypes.data
-        self._result = ctypes.POINTER(_RECORD)()
-        self._handle, self._out = self._engine.csh.value, ctypes.addressof(self._result)
+        self._source, self._result = data.ctypes.data, ctypes.POINTER(_RECORD)()
+        self._handle, self._out = _engine().csh.value, ctypes.addressof(self._result)
 
     def learn(self, form: int) -> int:
         example = forms.example_of(form)
@@ -165,7 +173,7 @@ class _Adviser:
 
 
 def _decode_by_capstone(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
-    engine = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    engine = _engine()
     records, used, parts = np.empty(2 * _BUFFER_RECORDS, _DTYPE), 0, []
     result, source, destination = ctypes.POINTER(_RECORD)(), data.ctypes.data, records.ctypes.data
     for offset, start, end in zip(offsets.tolist(), starts.tolist(), ends.tolist()):

@@ -15,18 +15,26 @@ _ESCAPE, _JCC_MASK, _JCC_REL32, _XBEGIN = 0x0F, 0xF0, 0x80, (0xC7, 0xF8)
 _JMP_REL8, _JCC_REL8, _LOOP_MASK, _LOOP = 0xEB, 0x70, 0xFC, 0xE0
 
 
-def decoded_references(image: Image, code: Instructions, owner: Ints) -> tuple[References, Ints]:
-    """Branches within a function are included. Also returns the owners of any with a width that is not handled."""
+def branches(code: Instructions) -> tuple[Mask, Mask]:
+    """Those with a long displacement, and those with a short one."""
     is_xbegin = (code.opcode == _XBEGIN[0]) & (code.second == _XBEGIN[1])
-    is_long = _is_call_or_jump(code.opcode) | _is_conditional(code.opcode, code.second) | is_xbegin
-    is_short = _is_short(code.opcode)
+    return _is_call_or_jump(code.opcode) | _is_conditional(code.opcode, code.second) | is_xbegin, _is_short(code.opcode)
+
+
+def sites_of(code: Instructions) -> Ints:
+    """The displacements of instructions that have one."""
+    return code.operands_at + (code.is_rip_relative | (code.opcode == _XBEGIN[0]))
+
+
+def decoded_references(image: Image, code: Instructions, owner: Ints) -> References:
+    """Branches within a function are included."""
+    is_long, is_short = branches(code)
     rows = np.flatnonzero(is_long | is_short | code.is_rip_relative)
     code, owner, is_long, is_short = code[rows], owner[rows], is_long[rows], is_short[rows]
-    site = code.operands_at + (code.is_rip_relative | is_xbegin[rows])
+    site = sites_of(code)
     role = np.select([is_long, is_short, code.opcode == LEA], [Role.BRANCH, Role.SHORT_BRANCH, Role.ADDRESS], Role.LOAD)
     target = code.end + np.where(is_short, image.read(site, "i1"), image.read(site, "<i4"))
-    is_odd = is_long & (code.end - site != REL32)
-    return _references(site, target, role, code.end - site, owner), owner[is_odd]
+    return references_of(site, target, role, code.end - site, owner)
 
 
 def possible_references(image: Image, functions: Functions, which: Mask) -> References:
@@ -59,7 +67,7 @@ def guesses(image: Image, starts: Ints, ends: Ints, owners: Ints) -> References:
     role = np.select([is_long, is_short, earlier == LEA], [Role.BRANCH, Role.SHORT_BRANCH, Role.ADDRESS], Role.LOAD)
     form = np.where(is_short, REL8, REL32)
     target = site + form + np.where(is_short, image.read(site, "i1"), image.read(site, "<i4"))
-    return _references(site, target, role, form, owners[piece])
+    return references_of(site, target, role, form, owners[piece])
 
 
 def _is_short(opcode: Column) -> Mask:
@@ -74,5 +82,5 @@ def _is_conditional(first: Column, second: Column) -> Mask:
     return (first == _ESCAPE) & (second & _JCC_MASK == _JCC_REL32)
 
 
-def _references(site: Ints, target: Ints, role: Column, form: Column, owner: Ints) -> References:
+def references_of(site: Ints, target: Ints, role: Column, form: Column, owner: Ints) -> References:
     return References(site, target, role.astype(np.uint8), form.astype(np.uint8), np.full(len(site), NO_PARTNER), owner)

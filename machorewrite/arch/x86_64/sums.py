@@ -4,7 +4,7 @@ import numpy as np
 from capstone import x86_const as x86
 
 from ...image.model import Image
-from ...support.columns import Column, Ints, Mask
+from ...support.columns import Column, Ints, Mask, covering
 from .disassembly import Instructions, one_of
 from .displacements import LEA
 
@@ -23,8 +23,8 @@ def _registers(code: Instructions) -> tuple[Column, Column]:
     return code.second & 7 | (code.rex & _REX_B) << 3, code.second >> 3 & 7 | (code.rex & _REX_R) << 1
 
 
-def jumps_to_sums(code: Instructions, owner: Ints) -> Ints:
-    """The rows of jumps to a register that was just added to."""
+def jumps_to_sums(code: Instructions, first: Ints) -> Ints:
+    """The rows of jumps to a register that was just added to. `first` has the first row of each function."""
     jumps = np.flatnonzero((code.opcode == INDIRECT) & (code.second & _MODRM_REGISTER_FORM == _JMP_REGISTER))
     row = np.maximum(jumps - np.arange(1, _SCHEDULING_WINDOW + 1)[:, None], 0)
     earlier, register = code[row], _registers(code[jumps])[0]
@@ -33,7 +33,7 @@ def jumps_to_sums(code: Instructions, owner: Ints) -> Ints:
     sums |= one_of(opcode, _SUMS_INTO_REG) & (reg == register) & ~earlier.is_rip_relative
     # `movslq (%rax), %rcx` with no index reads a relative pointer, which the scan for those covers.
     is_relative = (opcode == _MOVSXD) & (reg == register) & (modrm < _MODRM_DISPLACEMENT) & (modrm & 7 != _SIB)
-    return jumps[(sums & (owner[row] == owner[jumps])).any(axis=0) & ~is_relative.any(axis=0)]
+    return jumps[(sums & (row >= first[covering(first, jumps)])).any(axis=0) & ~is_relative.any(axis=0)]
 
 
 def is_summed(image: Image, code: Instructions, leas: Ints) -> Mask:

@@ -1,5 +1,4 @@
 # cython: infer_types=True
-# mypy: disable-error-code="valid-type, attr-defined, index, operator"
 """The loops that must read DWARF a byte at a time. Each fills columns, and none depends on where the code goes."""
 
 from __future__ import annotations
@@ -8,7 +7,7 @@ import numpy as np
 
 from ...support import cython
 from ...support.columns import Buffer, Ints
-from ...support.cython import Int
+from ...support.cython import Bytes, Cells, Flags, Int
 from ...support.errors import MalformedError, check_reuse
 
 LEB, TEXT, BLOCK, UNKNOWN = -1, -2, -3, -4
@@ -49,7 +48,7 @@ DW_LLE_start_length = cython.declare(Int, 8)
 class Rows:
     """Six columns that grow."""
 
-    _cells: Int[::1]
+    _cells: Cells
     count: Int
 
     def __init__(self) -> None:
@@ -75,7 +74,7 @@ class Rows:
 @cython.final
 @cython.cclass
 class _Cursor:
-    data: cython.const[cython.uchar][::1]
+    data: Bytes
     at: Int
 
     def __init__(self, data: Buffer, at: Int = 0) -> None:
@@ -128,8 +127,8 @@ class _Cursor:
 
 
 def scan_entries(
-    data: Buffer, start: Int, end: Int, first_steps: dict[int, int], steps: Int[::1], step_base: Int,
-    sizes: Int[::1], is_block: Int[::1], values: Rows,
+    data: Buffer, start: Int, end: Int, first_steps: dict[int, int], steps: Cells, step_base: Int,
+    sizes: Cells, is_block: Cells, values: Rows,
 ) -> None:  # fmt: skip
     """Adds each watched attribute of a unit: its entry, step, form, start, end and number. A block spans its contents.
 
@@ -137,7 +136,7 @@ def scan_entries(
     """
     cursor = _Cursor(data, start)
     # Most codes are small, and this spares them the dictionary. A cell is a step plus 1.
-    known: Int[::1] = np.zeros(len(first_steps) + 1, np.int64).data
+    known: Cells = np.zeros(len(first_steps) + 1, np.int64).data
     step: Int
     while cursor.at < end:
         entry = cursor.at
@@ -180,7 +179,7 @@ def scan_entries(
             step += 1
 
 
-def scan_expressions(data: Buffer, starts: Int[::1], ends: Int[::1], operands: Int[::1]) -> list[int]:
+def scan_expressions(data: Buffer, starts: Cells, ends: Cells, operands: Cells) -> list[int]:
     """Where they hold addresses. `operands` has two sizes for each operator."""
     cursor, sites = _Cursor(data), []
     for row in range(len(starts)):
@@ -211,7 +210,7 @@ class LineScan:
     _cursor: _Cursor
     _rows: Rows
     _sequences: Rows
-    _marks: cython.uchar[::1]
+    _marks: Flags
     _marked: Int
 
     def __init__(self, data: Buffer, size: int) -> None:
@@ -286,8 +285,8 @@ class LineScan:
 
 
 def scan_lists(
-    data: Buffer, is_new: cython.bint, is_location: cython.bint, offsets: Int[::1], bases: Int[::1],
-    addresses: Int[::1], first_addresses: Int[::1], address_counts: Int[::1], dwarf_size: Int,
+    data: Buffer, is_new: cython.bint, is_location: cython.bint, offsets: Cells, bases: Cells,
+    addresses: Cells, first_addresses: Cells, address_counts: Cells, dwarf_size: Int,
 ) -> list[Ints]:  # fmt: skip
     """For each item: its list, a base, its bounds above that, and the start and end of its expression.
 
@@ -324,7 +323,7 @@ def _read_old_list(cursor: _Cursor, row: Int, base: Int, is_location: cython.bin
 
 
 @cython.cfunc
-def _read_new_list(cursor: _Cursor, row: Int, base: Int, table: Int[::1], is_location: cython.bint, items: Rows) -> Int:
+def _read_new_list(cursor: _Cursor, row: Int, base: Int, table: Cells, is_location: cython.bint, items: Rows) -> Int:
     while True:
         kind = cursor.fixed(1)
         if not kind:

@@ -81,7 +81,7 @@ def _jump_targets(image: Image, analysis: Analysis) -> Iterator[Ints]:
     for rows in functions.batches(_BATCH_BYTES):
         start = functions.start[rows]
         code = disassemble(image.data, image.file_offsets(start), start, functions.end[rows])
-        yield decoded_references(image, code, functions.index(code.address))[0].target
+        yield decoded_references(image, code, functions.index(code.address)).target
     bases = np.unique(found.target[found.role == Role.DISPATCH])
     bound = np.minimum(functions.end[functions.index(bases)], np.append(bases[1:], functions.end[-1])[: len(bases)])
     table, index = expand((bound - bases) // REL32)
@@ -97,7 +97,7 @@ def _displaced(image: Image, entries: Ints, ends: Ints) -> tuple[Instructions, I
 
 def _trampolines(image: Image, entries: Ints, address: int, counters: Ints, record: int) -> tuple[bytearray, list[int]]:
     code, owner = _displaced(image, entries, np.append(entries[1:], entries[-1] + _LONGEST_DISPLACED))
-    found, _ = decoded_references(image, code, np.arange(len(owner)))
+    found = decoded_references(image, code, np.arange(len(owner)))
     references = dict(zip(found.source.tolist(), zip(found.site.tolist(), found.target.tolist())))
     out, starts, data = bytearray(), list[int](), image.data.data
 
