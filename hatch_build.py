@@ -20,6 +20,7 @@ LISTING = runpy.run_path(str(ROOT / "machorewrite/support/compiled.py"))
 C_TYPES = {
     "Int": "cython.longlong",
     "Cells": "cython.longlong[::1]",
+    "FixedCells": "cython.const[cython.longlong][::1]",
     "Flags": "cython.uchar[::1]",
     "Bytes": "cython.const[cython.uchar][::1]",
 }

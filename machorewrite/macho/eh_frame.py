@@ -7,15 +7,15 @@ import re
 import struct
 from collections.abc import Iterator
 from functools import cache
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from ..support import MalformedError, RewriteError, reading
-from ..support.columns import Ints, at_every_byte, ints, octets
+from ..support.columns import Ints, at_every_byte, covering, find, ints, octets
 from ..support.records import record
-from .leb import read_uleb, skip_operands
+from .leb import read_uleb, read_ulebs, skip_operands
+from .walks import follow_lengths
 
 DW_EH_PE_OMIT, DW_EH_PE_PCREL, DW_EH_PE_INDIRECT = 0xFF, 0x10, 0x80
 _FORMAT_MASK = 0x0F
@@ -71,39 +71,38 @@ class Description(NamedTuple):
 
 @reading("__eh_frame")
 def read_frames(data: bytes) -> Frames:
-    cies: dict[int, _Cie] = {}
-    functions: list[tuple[int, int]] = []
-    lsdas, owners = [], []
+    position = np.empty(len(data) // 4, np.int64)
+    position = position[: follow_lengths(data, position.data)]
+    length, back = (ints(at_every_byte(octets(data), "<u4")[position + at]) for at in (0, 4))
+    end = position + 4 + length
+    last_end = int(end.max(initial=0))
+    if last_end > len(data):
+        raise MalformedError(f"__eh_frame: the record at {position[-1]:#x} runs past the section")
     personalities: list[tuple[int, int]] = []
-    programs = set()
-    position = last_end = 0
-    while position + 8 <= len(data):
-        length, back = struct.unpack_from("<2I", data, position)
-        end = position + 4 + length
-        if end > len(data):
-            raise MalformedError(f"__eh_frame: the record at {position:#x} runs past the section")
-        if length and not back:
-            cies[position] = _read_cie(data, position + 8, personalities)
-        elif length:
-            cie = cies.get(position + 4 - back)
-            if not cie:
-                raise MalformedError(f"__eh_frame: the FDE at {position:#x} has no CIE")
-            cursor = position + 8 + 2 * cie.address_width
-            if cie.has_augmentation:
-                size, cursor = read_uleb(data, cursor)
-                if cie.lsda_width and any(data[cursor : cursor + cie.lsda_width]):
-                    lsdas.append((cursor, cie.lsda_width))
-                    owners.append(len(functions))
-                cursor += size
-            functions.append((position + 8, cie.address_width))
-            programs.add(data[cursor:end])
-        position, last_end = end, end if length else last_end
-    for program in programs:
-        if _DW_CFA_SET_LOC in program and not _plain_program().fullmatch(program):
-            list(instructions(program))  # Refuses that one.
-    function = _pointers(data, functions)
-    sizes = _values(data, function.position + function.width, function.width)
-    return Frames(function, sizes, _pointers(data, lsdas), ints(owners), _pointers(data, personalities), last_end)
+    cies = [_read_cie(data, at + 8, personalities)[:3] for at in position[back == 0].tolist()]
+    cie = find(position[back == 0], (position + 4 - back)[back != 0])
+    position, end = position[back != 0], end[back != 0]
+    if (cie < 0).any():
+        raise MalformedError(f"__eh_frame: the FDE at {position[cie < 0][0]:#x} has no CIE")
+    width, lsda_width, has_augmentation = ints(cies).reshape(-1, 3)[cie].T
+    program, rows = position + 8 + 2 * width, np.flatnonzero(has_augmentation)
+    size, augmentation = read_ulebs(octets(data), program[rows])
+    program[rows] = augmentation + np.where((size < 0) | (size > len(data)), len(data), size)
+    _refuse_set_loc(data, program, end)
+    has_lsda = lsda_width[rows] > 0
+    has_lsda[has_lsda] = _values(data, augmentation[has_lsda], lsda_width[rows[has_lsda]]) != 0
+    function, sizes = _pointers(data, position + 8, width), _values(data, position + 8 + width, width)
+    lsda = _pointers(data, augmentation[has_lsda], lsda_width[rows[has_lsda]])
+    personality = _pointers(data, *ints(personalities).reshape(-1, 2).T)
+    return Frames(function, sizes, lsda, rows[has_lsda], personality, last_end)
+
+
+def _refuse_set_loc(data: bytes, start: Ints, end: Ints) -> None:
+    alike = np.flatnonzero(octets(data) == _DW_CFA_SET_LOC)
+    rows = np.flatnonzero(covering(alike, start - 1) < covering(alike, end - 1))
+    for program in {data[low:high] for low, high in zip(start[rows].tolist(), end[rows].tolist())}:
+        if not _plain_program().fullmatch(program):
+            list(instructions(program))
 
 
 @reading("__eh_frame")
@@ -193,8 +192,7 @@ def _values(data: bytes, position: Ints, width: Ints) -> Ints:
     return at_every_byte(octets(data + bytes(8)), "<i8")[position] << unused_bits >> unused_bits
 
 
-def _pointers(data: bytes, fields: list[tuple[int, int]]) -> Pointers:
-    position, width = np.fromiter(chain.from_iterable(fields), np.int64).reshape(-1, 2).T
+def _pointers(data: bytes, position: Ints, width: Ints) -> Pointers:
     return Pointers(position, width, position + _values(data, position, width))
 
 

@@ -1,17 +1,23 @@
 """Helpers for tables kept as NumPy columns. Addresses are int64 throughout, so that differences keep their sign."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from . import searches
+from .compiled import is_compiled
 
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 Octets: TypeAlias = NDArray[np.uint8]
 Column: TypeAlias = NDArray[Any]
 Buffer: TypeAlias = bytes | bytearray | memoryview
-_FEW_STARTS, _FEW_WANTED = 100, 50_000
+_USES_INDEX = is_compiled(searches.__name__)
+_FEW_STARTS, _FEW_WANTED, _STARTS_PER_WANTED = (8, 200, 16) if _USES_INDEX else (100, 50_000, 2)
+"""Up to these, a table of the starts costs more than it saves."""
 _CROWDED = -3
 _BLOCK = 1 << 17
 """Rows to work on at once: few enough for the cache, and enough that threads seldom swap the interpreter's lock."""
@@ -105,16 +111,25 @@ class Starts:
 
     def __init__(self, starts: Ints) -> None:
         self._starts = starts
-        self._buckets: _Buckets | None = None
+        self._table: Callable[[Ints], Ints] | None = None
 
     def covering(self, wanted: Ints) -> Ints:
         starts = self._starts
-        if not self._buckets:
-            is_few = len(starts) < _FEW_STARTS or len(wanted) < max(len(starts) // 2, _FEW_WANTED)
-            if is_few or not fits(starts[[0, -1]], 60).all():
+        if not self._table:
+            is_few = len(starts) < _FEW_STARTS or len(wanted) < max(len(starts) // _STARTS_PER_WANTED, _FEW_WANTED)
+            if is_few or not -(1 << 59) <= starts[0] <= starts[-1] < 1 << 59:
                 return np.searchsorted(starts, wanted, "right") - 1
-            self._buckets = _Buckets(starts)
-        return blockwise(self._buckets.covering, wanted)
+            if _USES_INDEX:
+                self._table = partial(_covering_by, searches.Index(np.ascontiguousarray(starts, np.int64).data))
+            else:
+                self._table = partial(blockwise, _Buckets(starts).covering)
+        return self._table(wanted)
+
+
+def _covering_by(index: searches.Index, wanted: Ints) -> Ints:
+    rows = np.empty(len(wanted), np.int64)
+    index.cover(np.ascontiguousarray(wanted, np.int64).data, rows.data)
+    return rows
 
 
 class _Buckets:

@@ -7,6 +7,8 @@ from importlib.util import source_hash, spec_from_file_location
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 MODULES: dict[str, tuple[str, ...]] = {
+    "machorewrite.support.searches": (),
+    "machorewrite.macho.walks": (),
     "machorewrite.layout.packing.search": ("shapes", "stock", "fills", "board", "window", "bulky", "holes", "swaps"),
     "machorewrite.arch.x86_64.bodies": (),
     "machorewrite.arch.x86_64.forms": (),

@@ -17,6 +17,8 @@ Int: TypeAlias = builtins.int
 """64 bits."""
 Cells: TypeAlias = memoryview
 """A column of those. NumPy's own items are slow to reach, and wrap around."""
+FixedCells: TypeAlias = memoryview
+"""One that is only read."""
 Flags: TypeAlias = bytearray
 Bytes: TypeAlias = bytes | bytearray | memoryview
 bint: TypeAlias = bool

@@ -5,17 +5,21 @@ from bisect import bisect_left, bisect_right
 import numpy as np
 import pytest
 
+from machorewrite.support import columns
 from machorewrite.support.columns import among, covering, find, ints
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
 
-@pytest.mark.parametrize("count", [5, 3000])
+@pytest.mark.parametrize(("count", "uses_index"), [(5, False), (3000, False), (300, True)])
 @pytest.mark.parametrize(
     "ends", [[], [LOWEST], [HIGHEST], [LOWEST, HIGHEST], [-(2**59), 2**59 - 1], [-(2**61), 2**61 - 1]]
 )
 @pytest.mark.parametrize("spread", [100, 5000, 2**20, 2**40])
-def test_searches_agree_with_bisect(count, ends, spread):
+def test_searches_agree_with_bisect(count, uses_index, ends, spread, monkeypatch):
+    monkeypatch.setattr(columns, "_USES_INDEX", uses_index)
+    monkeypatch.setattr(columns, "_FEW_STARTS", 100)
+    monkeypatch.setattr(columns, "_FEW_WANTED", 1000)
     chance = np.random.default_rng(count)
     keys = sorted([*chance.integers(-spread, spread, count).tolist(), *ends])
     wanted = [*chance.integers(-2 * spread, 2 * spread, 20 * count).tolist(), *keys, LOWEST, HIGHEST]

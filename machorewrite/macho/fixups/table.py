@@ -2,6 +2,7 @@
 
 from dataclasses import field, replace
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from ...support import MalformedError, RewriteError
 from ...support.columns import Column, Ints, Mask, Octets, at_every_byte, blockwise, covering, find, ints, run_starts
 from ...support.records import record
 from ..commands import Segment
+from ..walks import follow_chains
 
 POINTER_SIZE = 8
 ORDINAL_MAIN, ORDINAL_FLAT, ORDINAL_WEAK = -1, -2, -3
@@ -155,7 +157,7 @@ class Slots:
 
     def __init__(self, data: Octets, segments: list[Segment], base: int) -> None:
         self.segments, self.base = segments, base
-        self._words = at_every_byte(data, "<i8")
+        self._data, self._words = data, at_every_byte(data, "<i8")
         self.vmaddr = ints([segment.vmaddr for segment in segments])
         self._fileoff = ints([segment.fileoff for segment in segments])
         self._filesize = ints([segment.filesize for segment in segments])
@@ -189,20 +191,13 @@ class Slots:
         self._words[self.file_offsets(addresses)] = values
 
     def follow(self, firsts: Ints, next_shift: int, next_mask: int, stride: int) -> tuple[Ints, Ints]:
-        """Walks all chains in step. Returns each slot's address and the number of its chain, sorted by address."""
-        offsets, chain = self.file_offsets(firsts), np.arange(len(firsts))
-        to_address = firsts - offsets
-        found, owners, total = [offsets], [chain], 0
-        while len(offsets):
-            step = self._words[offsets] >> next_shift & next_mask
-            going = step != 0
-            offsets, chain = (offsets + step * stride)[going], chain[going]
-            found.append(offsets)
-            owners.append(chain)
-            total += len(offsets)
-            if total > self.capacity:
-                raise MalformedError("fixups: chains overlap")
-        chain = np.concatenate(owners)
-        addresses = np.concatenate(found) + to_address[chain]
-        order = np.argsort(addresses)
+        """Returns each slot's address and the number of its chain, sorted by address."""
+        starts, lengths, offsets = self.file_offsets(firsts), np.empty(len(firsts), np.int64), ints()
+        follow = partial(follow_chains, self._data.data, starts.data, next_shift, next_mask, stride)
+        if (count := follow(offsets.data, lengths.data)) >= self.capacity:
+            raise MalformedError("fixups: chains overlap")
+        follow((offsets := np.empty(count, np.int64)).data, lengths.data)
+        chain = np.repeat(np.arange(len(firsts)), lengths)
+        addresses = offsets + (firsts - starts)[chain]
+        order = np.argsort(addresses, kind="stable")
         return addresses[order], chain[order]
