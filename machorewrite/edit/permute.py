@@ -10,8 +10,10 @@ from ..code import References, Role
 from ..image.addresses import AddressMap
 from ..image.model import Image
 from ..support import SelfCheckError
-from ..support.columns import Ints, among, blocks, joined
+from ..support.columns import Ints, among, blocks, distinct, joined
 from .unwind_space import grow_code_downward
+
+_ATOMS_AT_ONCE = 1 << 13
 
 
 def permute(image: Image, analysis: Analysis, atoms: Atoms, move: AddressMap) -> AddressMap:
@@ -56,14 +58,22 @@ def _lengths(atoms: Atoms, distance: Ints, entry_thunks: Ints, branch_size: int,
 
 
 def _copy(image: Image, start: Ints, distance: Ints, size: Ints, length: Ints, filler: int) -> None:
-    data = image.edit().data
-    source, destination = image.file_offsets(start).tolist(), image.file_offsets(start + distance).tolist()
-    pieces = [bytes(data[at : at + count]) for at, count in zip(source, length.tolist())]
-    blank = memoryview(bytes([filler]) * int(size.max(initial=0)))
-    for at, count in zip(source, size.tolist()):
-        data[at : at + count] = blank[:count]
-    for at, piece in zip(destination, pieces):
-        data[at : at + len(piece)] = piece
+    """Fills the new places from the lowest up, so that few atoms are held aside at a time."""
+    data, source, destination = image.edit().data, image.file_offsets(start), image.file_offsets(start + distance)
+    by_source, by_destination = np.argsort(source, kind="stable"), np.argsort(destination)
+    blank, first = memoryview(bytes([filler]) * int(size.max(initial=0))), 0
+    aside: dict[int, bytes] = {}
+    is_lifted = np.zeros(len(start), bool)
+    for block in blocks(len(start), _ATOMS_AT_ONCE):
+        placed = by_destination[block]
+        last = int(np.searchsorted(source[by_source], (destination + length)[placed].max()))
+        rows = distinct(joined([by_source[first:last], placed]))
+        rows, first = rows[~is_lifted[rows]], last
+        is_lifted[rows] = True
+        for row, at, kept, whole in zip(*(each.tolist() for each in (rows, source[rows], length[rows], size[rows]))):
+            aside[row], data[at : at + whole] = bytes(data[at : at + kept]), blank[:whole]
+        for row, at, kept in zip(placed.tolist(), destination[placed].tolist(), length[placed].tolist()):
+            data[at : at + kept] = aside.pop(row)
 
 
 def _moved_references(analysis: Analysis, chosen: Ints | slice, move: AddressMap, distance: Ints) -> References:

@@ -21,7 +21,7 @@ from ..macho.symbols import Symbols
 from ..macho.trie import Trie, read_trie
 from ..support import MalformedError, RewriteError, shown
 from ..support.background import on_both_cores
-from ..support.columns import Buffer, Column, Ints, Octets, blocks, blockwise, covering, indexed, ints, octets
+from ..support.columns import Buffer, Column, Ints, Octets, blocks, blockwise, covering, indexed, ints, is_same, octets
 from . import section_kinds, validation
 from .addresses import AddressMap
 from .copies import Copies
@@ -89,7 +89,7 @@ class Image:
         pairs = [(table, self._read_tables.get(kind, b"")) for kind, table in self.tables.items()]
         if self.data.flags.writeable:
             pairs.append((self.data[start:].data, self.source[start : self.linkedit.fileoff]))
-        return any(new is not old and not np.array_equal(octets(new), octets(old)) for new, old in pairs)
+        return any(new is not old and not is_same(new, old) for new, old in pairs)
 
     # Load commands
 
@@ -178,8 +178,10 @@ class Image:
     def insert_zeros(self, offset: int, count: int) -> None:
         """Views of the contents go on showing them as they were."""
         old, size = self.data, len(self.data) + count
-        self._prepared = None
-        self.data = np.empty(max(self._usual_room + count, size), np.uint8)[:size]
+        room, self._prepared = None if self._prepared is None else self._prepared.base, None
+        if not isinstance(room, np.ndarray) or len(room) < len(self.source) + count:
+            room = np.empty(max(self._usual_room + count, size), np.uint8)
+        self.data = room[:size]
         self.data[:offset], self.data[offset : offset + count] = old[:offset], 0
         _copy(self.data[offset + count :], old[offset:])
         if not old.flags.writeable:
@@ -252,6 +254,13 @@ class Image:
         if not self._symbols or self._symbols[0] is not table:
             self._symbols = table, Symbols(table, self.table(Table.STRINGS))
         return self._symbols[1]
+
+    def as_read(self) -> "Image":
+        """Another image of the same source. It shares the symbols, if they have not changed."""
+        image = Image(self.source)
+        if all(self.tables.get(kind) is self._read_tables.get(kind) for kind in (Table.SYMBOLS, Table.STRINGS)):
+            image._symbols = image.table(Table.SYMBOLS), self.symbols
+        return image
 
     @property
     def function_starts(self) -> Ints:

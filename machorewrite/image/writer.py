@@ -8,7 +8,7 @@ from ..macho.linkedit import Table
 from ..macho.signature import Pages
 from ..support import RewriteError, SelfCheckError
 from ..support.background import Background
-from ..support.columns import Buffer, Octets, octets, padded, round_up
+from ..support.columns import Buffer, Octets, is_same, octets, padded, round_up
 from ..support.records import record
 from . import encryption, policy
 from .model import PAGE_SIZE, Image
@@ -140,7 +140,7 @@ def _check(image: Image, output: memoryview) -> None:
     if written.command_bytes() != image.command_bytes():
         raise SelfCheckError("the load commands read back differently")
     for table, content in written.tables.items():
-        if table != Table.SIGNATURE and not np.array_equal(octets(content), octets(image.table(table))):
+        if table != Table.SIGNATURE and not is_same(content, image.table(table)):
             raise SelfCheckError(f"the {table.value} read back differently")
     if image.has_new_fixups and len(
         wrong := written.fixups.without_repeated_binds().differences(image.fixups.without_repeated_binds())

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..support import MalformedError, check_reuse, reading
-from ..support.columns import Buffer, Column, Ints, at_every_byte, covering, ints, joined, octets, padded
+from ..support.columns import Buffer, Ints, Octets, covering, ints, joined, octets, padded
 from ..support.records import record
 from .leb import read_uleb, read_ulebs, uleb_widths, write_ulebs
+from .walks import TrieWalk
 
 KIND_MASK, KIND_THREAD_LOCAL, KIND_ABSOLUTE = 0x03, 0x01, 0x02
 WEAK_DEFINITION, REEXPORT, STUB_AND_RESOLVER = 0x04, 0x08, 0x10
-_ONES, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _LONGEST_NAME = 1 << 16
 
 
@@ -46,6 +46,11 @@ class _Numbers(NamedTuple):
     position: Ints
     end: Ints
     value: Ints
+
+    @classmethod
+    def at(cls, data: Octets, position: Ints) -> "_Numbers":
+        value, end = read_ulebs(data, position)
+        return cls(position, end, value)
 
     def edited(self, values: Ints) -> _Edit:
         row = np.flatnonzero(values != self.value)
@@ -99,58 +104,18 @@ def _pushed_back(positions: Ints, inserted: Ints) -> Ints:
     return positions + covering(inserted, positions) + 1
 
 
-def _after_labels(words: Column, cursor: Ints) -> Ints:
-    """Finds each label's NUL eight bytes at a time. `words` has the eight bytes at each position."""
-    after, longer = cursor.copy(), np.arange(len(cursor))
-    scanned = 0
-    while len(longer):
-        check_reuse("export trie", scanned := scanned + 8 * len(longer), len(words))
-        word = words[cursor]
-        zeros = (word - _ONES) & ~word & _HIGH_BITS
-        after[longer] = cursor = cursor + (np.bitwise_count(zeros ^ zeros - np.uint64(1)) >> 3)
-        rows = np.flatnonzero(zeros == 0)
-        longer, cursor = longer[rows], cursor[rows]
-    return after
-
-
 @reading("export trie")
 def read_trie(table: Buffer) -> Trie:
-    """Visits all nodes of one depth together."""
-    data = octets(table)
-    words = at_every_byte(np.append(data, np.zeros(8, np.uint8)), "<u8")
-    seen = np.zeros(len(data), bool)
-    nodes, visited, label_bytes = ints([0] if len(data) else []), 0, 0
-    sizes, children = [_Numbers(ints(), ints(), ints())], [_Numbers(ints(), ints(), ints())]
-    while len(nodes):
-        visited += len(nodes)
-        if nodes.min() < 0 or seen[nodes].any() or visited > len(data):
-            raise MalformedError("export trie: a node is reached twice")
-        seen[nodes] = True
-        size, terminal = read_ulebs(data, nodes)
-        rows = np.flatnonzero(size != 0)
-        sizes.append(_Numbers(nodes[rows], terminal[rows], size[rows]))
-        cursor, remaining = terminal + size + 1, data[terminal + size]
-        found = []
-        for child in range(int(remaining.max())):
-            rows = np.flatnonzero(remaining > child)
-            cursor, remaining = cursor[rows], remaining[rows]
-            start = _after_labels(words, cursor)
-            # Nodes do not overlap, so all labels together fit in the table.
-            if (label_bytes := label_bytes + int((start - cursor).sum())) > len(data):
-                raise MalformedError("export trie: its nodes overlap")
-            node, cursor = read_ulebs(data, start)
-            children.append(_Numbers(start, cursor, node))
-            found.append(node)
-        nodes = joined(found)
-
-    terminals = _Numbers(*map(np.concatenate, zip(*sizes)))
+    data, walk = octets(table), TrieWalk(bytes(table))
+    nodes, fields = np.empty(len(data), np.int64), np.empty(len(data), np.int64)  # Untouched rows take no memory.
+    if len(data) and (fault := walk.run(nodes.data, fields.data, bytearray(len(data)))):
+        raise MalformedError(f"export trie: {fault}")
+    terminals, children = _Numbers.at(data, nodes[: walk.terminals]), _Numbers.at(data, fields[: walk.edges])
     flags, first = read_ulebs(data, terminals.end)
     plain = np.flatnonzero((flags & REEXPORT == 0) & (flags & KIND_MASK != KIND_ABSOLUTE))
     with_resolver = plain[flags[plain] & STUB_AND_RESOLVER != 0]
     position = np.concatenate([first[plain], read_ulebs(data, first[with_resolver])[1]])
-    value, end = read_ulebs(data, position)
-    owner = np.concatenate([plain, with_resolver])
-    return Trie(table, _Numbers(position, end, value), owner, terminals, _Numbers(*map(np.concatenate, zip(*children))))
+    return Trie(table, _Numbers.at(data, position), np.concatenate([plain, with_resolver]), terminals, children)
 
 
 @reading("export trie")

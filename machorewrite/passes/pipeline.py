@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any, cast
 from uuid import UUID
 
-import numpy as np
-
 from ..analysis.runtimes import refuse_private_offsets
 from ..edit.composed_map import ComposedMap
 from ..edit.padding import report_padding
@@ -24,7 +22,7 @@ from ..macho.commands import CPU_TYPE_ARM64, CPU_TYPE_X86_64, MH_MAGIC_64
 from ..macho.fat import Slice
 from ..support import RewriteError, counted, located, progress, shown
 from ..support.background import on_both_cores
-from ..support.columns import Buffer, octets
+from ..support.columns import Buffer, is_same, octets
 from ..support.records import record
 from . import PASSES, ApplyOptions, SliceResult
 from .declaration import Job, Pass, Work
@@ -103,7 +101,7 @@ def rewrite_file(file: memoryview, job: Job) -> Rewritten:
         contents.append(content)
         results.append(result)
 
-    changed = not all(np.array_equal(octets(new), octets(old.data)) for new, old in zip(contents, slices))
+    changed = not all(is_same(new, old.data) for new, old in zip(contents, slices))
     if not changed:
         return Rewritten([file], False, results, warnings, moved)
     with located(job.name):

@@ -53,6 +53,12 @@ def blocks(count: int, size: int = _BLOCK) -> list[slice]:
     return [slice(at, at + size) for at in range(0, count, size)]
 
 
+def is_same(one: Buffer, other: Buffer) -> bool:
+    """Quicker than memoryview's own test, and it needs no mask as long as a file."""
+    left, right = octets(one), octets(other)
+    return len(left) == len(right) and all(np.array_equal(left[at], right[at]) for at in blocks(len(left), 4 * _BLOCK))
+
+
 def blockwise(function: Callable[[Ints], Ints], values: Ints) -> Ints:
     """For a function of each row alone. Its temporary columns stay small, and so need no fresh pages."""
     if len(values) <= _BLOCK:

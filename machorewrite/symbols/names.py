@@ -36,7 +36,7 @@ class Names:
     """
 
     def __init__(self, image: Image, maps: Sequence[LinkMap] = (), debug_files: DebugFiles | None = None) -> None:
-        self._image, self._maps, self._debug_files = Image(image.source), maps, debug_files
+        self._image, self._maps, self._debug_files = image.as_read(), maps, debug_files
 
     def since_a_move(self) -> "Names":
         """Without a map or dSYM that describes the binary as it was before its code moved."""

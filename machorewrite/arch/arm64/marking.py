@@ -20,7 +20,7 @@ from . import encoding
 from .encoding import WORD, Form
 
 _ROLES = bytes([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE]).ljust(256, b"\0")
-_BLOCK_BYTES, _BLOCKS_AT_ONCE = 1 << 21, 16
+_BLOCK_BYTES, _BLOCKS_AT_ONCE = 1 << 20, 8
 
 
 @record

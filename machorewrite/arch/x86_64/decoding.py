@@ -35,7 +35,7 @@ from .displacements import (
 )
 from .sums import INDIRECT, is_summed, jumps_to_sums
 
-_BATCH_BYTES = 1 << 19
+_BATCH_BYTES = 1 << 18
 _ENTRY = 4
 _PADDING = (x86.X86_INS_NOP, x86.X86_INS_INT3)
 _TRAPS = (x86.X86_INS_UD2, x86.X86_INS_UD1, x86.X86_INS_HLT)
