@@ -14,9 +14,8 @@ from ..image.model import Image
 from ..image.sections import in_sections
 from ..macho.fixups.table import POINTER_SIZE
 from ..metadata import read_metadata
-from ..metadata.interface import Metadata, Use
+from ..metadata.interface import Use
 from ..metadata.unwinding import Unwinding
-from ..support.background import Background
 from ..support.columns import Ints, Mask, among, distinct, expand, find, ints, joined, latest, run_starts
 from . import flow
 from .flow import Gaps
@@ -43,9 +42,11 @@ class Evidence:
         self.functions = functions = Functions.of(image, starts)
         self.is_prefix = functions.holding(prefixes)
         self.has_landing_pads = functions.holding(unwinding.lsda_function)
-        with Background(self._read_metadata) as reading:
-            self.decoded = _without(self.cpu.decode(image, functions, self.has_landing_pads), self.is_prefix, functions)
-        self.metadata, self.pointers, self.pointed = reading.result()
+        self.decoded = _without(self.cpu.decode(image, functions, self.has_landing_pads), self.is_prefix, functions)
+        self.metadata = read_metadata(image, unwinding)
+        self.pointers = joined([kind.references() for kind in self.metadata if kind.use != Use.DESCRIBES])
+        """The addresses that metadata gives the program."""
+        self.pointed = functions.index(self.pointers)
         self.found = found = self.decoded.references
         self.reached = functions.index(found.target)
         """For each reference, the function that holds its target, or -1."""
@@ -57,12 +58,6 @@ class Evidence:
         """Not provably all code. The rules of doubt fill this in."""
         self.frozen = self.doubtful
         """No byte of it may change."""
-
-    def _read_metadata(self) -> tuple[list[Metadata], Ints, Ints]:
-        """Also the addresses that it gives the program, and their functions."""
-        metadata = read_metadata(self.image, self.unwinding)
-        pointers = joined([kind.references() for kind in metadata if kind.use != Use.DESCRIBES])
-        return metadata, pointers, self.functions.index(pointers)
 
     # How each function is reached
 
@@ -79,6 +74,13 @@ class Evidence:
     def is_called(self) -> Mask:
         """By a direct call or jump."""
         return self.functions.mask(self.reached[self.is_branch & self.hits_entry])
+
+    @cached_property
+    def is_function(self) -> Mask:
+        """No label is the target of a call, starts an unwind record, or is listed in metadata."""
+        result = self.starts_record | self.is_in_metadata
+        rows = np.flatnonzero(self.hits_entry & (self.found.role == Role.BRANCH) & ~result[self.reached])
+        return result | self.functions.mask(self.reached[rows[self.cpu.is_call(self.image, self.found.site[rows])]])
 
     @cached_property
     def is_pointed_to(self) -> Mask:

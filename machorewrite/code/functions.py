@@ -12,7 +12,7 @@ from ..image.model import Image
 from ..image.section_kinds import LAZY_CODE
 from ..macho.commands import S_SYMBOL_STUBS, Section
 from ..support import MalformedError, shown
-from ..support.columns import Column, Ints, Mask, Starts, distinct, ints, joined, run_starts
+from ..support.columns import Column, Ints, Mask, Starts, blocks, distinct, ints, joined, run_starts
 from ..support.records import record
 
 _HELPER_SECTIONS = ("__delay_helper", "__lazy_helpers", LAZY_CODE)
@@ -102,8 +102,8 @@ class Functions:
     def index(self, addresses: Ints) -> Ints:
         """The function that holds each address, or -1."""
         row = self._starts.covering(addresses)
-        if len(self):
-            row[addresses >= self.end[row]] = -1
+        for part in blocks(len(row) if len(self) else 0):
+            row[part][addresses[part] >= self.end.take(row[part])] = -1
         return row
 
     def starts_at(self, addresses: Ints) -> Mask:

@@ -67,10 +67,9 @@ def write_image(image: Image, signing: Signing | None) -> memoryview:
         if not (signing and table == Table.SIGNATURE):
             content = octets(image.table(table))
             out[locator.offset : locator.offset + len(content)] = content
-    with Background(lambda: _check(image, out.data.toreadonly())) as checked:
-        faults = _sign(image, out, signing) if signing else []
-    checked.result()
-    if faults:
+    with Background(lambda: _sign(image, out, signing) if signing else []) as signed:
+        _check(image, out.data.toreadonly())
+    if faults := signed.result():
         raise SelfCheckError(faults[0])
     out.flags.writeable = False
     return out.data

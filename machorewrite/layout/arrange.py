@@ -55,17 +55,9 @@ class Arrangement:
         if not self.move:
             return
         analysis, unwind_info = self.analysis, self.unwind_info
-
-        def prepare() -> None:
-            for kind in analysis.metadata:
-                kind.prepare(self.move)
-
-        with Background(prepare) as prepared:
-            if unwind_info.section:
-                lift_unwind_info(image, unwind_info.section)
-            done = permute(image, analysis, self.atoms, self.move)
-        prepared.result()
-        identity.record_move(image, done)
+        if unwind_info.section:
+            lift_unwind_info(image, unwind_info.section)
+        identity.record_move(image, permute(image, analysis, self.atoms, self.move))
         for kind in analysis.metadata:
             (unwind_info if kind is analysis.unwinding else kind).apply(self.move)
 

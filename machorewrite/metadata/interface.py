@@ -66,9 +66,6 @@ class Metadata:
     def references(self) -> Ints:
         return joined([fields.target for fields in self.fields])
 
-    def prepare(self, move: AddressMap) -> None:
-        """Work for another core, while the code is being moved. It must not touch the image."""
-
     def apply(self, move: AddressMap) -> None:
         for fields in self.fields:
             fields.apply(self.image, move)

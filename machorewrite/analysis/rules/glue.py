@@ -5,7 +5,7 @@ import numpy as np
 from ...arch.cpu import Ending, Room
 from ...code import Role
 from ...macho import unwind
-from ...support.columns import Ints, Mask, joined, latest
+from ...support.columns import Ints, joined, latest
 from ..evidence import FEW_BYTES, Evidence
 from ..pins import FREE, Pins, Reason
 
@@ -44,7 +44,7 @@ def cases_under_labels(evidence: Evidence, pins: Pins) -> None:
     functions = evidence.functions
     if not evidence.decoded.dispatches.any():
         return
-    is_first = _is_function(evidence) | evidence.decoded.is_table | ~np.roll(functions.abuts_next, 1)
+    is_first = evidence.is_function | evidence.decoded.is_table | ~np.roll(functions.abuts_next, 1)
     following = len(functions) - 1 - latest(np.roll(is_first, -1)[::-1])[::-1]
     room = Room(functions.start[latest(is_first)], functions.end[following], ~evidence.is_unwound)
     source, target = evidence.cpu.table_targets(evidence.image, functions, evidence.decoded, room)
@@ -59,16 +59,11 @@ def cases_under_labels(evidence: Evidence, pins: Pins) -> None:
 
 def landing_pads_under_labels(evidence: Evidence, pins: Pins) -> None:
     """An exception table counts from its function's start, and can reach past labels that have no unwind record."""
-    may_be_label = ~evidence.is_unwound & ~_is_function(evidence) & ~evidence.is_prefix & ~evidence.decoded.is_table
+    if not evidence.has_landing_pads.any():
+        return
+    may_be_label = ~evidence.is_unwound & ~evidence.is_function & ~evidence.is_prefix & ~evidence.decoded.is_table
     belongs = may_be_label & evidence.has_landing_pads[np.maximum(latest(~may_be_label), 0)]
     pins.glued |= np.roll(belongs, -1)
-
-
-def _is_function(evidence: Evidence) -> Mask:
-    """No label is the target of a call, starts an unwind record, or is listed in metadata."""
-    rows = np.flatnonzero(evidence.hits_entry & (evidence.found.role == Role.BRANCH))
-    rows = rows[evidence.cpu.is_call(evidence.image, evidence.found.site[rows])]
-    return evidence.functions.mask(evidence.reached[rows]) | evidence.starts_record | evidence.is_in_metadata
 
 
 def fall_through(evidence: Evidence, pins: Pins) -> None:

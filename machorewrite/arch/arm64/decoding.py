@@ -15,6 +15,7 @@ from .page_pairs import resolve_pages
 # How far compilers' schedulers part the instructions of one idiom.
 IDIOM_LENGTH = 4
 _SCHEDULING_WINDOW = 48
+_FIRST_LOOK_BACK = 4 * WORD
 
 
 def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decoded:
@@ -83,11 +84,15 @@ def _drop_noise(found: References, noise: Ints, functions: Functions) -> None:
 def _used_ends(image: Image, functions: Functions) -> Ints:
     end = functions.end & -WORD
     rows = np.flatnonzero(encoding.is_padding(words_at(image, end - WORD)))
-    owner, index = expand((end[rows] - functions.start[rows]) // WORD)
-    sites = functions.start[rows][owner] + WORD * index
-    is_code = ~encoding.is_padding(words_at(image, sites))
-    end[rows] = functions.start[rows]
-    np.maximum.at(end, rows[owner[is_code]], sites[is_code] + WORD)
+    back = _FIRST_LOOK_BACK
+    while len(rows):
+        low = np.maximum(functions.start[rows], end[rows] - back)
+        owner, index = expand((end[rows] - low) // WORD)
+        sites = low[owner] + WORD * index
+        is_code = ~encoding.is_padding(words_at(image, sites))
+        end[rows] = low
+        np.maximum.at(end, rows[owner[is_code]], sites[is_code] + WORD)
+        rows, back = rows[(end[rows] == low) & (low > functions.start[rows])], 4 * back
     return end
 
 

@@ -23,7 +23,7 @@ from ...support.columns import (
 )
 from ..cpu import Control, Decoded, Ending
 from . import bodies
-from .disassembly import Instructions, disassemble, one_of
+from .disassembly import USES_FORMS, Instructions, disassemble, one_of
 from .displacements import (
     CALL_REL32,
     branches,
@@ -44,8 +44,9 @@ _STOPS = (x86.X86_INS_RET, x86.X86_INS_JMP, *_TRAPS)
 
 def decode(image: Image, functions: Functions, has_landing_pads: Mask) -> Decoded:
     decoder = _Decoder(image, functions)
-    # The parts stay apart, so that no copy is large.
-    parts = on_both_cores(decoder.batch, functions.batches(_BATCH_BYTES))
+    # capstone lets go of the interpreter's lock. The compiled loops are too short for a second thread to pay.
+    run = map if USES_FORMS else on_both_cores
+    parts = list(run(decoder.batch, functions.batches(_BATCH_BYTES)))  # They stay apart, so that no copy is large.
     undecodable = decoder.has(bodies.UNDECODABLE) | functions.mask(decoder.read_tables())
     undecodable |= functions.mask(joined([decoder.entered_astray(part, undecodable) for part in parts]))
     for number, part in enumerate(parts):

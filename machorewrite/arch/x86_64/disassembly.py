@@ -43,7 +43,7 @@ _REX_MASK, _REX = 0xF0, 0x40
 _LONGEST, _RIP_OPERAND = 15, 5
 _NEARLY_ALL = 0.9
 """From this share on, a mask selects more quickly than row numbers do."""
-_USES_FORMS = is_compiled(forms.__name__)
+USES_FORMS = is_compiled(forms.__name__)
 _FORM_TABLE = np.zeros(forms.FORMS, np.int32)
 _THREAD = threading.local()
 # These keep the interpreter's lock, which takes longer to win back than one instruction takes to decode.
@@ -118,16 +118,19 @@ def _operand_lengths(data: Octets, offsets: Ints) -> Ints:
 
 
 def _decode(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
-    return (_decode_by_forms if _USES_FORMS else _decode_by_capstone)(data, offsets, starts, ends)
+    return (_decode_by_forms if USES_FORMS else _decode_by_capstone)(data, offsets, starts, ends)
 
 
 def _decode_by_forms(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> Instructions:
     most, adviser = int(np.maximum(ends - starts, 0).sum()), _Adviser(data)
-    places, mnemonics, octets = np.empty((3, most), np.int64), np.empty(most, np.uint16), np.empty((4, most), np.uint8)
+    address, end, operands_at = (np.empty(most, np.int64) for _ in range(3))
+    mnemonics, octets = np.empty(most, np.uint16), np.empty((4, most), np.uint8)
     ranges = np.stack([offsets, starts, ends], axis=1, dtype=np.int64)
-    count = forms.split(data, ranges, _FORM_TABLE, adviser.learn, adviser.ask, places, mnemonics, octets)
-    (address, end, operands_at), (opcode, second, rex, is_rip_relative) = places[:, :count], octets[:, :count]
-    code = Instructions(address, end, mnemonics[:count], opcode, second, rex, operands_at, is_rip_relative.view(bool))
+    columns = address.data, end.data, operands_at.data, mnemonics, octets
+    count = forms.split(data, ranges, _FORM_TABLE, adviser.learn, adviser.ask, *columns)
+    opcode, second, rex, is_rip_relative = octets
+    code = Instructions(address, end, mnemonics, opcode, second, rex, operands_at, is_rip_relative.view(bool))
+    code = Instructions(*(getattr(code, column.name)[:count] for column in fields(code)))
     if adviser.rows:
         rows, asked = ints(adviser.rows), _columns(np.frombuffer(adviser.records, _DTYPE))
         for column in fields(code):

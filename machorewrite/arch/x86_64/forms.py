@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...support import cython
+from ...support.cython import Cells
 
 # A form's number holds, from the top: its prefixes, its opcode map, its opcode, and four bits of its ModRM byte.
 FORMS = 64 << 14
@@ -61,7 +62,9 @@ def split(
     table: cython.int[::1],
     learn: Callable[[int], int],
     ask: Callable[[int, int, int, int, int], tuple[int, int]],
-    places: cython.longlong[:, ::1],
+    addresses: Cells,
+    ends: Cells,
+    operands_at: Cells,
     mnemonics: cython.ushort[::1],
     octets: cython.uchar[:, ::1],
 ) -> int:
@@ -135,7 +138,7 @@ def split(
                     break
                 row, first = row + count, first + size
             else:
-                places[0, row], places[1, row], places[2, row] = first + slide, end + slide, at + slide
+                addresses[row], ends[row], operands_at[row] = first + slide, end + slide, at + slide
                 mnemonics[row] = entry >> 8
                 octets[0, row], octets[1, row] = byte, second if opens + 1 < end else 0
                 octets[2, row], octets[3, row] = rex, is_rip_relative

@@ -14,7 +14,6 @@ from ...inputs.block_comments import comment_text
 from ...inputs.order_file import Line, OrderFile
 from ...layout.arrange import Arrangement, arrange
 from ...support import RewriteError, counted, some
-from ...support.background import Background
 from ...support.columns import Ints, Mask, among, distinct, first_rows, ints
 from ...symbols.names import Original
 from .matches import Matches
@@ -46,8 +45,7 @@ def reorder(
 
     identity.refuse_copies(image)
     refuse_undividable(image)
-    with Background(lambda: (image.fixups, image.exports)):  # The image keeps them for the analysis.
-        matches = Matches.guessed(image, original, order, lines)
+    matches = Matches.guessed(image, original, order, lines)
     if not matches.count or matches.count < min_match / 100 * len(lines):
         raise RewriteError(_mismatch(image, order, lines, matches, min_match))
     if matches.by_content and matches.count < len(lines) / 2:
