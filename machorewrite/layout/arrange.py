@@ -52,12 +52,14 @@ class Arrangement:
     """The listed atoms for which there was no room."""
 
     def apply(self, image: Image) -> None:
+        """Uses up the analysis."""
         if not self.move:
             return
         analysis, unwind_info = self.analysis, self.unwind_info
         if unwind_info.section:
             lift_unwind_info(image, unwind_info.section)
         identity.record_move(image, permute(image, analysis, self.atoms, self.move))
+        analysis.references.keep(np.zeros(len(analysis.references), bool))  # Makes way for the new tables.
         for kind in analysis.metadata:
             (unwind_info if kind is analysis.unwinding else kind).apply(self.move)
 

@@ -177,19 +177,23 @@ def find_hint_nops(
     found.partner[literal[usable]] = site[usable] - WORD
 
 
-def nearby_offsets(image: Image, site: Ints, with_loads: bool = False) -> tuple[Ints, Ints]:
+def nearby_offsets(image: Image, sites: Ints, with_loads: bool = False) -> tuple[Ints, Ints]:
     """The rows of the ADRPs that an ADD, or a load too if asked, soon follows, and what it adds."""
-    rows, register = np.arange(len(site)), rd(words_at(image, site))
     completed, offsets = [], []
-    for _ in range(_SCHEDULING_WINDOW):
-        site = site + WORD
-        word = words_at(image, site)
-        uses = rn(word) == register
-        adds = uses & (encoding.ADD_IMMEDIATE(word) | (with_loads & encoding.LOAD_STORE_OFFSET(word)))
-        completed.append(rows[adds])
-        offsets.append(encoding.page_offsets(word[adds]))
-        going = ~(adds | (uses & encoding.LOAD_STORE_OFFSET(word)))
-        site, rows, register = site[going], rows[going], register[going]
+    for block in blocks(len(sites)):
+        site = sites[block]
+        rows, register = block.start + np.arange(len(site)), rd(words_at(image, site))
+        for _ in range(_SCHEDULING_WINDOW):
+            site = site + WORD
+            word = words_at(image, site)
+            uses = rn(word) == register
+            adds = uses & (encoding.ADD_IMMEDIATE(word) | (with_loads & encoding.LOAD_STORE_OFFSET(word)))
+            completed.append(rows[adds])
+            offsets.append(encoding.page_offsets(word[adds]))
+            going = np.flatnonzero(~(adds | (uses & encoding.LOAD_STORE_OFFSET(word))))
+            if not len(going):
+                break
+            site, rows, register = site[going], rows[going], register[going]
     return joined(completed), joined(offsets)
 
 

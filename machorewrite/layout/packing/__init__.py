@@ -6,7 +6,7 @@ neighbour. All other atoms stay where they are.
 """
 
 from dataclasses import fields
-from hashlib import blake2b
+from hashlib import sha256
 
 import numpy as np
 
@@ -34,9 +34,9 @@ class Packer:
     def pack(self, problem: Problem) -> Packing:
         origin = problem.floor & -int(problem.modulus.max())
         relative = {name: getattr(problem, name) - origin for name in ("start", "floor", "window")}
-        digest = blake2b(b"%d %d" % (len(problem.start), len(problem.listed)))
+        digest = sha256(b"%d %d" % (len(problem.start), len(problem.listed)))
         for field in fields(problem):
-            digest.update(np.asarray(relative.get(field.name, getattr(problem, field.name))).tobytes())
+            digest.update(np.ascontiguousarray(relative.get(field.name, getattr(problem, field.name))).data)
         if (key := digest.digest()) not in self._answers:
             packing = pack(problem)
             self._answers[key] = Packing(packing.start - origin, packing.shortfall)
