@@ -1,6 +1,7 @@
 """Decides what can move: gathers the evidence about each function, and applies the rules to it."""
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -48,6 +49,11 @@ class Analysis:
     jumps_indirectly: Mask
     formed: Ints
     """The addresses that the code forms, as far as a quick look finds them."""
+
+    def narrowed(self) -> Self:
+        """Makes way for the copy of the image. From here on, these two columns only pick rows."""
+        self.references.source = self.references.source.astype(np.int32)
+        return replace(self, reached=self.reached.astype(np.int32))
 
 
 def refuse_undividable(image: Image) -> None:

@@ -59,6 +59,10 @@ class References:
             new[count:] = getattr(more, name) if more else 0
             setattr(self, name, new)
 
+    def clear(self) -> None:
+        """Makes way for the new tables, once the code has been patched."""
+        self.keep(np.zeros(len(self), bool))
+
     @classmethod
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))

@@ -4,7 +4,6 @@ It tries the code's own bytes, then the padding beside it, then a shift. Failing
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -59,7 +58,7 @@ class Arrangement:
         if unwind_info.section:
             lift_unwind_info(image, unwind_info.section)
         identity.record_move(image, permute(image, analysis, self.atoms, self.move))
-        analysis.references.keep(np.zeros(len(analysis.references), bool))  # Makes way for the new tables.
+        analysis.references.clear()
         for kind in analysis.metadata:
             (unwind_info if kind is analysis.unwinding else kind).apply(self.move)
 
@@ -89,7 +88,7 @@ class NewUnwindInfo(Metadata):
 
 def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]) -> Arrangement:
     """The callables give current addresses, which a shift changes. Only a shift edits the image."""
-    shifts, analysis, packer = 0, _narrowed(analyse(image)), Packer()
+    shifts, analysis, packer = 0, analyse(image).narrowed(), Packer()
     while True:
         attempt = _Attempt(image, analysis, packer, listed(), pinned())
         with Background(image.prepare_edit):
@@ -102,14 +101,8 @@ def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]
             return attempt.fit_fewer()
         del attempt
         move = shift_as_planned(image, wanted, "code", to_header, analysis.metadata)
-        analysis = slid(analysis, image, move) or _narrowed(analyse(image))
+        analysis = slid(analysis, image, move) or analyse(image).narrowed()
         shifts += 1
-
-
-def _narrowed(analysis: Analysis) -> Analysis:
-    """Makes way for the copy of the image. From here on, these two columns only pick rows."""
-    analysis.references.source = analysis.references.source.astype(np.int32)
-    return replace(analysis, reached=analysis.reached.astype(np.int32))
 
 
 def _space_above(image: Image, analysis: Analysis) -> int:

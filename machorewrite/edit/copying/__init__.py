@@ -75,7 +75,7 @@ def _pages(code: Code) -> int:
 
 class _Plan:
     def __init__(self, image: Image, addresses: Ints, ranges: list[Ranges | None], pinned: Ints) -> None:
-        self.image, self.analysis = image, analyse(image)
+        self.image, self.analysis = image, analyse(image).narrowed()
         self.analysis.pins.pin_at(pinned, Reason.USER)
         self.atoms, self.ranges = Atoms.of(self.analysis), list(ranges)
         self.function = self.analysis.functions.index(addresses)
@@ -171,6 +171,7 @@ class _Plan:
         kept = np.sort(copies.original[~copies.has_address])
         to_copy, moves = entry_map(copies, code.labels, kept), len(image.moves)
         redirect(image, analysis, self.atoms, to_copy)
+        analysis.references.clear()
         content = code.encoded(image)
         section = add_code_section(image, COPIES, self._size(code))
         if len(image.moves) > moves or not 0 <= copies.entry[0] - section.addr < SECTION_ALIGNMENT:
