@@ -27,7 +27,7 @@ _NEVER_RETURN = re.compile(
     rb"|objc_terminate|_ZSt9terminatev|_Z\w*\d+__throw_\w+|_Z\w*__libcpp_verbose_abort\w*)"
 )
 _BLOCK_ADDRESS_SECTIONS = ("__sancov_pcs",)
-_FLOW_BATCH_BYTES, _TWO_WORDS = 1 << 21, 8
+_FLOW_BATCH_BYTES, _TWO_WORDS = 1 << 20, 8
 FEW_BYTES = 64
 """Data up to this size passes for code, by chance, too often to ignore."""
 

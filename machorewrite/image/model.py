@@ -176,14 +176,20 @@ class Image:
         return len(self.source) * 9 // 8 + PAGE_SIZE
 
     def insert_zeros(self, offset: int, count: int) -> None:
-        """Views of the contents go on showing them as they were."""
+        """In place where there is room, so views of the contents are void after it."""
         old, size = self.data, len(self.data) + count
-        room, self._prepared = None if self._prepared is None else self._prepared.base, None
-        if not isinstance(room, np.ndarray) or len(room) < len(self.source) + count:
-            room = np.empty(max(self._usual_room + count, size), np.uint8)
-        self.data = room[:size]
+        copy, self._prepared = old if old.flags.writeable else self._prepared, None
+        if copy is None or not isinstance(copy.base, np.ndarray) or len(copy.base) < size:
+            self.data = np.empty(max(self._usual_room + count, size), np.uint8)[:size]
+        else:
+            self.data = copy.base[:size]
+        to, tail = self.data[offset + count :], old[offset:]
+        if self.data.base is old.base:
+            for part in reversed(blocks(len(tail), _COPY_BLOCK // 16)):
+                to[part] = tail[part]
+        else:
+            _copy(to, tail)
         self.data[:offset], self.data[offset : offset + count] = old[:offset], 0
-        _copy(self.data[offset + count :], old[offset:])
         if not old.flags.writeable:
             self.data[: self._commands_end] = 0
 
@@ -252,7 +258,8 @@ class Image:
     def symbols(self) -> Symbols:
         table = self.table(Table.SYMBOLS)
         if not self._symbols or self._symbols[0] is not table:
-            self._symbols = table, Symbols(table, self.table(Table.STRINGS))
+            earlier = self._symbols[1] if self._symbols else None
+            self._symbols = table, Symbols(table, self.table(Table.STRINGS), earlier)
         return self._symbols[1]
 
     def as_read(self) -> "Image":

@@ -59,7 +59,8 @@ class Arrangement:
             lift_unwind_info(image, unwind_info.section)
         identity.record_move(image, permute(image, analysis, self.atoms, self.move))
         analysis.references.clear()
-        for kind in analysis.metadata:
+        while analysis.metadata:
+            kind = analysis.metadata.pop(0)
             (unwind_info if kind is analysis.unwinding else kind).apply(self.move)
 
 
@@ -101,7 +102,9 @@ def arrange(image: Image, listed: Callable[[], Ints], pinned: Callable[[], Ints]
             return attempt.fit_fewer()
         del attempt
         move = shift_as_planned(image, wanted, "code", to_header, analysis.metadata)
-        analysis = slid(analysis, image, move) or analyse(image).narrowed()
+        carried = slid(analysis, image, move)
+        del analysis  # It is as large as the next one.
+        analysis = carried or analyse(image).narrowed()
         shifts += 1
 
 

@@ -6,7 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from ..support import check_reuse
-from ..support.columns import Buffer, Ints, Mask, among, at_every_byte, covering, ints, octets, offsets_of
+from ..support.columns import (
+    Buffer,
+    Ints,
+    Mask,
+    among,
+    at_every_byte,
+    blocks,
+    covering,
+    ints,
+    joined,
+    octets,
+    offsets_of,
+)
 
 NLIST = np.dtype([("n_strx", "<u4"), ("n_type", "u1"), ("n_sect", "u1"), ("n_desc", "<u2"), ("n_value", "<i8")])
 N_STAB, N_TYPE, N_EXT = 0xE0, 0x0E, 0x01
@@ -18,10 +30,13 @@ _KEY_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 class Symbols:
-    def __init__(self, table: Buffer, strings: Buffer) -> None:
+    def __init__(self, table: Buffer, strings: Buffer, earlier: "Symbols | None" = None) -> None:
+        """It shares the copy of the strings that `earlier` has, if they are the same."""
         self.records = np.frombuffer(table, NLIST)
         self._strings = strings
         self._mentions: dict[bytes, bool] = {}
+        if earlier and earlier._strings is strings and "strings" in vars(earlier):
+            self.strings = earlier.strings
 
     def __len__(self) -> int:
         return len(self.records)
@@ -38,7 +53,7 @@ class Symbols:
 
     @cached_property
     def address(self) -> Ints:
-        return ints(self.records["n_value"]).copy()
+        return self.records["n_value"].copy()
 
     @cached_property
     def defined(self) -> Ints:
@@ -65,7 +80,7 @@ class Symbols:
         if len(rows) < len(strings) // 1024:
             ends = ints([strings.find(0, start) for start in starts.tolist()])
         else:
-            ends = np.flatnonzero(octets(strings) == 0)
+            ends = joined([at.start + np.flatnonzero(octets(strings)[at] == 0) for at in blocks(len(strings))])
             ends = ends[np.minimum(covering(ends, starts - 1) + 1, len(ends) - 1)]
         check_reuse("symbol table", int(np.maximum(ends - starts, 0).sum()), len(strings) + self.records.nbytes)
         return starts, ends

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import hatch_build
 from debug_builds import debug_build
 from harness import image_of, write_order
 from machorewrite.support import compiled
@@ -86,3 +87,10 @@ def test_a_wheel_is_pure_without_a_compiler(has_compiler: bool, tmp_path: Path) 
     built = [name for name in zipfile.ZipFile(wheel).namelist() if name.endswith((".so", ".pyd"))]
     assert len(built) == len(compiled.MODULES) * has_compiler
     assert wheel.name.endswith("-py3-none-any.whl") != has_compiler
+
+
+def test_parts_may_not_define_one_name_twice(monkeypatch: pytest.MonkeyPatch) -> None:
+    """Compiled as one, the later would silently stand for both."""
+    monkeypatch.setitem(hatch_build.LISTING, "sources_of", lambda _: [b"_LIMIT = 1", b"_OTHER, _LIMIT = 2, 3"])
+    with pytest.raises(hatch_build.CompileError, match="define _LIMIT"):
+        hatch_build.joined_source("machorewrite.macho.walks")

@@ -7,14 +7,14 @@ from ...image.section_kinds import executable_sections, is_custom
 from ...image.sections import in_sections
 from ...macho import commands
 from ...macho.fixups.table import POINTER_SIZE
-from ...support.columns import Ints, among, distinct, expand, ints, joined, latest
+from ...support.columns import Ints, among, blocks, distinct, expand, ints, joined, latest
 from .. import offsets
 from ..evidence import Evidence
 from ..offsets import Entries
 from ..pins import Pins, Reason
 
 _LARGEST_BIAS = 4
-_LONGEST_BACKWARD_TABLE, _FARTHEST_BACK = 256, 0xFFFF
+_LONGEST_BACKWARD_TABLE, _FARTHEST_BACK, _TABLES_AT_ONCE = 256, 0xFFFF, 1024
 _MOST_BASES = 64
 
 
@@ -67,16 +67,17 @@ def backward_table(evidence: Evidence, pins: Pins) -> None:
     bases = bases[functions.index(bases) >= 0]
     # Nearly any 16 bits lead to code, so what ends such a table is the next function that plainly is code.
     code = np.append(functions.start[evidence.is_code & ~evidence.doubtful], functions.end[-1])
-    table, index = expand(
-        np.minimum((code[np.searchsorted(code, bases, "right")] - bases) // 2, _LONGEST_BACKWARD_TABLE)
-    )
-    entry = evidence.image.read(bases[table] + 2 * index, "<u2")
-    target = bases[table] - entry
-    ends = (target % evidence.cpu.INSTRUCTION_ALIGNMENT != 0) | (target < functions.start[0])
-    is_entry = latest(ends) < np.arange(len(table)) - index
-    pins.hold(target[is_entry & (entry != 0)], Reason.TABLE)
-    unfinished = bases[table[is_entry & (index == _LONGEST_BACKWARD_TABLE - 1)]]
-    pins.pin_ranges(unfinished - _FARTHEST_BACK, unfinished, Reason.TABLE)
+    lengths = np.minimum((code[np.searchsorted(code, bases, "right")] - bases) // 2, _LONGEST_BACKWARD_TABLE)
+    for some in blocks(len(bases), _TABLES_AT_ONCE):
+        table, index = expand(lengths[some])
+        base = bases[some][table]
+        entry = evidence.image.read(base + 2 * index, "<u2")
+        target = base - entry
+        ends = (target % evidence.cpu.INSTRUCTION_ALIGNMENT != 0) | (target < functions.start[0])
+        is_entry = latest(ends) < np.arange(len(table)) - index
+        pins.hold(target[is_entry & (entry != 0)], Reason.TABLE)
+        unfinished = base[is_entry & (index == _LONGEST_BACKWARD_TABLE - 1)]
+        pins.pin_ranges(unfinished - _FARTHEST_BACK, unfinished, Reason.TABLE)
 
 
 def biased_table(evidence: Evidence, pins: Pins) -> None:
