@@ -98,7 +98,7 @@ def test_it_is_refused_by_name(case, tmp_path):
 
 
 def test_every_reason_has_a_case():
-    assert {case.code for case in CASES} | {"relocations"} == set(REASONS)
+    assert {case.code for case in CASES} | {"relocations", "reach"} == set(REASONS)
 
 
 @pytest.fixture(scope="module")

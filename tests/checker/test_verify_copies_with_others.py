@@ -8,6 +8,10 @@ import deferring
 import lazy_programs
 import machorewrite
 from harness import image_of, uuid_of, write_order
+from machorewrite.analysis.blocks import digests
+from machorewrite.code import Functions
+from machorewrite.image.model import Image
+from machorewrite.inputs.block_comments import Blocks, comment_text
 from reordering import FORCES_A_SHIFT
 from startup import ALL, Toolchain
 from verifying import faults
@@ -30,7 +34,7 @@ CASES = {
     "lazy": {"lazy": [lazy_programs.KIT]},
     "load": {"defer": [deferring.BASE], "stage": "idle"},
 }
-QUICK = [("task", ALL[0]), ("lazy", ALL[6])]
+QUICK = [("task", ALL[0]), ("lazy", ALL[6]), ("load", ALL[3])]
 
 
 def program(case: str, toolchain: Toolchain, folder: Path) -> Path:
@@ -44,7 +48,7 @@ def program(case: str, toolchain: Toolchain, folder: Path) -> Path:
 @pytest.mark.parametrize(
     ("case", "toolchain"),
     [
-        pytest.param(case, toolchain, marks=() if (case, toolchain) in QUICK else pytest.mark.wild)
+        pytest.param(case, toolchain, marks=() if (case, toolchain) in QUICK else pytest.mark.sweep)
         for case in CASES
         for toolchain in (ALL[0], ALL[3], ALL[5], ALL[6])
     ],
@@ -67,3 +71,17 @@ def test_no_false_alarm(case: str, toolchain: Toolchain, tmp_path: Path) -> None
     step(original, "together", True, **options)
     step(step(original, "copied", True), "copied-first", False, **options)
     step(step(original, "edited", False, **options), "edited-first", True)
+
+
+@pytest.mark.parametrize("toolchain", [ALL[0], ALL[3]], ids=str)
+def test_a_gate_is_copied_whole_though_only_part_of_it_ran(toolchain: Toolchain, tmp_path: Path, out: Path) -> None:
+    original, gated = program("load", toolchain, tmp_path), tmp_path / "gated"
+    machorewrite.apply(original, output=gated, **CASES["load"])
+    image = Image(memoryview(gated.read_bytes()))
+    functions = Functions.of(image)
+    functions = functions[functions.movable]
+    comments = (comment_text(Blocks(digest, ((0, 12),))).decode() for digest in digests(image, functions))
+    lines = [f"{start:#x}  # {comment}" for start, comment in zip(functions.start.tolist(), comments)]
+    machorewrite.reorder(gated, write_order(tmp_path, [f"# uuid: {uuid_of(gated)}", *lines]), output=out)
+    assert image_of(out).section("__text_copies", "__TEXT")
+    assert not faults(original, out, expect=[deferring.BASE])

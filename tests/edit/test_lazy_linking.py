@@ -148,6 +148,16 @@ def test_loads_through_the_thunks_own_registers_and_a_slots_address(toolchain, k
 
 
 @pytest.mark.parametrize("toolchain", ALL[:1], ids=str)
+def test_a_load_that_is_already_too_far_blocks_its_library(toolchain, kit, tmp_path, monkeypatch):
+    image = Image(memoryview(toolchain.build(tmp_path / "App", CALLER, kit).read_bytes()))
+    ordinal = image.libraries.index(KIT.encode()) + 1
+    assert not uses_of(image, [ordinal], lambda *_: None)[ordinal].blockers
+    monkeypatch.setattr("machorewrite.analysis.library_uses.finding._BRANCH_REACH", 512)
+    blockers = uses_of(image, [ordinal], lambda *_: None)[ordinal].blockers
+    assert ("reach", b"_value") in [each[:2] for each in blockers]
+
+
+@pytest.mark.parametrize("toolchain", ALL[:1], ids=str)
 def test_a_load_that_no_branch_can_reach_is_refused(toolchain, kit, tmp_path, monkeypatch):
     binary = toolchain.build(tmp_path / "App", CALLER, kit)
     monkeypatch.setattr(encoding, "REACH", encoding.REACH.clip(max=512))

@@ -19,6 +19,9 @@ from .linkage import Linkage, image_blockers
 from .model import IsFunction, LazyImport, LibraryUses, Stub
 from .reasons import blocker
 
+_BRANCH_REACH, _ANY_DISTANCE = 1 << 27, 1 << 32
+"""A load becomes a branch to a thunk, which lies before all the code."""
+
 
 def uses_of(image: Image, ordinals: Iterable[int], is_function: IsFunction) -> dict[int, LibraryUses]:
     """Reads the image once for all these libraries."""
@@ -79,6 +82,7 @@ class _Finder:
         slots = ints(sorted(slot for slot, (uses, _) in self._slots.items() if not uses.blockers))
         if len(slots) and self._image.code_sections:
             found = cpu_of(self._image).slot_reads(self._image, *pieces_of(self._image), slots)
+            farthest = self._image.base + (_ANY_DISTANCE if self._image.is_x86_64 else _BRANCH_REACH)
             for read in found.reads:
                 entry = self._slots[read.slot][1]
                 if any(stub.address <= read.site < stub.address + stub.size for stub in entry.stubs):
@@ -88,6 +92,8 @@ class _Finder:
                     entry.is_function = not entry.addend
                 elif not entry.pointers:
                     entry.loads.append(read)
+                    if read.site >= farthest:
+                        self._block(self._slots[read.slot][0], "reach", entry, read.site)
             self._block_slots("thread-local", found.descriptors, found.descriptors)
             self._block_slots("unproved", found.unproved_site, found.unproved_slot)
             self._block_unseen(

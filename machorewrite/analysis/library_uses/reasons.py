@@ -39,6 +39,8 @@ REASONS = {
     "relocations": "the image has classic relocations. Link it for macOS 10.6, iOS 3.1 or later.",
     "unexplained": "nothing was found that reads {place}, the slot of {symbol}, so it may be read in an unknown way. "
     "Use the symbol only by a call or a plain load of its address, and link with -dead_strip.",
+    "reach": "{place} uses {symbol} more than 128 MiB from the start of the code, which no branch can reach. "
+    "Leave that library out.",
     "unproved": "{place} may use {symbol} in a way that cannot be redirected. "
     "Use the symbol there only by a call, or by a plain load of its address.",
 }

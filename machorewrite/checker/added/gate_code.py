@@ -6,6 +6,7 @@ from functools import cache
 import capstone
 
 from ..readers import Binary
+from ..readers.binary import COPIES
 
 # The gate holds a call if the receiver is the owner and the state is 0, by making the selector the state.
 # The replay sets each state of its stage to 1, up to its own entry, and makes the calls that were held.
@@ -70,7 +71,8 @@ def _engine(is_arm: bool) -> capstone.Cs:
 
 def _listing(binary: Binary, address: int, count: int) -> list[tuple[int, int, str]]:
     """Each instruction's start, end and text."""
-    section = next((s for s in binary.sections if s.is_code and s.start <= address < s.end), None)
+    code_sections = (s for s in binary.sections if s.is_code or s.name == COPIES)  # New copies have been set aside.
+    section = next((s for s in code_sections if s.start <= address < s.end), None)
     code = binary.read(address, min(_LONGEST, section.end - address)) if section else b""
     decoded = _engine(binary.is_arm).disasm_lite(code, address, count) if code else ()
     return [(at, at + size, f"{word} {rest}".replace("qword ptr ", "").strip()) for at, size, word, rest in decoded]

@@ -14,6 +14,7 @@ from ...support import shown
 from .arrays import Column, Cursor, column, distinct
 from .container import DYLIBS, HEADER_SIZE, LC, OLD_VERSIONS, Broken, Command, Slice, read_commands, read_tables
 
+COPIES = "__TEXT,__text_copies"
 MH_EXECUTE, MH_DYLIB, MH_BUNDLE = 2, 6, 8
 MH_TWOLEVEL = 0x80
 READ, WRITE, EXECUTE = 1, 2, 4

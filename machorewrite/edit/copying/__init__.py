@@ -77,8 +77,9 @@ class _Plan:
     def __init__(self, image: Image, addresses: Ints, ranges: list[Ranges | None], pinned: Ints) -> None:
         self.image, self.analysis = image, analyse(image).narrowed()
         self.analysis.pins.pin_at(pinned, Reason.USER)
-        self.atoms, self.ranges = Atoms.of(self.analysis), list(ranges)
-        self.function = self.analysis.functions.index(addresses)
+        self.atoms, self.function = Atoms.of(self.analysis), self.analysis.functions.index(addresses)
+        is_gate = choice.gates(image, self.analysis)[self.function].tolist()
+        self.ranges = [None if whole else each for each, whole in zip(ranges, is_gate)]
         self.left: dict[int, Note] = {}
         self.whole: dict[int, Note] = {}
         self._take_notes()

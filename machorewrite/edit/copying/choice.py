@@ -9,7 +9,8 @@ from ...analysis.survey import Analysis
 from ...arch.cpu import Ending
 from ...code import NO_PARTNER, Role
 from ...image.model import Image
-from ...support.columns import Ints, Mask, among, distinct
+from ...metadata.deferred import deferred_loads
+from ...support.columns import Ints, Mask, among, distinct, ints
 from .model import Why
 
 
@@ -37,6 +38,13 @@ def hindrances(image: Image, analysis: Analysis, atoms: Atoms) -> dict[Why, Mask
     runs_on = (analysis.ending == Ending.FALLS_THROUGH) & ~pins.glued
     reasons[Why.POSITION] |= functions.mask(source[leaves]) | runs_on | pins.pinned_for(Reason.REACH)
     return {why: _in_an_atom_with(atoms, which) for why, which in reasons.items()}
+
+
+def gates(image: Image, analysis: Analysis) -> Mask:
+    """The routines that defer a `+load`. They are short, and `verify` knows them only whole."""
+    held = deferred_loads(image).values()
+    entries = analysis.functions.holding(ints([at for each in held for at in (each.load.implementation, each.task)]))
+    return analysis.functions.mask(analysis.reached[entries[analysis.references.source]]) | entries
 
 
 def may_change_address(image: Image, analysis: Analysis, atoms: Atoms, ran: Mask) -> Mask:

@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...readers import Binary, Section, Side
+from ...readers.binary import COPIES
 from ..lazy import LazyLoading
-
-COPIES = "__TEXT,__text_copies"
 
 
 class Aside(NamedTuple):

@@ -117,7 +117,7 @@ def _bare_jumps(words: Words, known: Ints, is_named: Mask, is_placed: Mask) -> t
     is_bare = _BRANCH_REGISTER(words.word) & (rn(words.word) != REGISTER_MASK) & ~is_named
     is_bare[known] = False
     bare, is_padding = np.flatnonzero(is_bare), encoding.is_padding(words.word)
-    previous = np.roll(latest(~is_padding), 1)
+    previous = np.append(-1, latest(~is_padding)[:-1])
     is_led_to = is_placed.copy()
     is_led_to[words.rows(words.target[words.is_branch & words.is_inner & (words.target > words.site)])] = True
     is_guess = words.stops[previous] & (latest(is_led_to) <= previous) & ~is_padding & ~encoding.is_trap(words.word)
