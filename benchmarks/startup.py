@@ -13,6 +13,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -84,7 +85,7 @@ class Trial:
 
 
 def a_third_in(order: Path) -> str:
-    lines = [line for line in order.read_text().splitlines() if "fp1:" in line]
+    lines = [line for line, below in pairwise(order.read_text().splitlines()) if "fp1:" in below]
     return function_of(lines[len(lines) // 3])
 
 
@@ -102,7 +103,7 @@ def scramble(order: Path, image: Image, seed: int) -> None:
     lines = order.read_text().splitlines()
     for index, line in enumerate(lines):
         if comment := block_comments.COMMENT.search(line):
-            function = function_of(line)
+            function = function_of(lines[index - 1])
             size = sizes[int(function, 16) if function.startswith("0x") else image.symbols[function]]
             ranges, share, start = [(0, WORD)], chance.uniform(0.3, 1), 0
             while start < size:

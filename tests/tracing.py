@@ -81,7 +81,7 @@ def block_order(binary: Path, folder: Path, **options: object) -> Path:
 
 
 def without_fingerprints(order: Path) -> str:
-    return re.sub(r"(  #)? fp1:\S+( bl1:\S+)?", "", order.read_text())
+    return re.sub(r"\n# fp1:.*", "", order.read_text())
 
 
 def entries_of(order: Path) -> list[str]:

@@ -3,7 +3,7 @@
 A line may also be a `0x…` address. A comment `# uuid: …` says which build such addresses belong to.
 After a name, a comment `# at 0x…` picks one of its namesakes, for as long as one is at that address.
 `# only: NAME at 0x…` is the same, but means nothing once none is there. Linkers take it for a comment.
-Any of these may end with `fp1:ARCH:…` in its comment: a fingerprint, as `symbols/fingerprints.py` makes it.
+A comment under any of these, or at its end, may have a fingerprint, `fp1:ARCH:…`, from `symbols/fingerprints.py`.
 After that, `bl1:…` says which of the function's blocks ran, as `block_comments.py` describes.
 """
 
@@ -26,6 +26,7 @@ _UUID = re.compile(r"\s*uuid:?\s*([0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12})
 _HINT = re.compile(r"\s*at (0x[0-9a-f]{1,15})\s*$")
 _ONLY = re.compile(r"\s*only: (\S.*) at (0x[0-9a-f]{1,15})\s*$")
 _FINGERPRINT = re.compile(r"(?:^|\s)fp1:(\w+):([A-Za-z0-9+/]{72})(?=\s|#|$)")
+_ABOUT_THE_LINE_ABOVE = re.compile(r"\s*(?:fp|bl)\d+:")
 _END_OF_STARTUP = re.compile(r"\s*begin\s+remaining\s+symbols", re.IGNORECASE)
 FAMILY = {"arm64e": "arm64", "x86_64h": "x86_64"}
 
@@ -72,16 +73,17 @@ class OrderFile:
 
     @classmethod
     def parse(cls, text: str, source: str) -> Self:
-        lines, uuids = [], set()
+        lines, uuids, above = [], set(), None
         damaged, newer = list[int](), list[int]()
         for number, raw in enumerate(lines_of(text), 1):
             # Files that were joined with cat have a byte-order mark at each seam.
             entry, _, comment = raw.lstrip("\ufeff").partition("#")
+            is_below = bool(comment and not entry.strip() and _ABOUT_THE_LINE_ABOVE.match(comment))
             if ran := block_comments.COMMENT.search(comment):
                 comment = comment[: ran.start()] + comment[ran.end() :]
             if stored := _FINGERPRINT.search(comment):
                 comment = comment[: stored.start()]
-            if line := _commented_line(entry.strip(), comment):
+            if line := (above and lines.pop()) if is_below else _commented_line(entry.strip(), comment):
                 line = _with_fingerprint(line, stored[1], b64decode(stored[2])) if stored else line
                 if ran and int(ran[1]) > block_comments.FORMAT:
                     newer.append(number)
@@ -90,6 +92,8 @@ class OrderFile:
                 elif ran:
                     damaged.append(number)
                 lines.append(line)
+                # Once a line has its comment, another is that of a line which was deleted.
+                above = None if is_below or stored or ran else line
             if comment and _END_OF_STARTUP.match(comment):
                 break
             if comment and (match := _UUID.match(comment)):
@@ -123,13 +127,13 @@ def _with_fingerprint(line: Line, arch: str, fingerprint: bytes) -> Line:
 
 
 def line_text(line: Line) -> bytes:
+    """The long comments get a line of their own, so that `grep -v '^#'` leaves a plain list."""
     entry = b":".join(filter(None, (line.arch.encode(), line.object, line.name)))
-    comment = [] if line.hint is None else [b"at %#x" % line.hint]
-    comment += [b"fp1:%s:%s" % (line.fingerprint_arch.encode(), b64encode(line.fingerprint))] * bool(line.fingerprint)
+    if line.hint is not None:
+        entry = (b"# only: %s at %#x" if line.needs_hint else b"%s  # at %#x") % (entry, line.hint)
+    comment = [b"fp1:%s:%s" % (line.fingerprint_arch.encode(), b64encode(line.fingerprint))] * bool(line.fingerprint)
     comment += [block_comments.comment_text(line.blocks)] if line.blocks else []
-    if line.needs_hint:
-        return b" ".join([b"# only:", entry, *comment])
-    return b" ".join([entry + b"  #", *comment]) if comment else entry
+    return b" ".join([entry + b"\n#", *comment]) if comment else entry
 
 
 def select_lines(lines: list[Line], arch: str, chosen: list[str], source: str) -> list[Line]:

@@ -1,5 +1,6 @@
 """From traces of blocks to the comments of an order file, and when those still hold for a function."""
 
+import re
 import struct
 from pathlib import Path
 
@@ -99,14 +100,14 @@ def test_a_trace_without_its_sizes_is_refused(program: Path, tmp_path: Path, out
 
 
 def test_a_damaged_or_newer_comment_means_the_whole_function(program: Path, tmp_path: Path) -> None:
-    first, *_, last = (line for line in (DATA / "blocks-1.order").read_text().splitlines() if "bl1:" in line)
+    first, *_, last = re.findall(r".*\n.* bl1:.*", (DATA / "blocks-1.order").read_text())
     start = first.index("bl1:") + 4
     damaged = [first[:cut] for cut in range(start, len(first))] + [first + "A", first + "é"]
     damaged += [first[:at] + "AB"[first[at] == "A"] + first[at + 1 :] for at in range(start, len(first) - 1)]
     for text, word in [*((each, "damaged") for each in damaged), (first.replace("bl1:", "bl2:"), "Upgrade")]:
         order = OrderFile.parse(f"{last}\n{text}", "app.order")
         assert [bool(line.blocks) for line in order.lines] == [True, False] and order.lines[1].fingerprint
-        assert word in order.warnings[0] and "line 2" in order.warnings[0]
+        assert word in order.warnings[0] and "line 4" in order.warnings[0]
     order = write_order(tmp_path, [last, damaged[3]])
     assert any("damaged" in warning for warning in machorewrite.reorder(program, order, dry_run=True)["warnings"])
     assert any("damaged" in warning for warning in machorewrite.inspect(program, order=order)["warnings"])

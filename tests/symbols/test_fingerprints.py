@@ -2,6 +2,7 @@
 
 import random
 import re
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from corpus import wild
 from corpus.build import Variant
 from harness import apple, image_of, link, make_fat, need, relink, run_tool, write_order
 from machorewrite import RewriteError
+from machorewrite.inputs.order_file import OrderFile
 from reordering import CPUS, codes, each_cpu, each_linker
 
 DATA = Path(__file__).parents[1] / "data"
@@ -171,15 +173,33 @@ def test_linkers_read_past_the_fingerprints(linker, tmp_path):
     variant = Variant("launch", "arm64", linker, "chained")
     machorewrite.order(variant.path, output=tmp_path / "order")
     lines = [line for line in (tmp_path / "order").read_text().splitlines() if not line.startswith("#")]
-    assert all("# fp1:arm64:" in line for line in lines)
+    assert all(f"\n{line}\n# fp1:arm64:" in (tmp_path / "order").read_text() for line in lines)
     relinked = image_of(relink(variant, tmp_path, "-order_file", tmp_path / "order"))
-    assert [relinked.symbols[line.split()[0]] for line in lines] == relinked.function_starts[: len(lines)]
+    assert [relinked.symbols[line] for line in lines] == relinked.function_starts[: len(lines)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("_a\n# A\n_b\n# B", ["A", "B"]),
+        ("_a\r\n\r\n# a note\r\n  #A\r\n_b", ["A", ""]),
+        ("_a  # A\n_b  # at 0x10 B", ["A", "B"]),
+        ("# only: _a at 0x10\n# A", ["A"]),
+        ("# B\n_a\n# A\n# B", ["A"]),  # The lines above these were deleted.
+        ("_a  # A\n# B", ["A"]),
+        ("_a\n# _b  # B", [""]),
+    ],
+)
+def test_a_fingerprint_belongs_to_the_line_above_it(text, expected):
+    for letter in "AB":
+        text = re.sub(rf"\b{letter}\b", f"fp1:arm64:{letter * 72}", text)
+    assert [b64encode(line.fingerprint).decode()[:1] for line in OrderFile.parse(text, "").lines] == expected
 
 
 def test_each_slice_uses_only_its_own_fingerprints(tmp_path, out):
     arm, intel = (Variant("launch", arch, "ld64", "chained").path for arch in CPUS)
     machorewrite.order(arm, output=tmp_path / "order")
-    (tmp_path / "order").write_text((tmp_path / "order").read_text().replace("\n_main ", "\n_lost "))
+    (tmp_path / "order").write_text((tmp_path / "order").read_text().replace("\n_main\n", "\n_lost\n"))
     slices = machorewrite.reorder(make_fat(tmp_path / "fat", arm, intel), tmp_path / "order", output=out)
     found = {piece["arch"]: piece["reorder"]["matched_by_content"] for piece in slices["images"][0]["slices"]}
     assert found == {"arm64": 1, "x86_64": 0}
