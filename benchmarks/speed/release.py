@@ -22,7 +22,7 @@ def against_release(bench: Bench) -> None:
         arguments = {"reorder": bench.reorder(binary, order)[len(OURS) :], "verify": ["verify", binary, bench.out]}
         for job, share in shares.items():
             commands = {RELEASE: [*released, *arguments[job]], "now": [*OURS, *arguments[job]]}
-            then, now = bench.compare(f"{job} of {name}, {megabytes(binary):.0f} MB", commands, runs=1).values()
+            then, now = bench.compare(f"{job} of {name}, {megabytes(binary):.0f} MB", commands, runs=3).values()
             bench.hold(f"{job}: share of the release's time", now.seconds / then.seconds, share)
             bench.hold_memory(job, now, binary, *[bench.out] * (job == "verify"))
 

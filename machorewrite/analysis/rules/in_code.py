@@ -5,7 +5,7 @@ import numpy as np
 from ...arch.cpu import Ending
 from ...code import NO_PARTNER, Role
 from ...macho import eh_frame
-from ...support.columns import Mask, among, distinct, ints, joined, latest, spans
+from ...support.columns import Ints, Mask, among, distinct, ints, joined, latest, spans
 from ..evidence import FEW_BYTES, Evidence
 from ..pins import FREE, Pins, Reason
 
@@ -54,7 +54,8 @@ def reached_from_doubtful(evidence: Evidence, pins: Pins) -> None:
     """What is not patched must still reach its targets, if it is code after all."""
     frozen, found = evidence.frozen, evidence.found
     if frozen.any():
-        possible = found[frozen[found.source] & ~_is_by_chance(evidence)]
+        rows = np.flatnonzero(frozen[found.source])
+        possible = found[rows[~_is_by_chance(evidence, rows)]]
         targets, read = evidence.cpu.possible_targets(evidence.image, evidence.functions, frozen, possible)
         kept = pins.keeps_address.copy()
         pins.pin_at(read, Reason.FROM_DATA)
@@ -68,18 +69,18 @@ def reached_from_doubtful(evidence: Evidence, pins: Pins) -> None:
             pins.keeps_address = kept | taken | (evidence.functions.holding(uses.target) & ~evidence.is_unwound)
 
 
-def _is_by_chance(evidence: Evidence) -> Mask:
-    """The references that are only data: they reach from what nothing runs into a distant compiled function.
+def _is_by_chance(evidence: Evidence, rows: Ints) -> Mask:
+    """Which of these references are only data: they reach from what nothing runs into a distant compiled function.
 
     No relocation exists for a short reference, so a real one stays within its own source file.
     """
-    found, doubtful = evidence.found, evidence.doubtful
+    found, doubtful = evidence.found[rows], evidence.doubtful
     is_data = doubtful & ~evidence.is_called & ~evidence.is_unwound
     is_data &= np.roll(evidence.decoded.ending == Ending.STOPS, 1)
     is_short = (found.role != Role.BRANCH) & (found.partner < 0)
     is_far = np.abs(found.target - found.site) > LONGEST_ASSEMBLY_FILE
     is_compiled = evidence.is_unwound & ~doubtful
-    return is_data[found.source] & is_short & is_far & is_compiled[evidence.reached] & ~evidence.hits_entry
+    return is_data[found.source] & is_short & is_far & is_compiled[evidence.reached[rows]] & ~evidence.hits_entry[rows]
 
 
 def landing_pad_base(evidence: Evidence, pins: Pins) -> None:

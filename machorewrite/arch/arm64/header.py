@@ -21,7 +21,7 @@ _FARTHEST_USER = 1 << 12
 
 def header_references(image: Image) -> References:
     functions = Functions.of(image)
-    sites = joined(on_both_cores(lambda block: _header_sites(image, block.marked().data_uses), list(blocks_of(image))))
+    sites = joined(on_both_cores(lambda block: _header_sites(image, block.data_uses()), list(blocks_of(image))))
     rows = distinct(functions.index(sites))
     scanned = scan(image, scattered(image, functions[rows]), functions)
     found = scanned.references[among(scanned.references.site, sites)]

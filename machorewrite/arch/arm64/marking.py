@@ -20,6 +20,7 @@ from . import encoding
 from .encoding import WORD, Form
 
 _ROLES = bytes([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE]).ljust(256, b"\0")
+_DATA_USE_BY_TOP_BYTE = bytes(form * (Form.LITERAL <= form <= Form.ADRP) for form in encoding.FORM_BY_TOP_BYTE)
 _BLOCK_BYTES, _BLOCKS_AT_ONCE = 1 << 20, 8
 
 
@@ -49,10 +50,13 @@ class Block(NamedTuple):
     start: int
     code: Octets
 
-    def marked(self) -> Marked:
-        form = octets(self.code[WORD - 1 :: WORD].tobytes().translate(encoding.FORM_BY_TOP_BYTE))
+    def marked(self, form_by_top_byte: bytes = encoding.FORM_BY_TOP_BYTE) -> Marked:
+        form = octets(self.code[WORD - 1 :: WORD].tobytes().translate(form_by_top_byte))
         rows = np.flatnonzero(form != 0)
         return Marked(self.start + WORD * rows, ints(self.code.view("<u4")[rows]), form[rows])
+
+    def data_uses(self) -> Marked:
+        return self.marked(_DATA_USE_BY_TOP_BYTE)
 
 
 class Scattered(NamedTuple):
