@@ -29,11 +29,8 @@ schar: Any = None
 short: Any = None
 ushort: Any = None
 int: Any = None
-uint: Any = None
 longlong: Any = None
-ulonglong: Any = None
 Py_ssize_t: Any = None
-void: Any = None
 
 
 def _unchanged(function: _Function) -> _Function:
@@ -49,10 +46,6 @@ class _NoGil(nullcontext[None]):
 
 cfunc = ccall = cclass = final = inline = _unchanged
 nogil = _NoGil()
-
-
-def exceptval(value: object = None, *, check: bool = True) -> Callable[[_Function], _Function]:
-    return _unchanged
 
 
 def cast(kind: object, value: Any) -> Any:

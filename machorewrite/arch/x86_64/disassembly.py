@@ -126,8 +126,8 @@ def _decode_by_forms(data: Octets, offsets: Ints, starts: Ints, ends: Ints) -> I
     address, end, operands_at = (np.empty(most, np.int64) for _ in range(3))
     mnemonics, octets = np.empty(most, np.uint16), np.empty((4, most), np.uint8)
     ranges = np.stack([offsets, starts, ends], axis=1, dtype=np.int64)
-    columns = address.data, end.data, operands_at.data, mnemonics, octets
-    count = forms.split(data, ranges, _FORM_TABLE, adviser.learn, adviser.ask, *columns)
+    columns = address.data, end.data, operands_at.data, mnemonics.data, octets.data
+    count = forms.split(data.data, ranges.data, _FORM_TABLE.data, adviser.learn, adviser.ask, *columns)
     opcode, second, rex, is_rip_relative = octets
     code = Instructions(address, end, mnemonics, opcode, second, rex, operands_at, is_rip_relative.view(bool))
     code = Instructions(*(getattr(code, column.name)[:count] for column in fields(code)))
