@@ -13,7 +13,7 @@ from ..image.imports import stubs
 from ..image.model import Image
 from ..image.sections import in_sections
 from ..macho.fixups.table import POINTER_SIZE
-from ..metadata import read_metadata
+from ..metadata import pointers_in, read_metadata
 from ..metadata.interface import Use
 from ..metadata.unwinding import Unwinding
 from ..support.columns import Ints, Mask, among, distinct, expand, find, ints, joined, latest, run_starts
@@ -44,8 +44,7 @@ class Evidence:
         self.has_landing_pads = functions.holding(unwinding.lsda_function)
         self.decoded = _without(self.cpu.decode(image, functions, self.has_landing_pads), self.is_prefix, functions)
         self.metadata = read_metadata(image, unwinding)
-        self.pointers = joined([kind.references() for kind in self.metadata if kind.use != Use.DESCRIBES])
-        """The addresses that metadata gives the program."""
+        self.pointers = pointers_in(self.metadata)
         self.pointed = functions.index(self.pointers)
         self.found = found = self.decoded.references
         self.reached = functions.index(found.target)

@@ -7,10 +7,9 @@ import numpy as np
 from ..code import NO_PARTNER
 from ..image.addresses import AddressMap
 from ..image.model import Image
-from ..metadata import read_metadata
-from ..metadata.interface import Use
+from ..metadata import pointers_in, read_metadata
 from ..metadata.unwinding import Unwinding
-from ..support.columns import blocks, joined
+from ..support.columns import blocks
 from .pins import REASONS, Reason
 from .survey import Analysis
 
@@ -43,7 +42,7 @@ def slid(analysis: Analysis, image: Image, shift: AddressMap) -> Analysis | None
         functions=functions,
         pins=analysis.pins.slid(functions, distance),
         metadata=metadata,
-        pointers=joined([kind.references() for kind in metadata if kind.use != Use.DESCRIBES]),
+        pointers=pointers_in(metadata),
         unwinding=unwinding,
         used_end=analysis.used_end + distance,
         formed=shift(analysis.formed),

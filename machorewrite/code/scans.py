@@ -63,7 +63,7 @@ def relative_hits(image: Image, sections: list[Section], low: int, high: int, st
 
 def overlaps(sites: Ints, fields: Ints, width: int, length: int = 4) -> Mask:
     """Whether `length` bytes at each site touch one of the sorted fields."""
-    if not len(sites) or not len(fields):
+    if not len(sites):
         return np.zeros(len(sites), bool)
     low, high = np.searchsorted(fields, [sites.min() - width, sites.max() + length])
     fields = fields[low:high]

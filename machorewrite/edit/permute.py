@@ -63,10 +63,10 @@ def _copy(image: Image, start: Ints, distance: Ints, size: Ints, length: Ints, f
     by_source, by_destination = np.argsort(source, kind="stable"), np.argsort(destination)
     blank, first = memoryview(bytes([filler]) * int(size.max(initial=0))), 0
     aside: dict[int, bytes] = {}
-    is_lifted = np.zeros(len(start), bool)
+    is_lifted, sorted_source = np.zeros(len(start), bool), source[by_source]
     for block in blocks(len(start), _ATOMS_AT_ONCE):
         placed = by_destination[block]
-        last = int(np.searchsorted(source[by_source], (destination + length)[placed].max()))
+        last = int(np.searchsorted(sorted_source, (destination[placed] + length[placed]).max()))
         rows = distinct(joined([by_source[first:last], placed]))
         rows, first = rows[~is_lifted[rows]], last
         is_lifted[rows] = True

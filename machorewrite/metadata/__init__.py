@@ -4,10 +4,11 @@ It may import `arch` and every layer below.
 """
 
 from ..image.model import Image
+from ..support.columns import Ints, joined
 from . import tables
 from .exports import Exports
 from .initializers import InitializerOffsets
-from .interface import Metadata
+from .interface import Metadata, Use
 from .objc import RelativeMethods
 from .swift import SwiftRecords
 from .unwinding import Unwinding
@@ -22,3 +23,8 @@ KINDS: list[type[Metadata]] = [
 
 def read_metadata(image: Image, known: Metadata | None = None) -> list[Metadata]:
     return [known if isinstance(known, kind) else kind(image) for kind in KINDS]
+
+
+def pointers_in(metadata: list[Metadata]) -> Ints:
+    """The addresses that it gives the program."""
+    return joined([kind.references() for kind in metadata if kind.use != Use.DESCRIBES])

@@ -11,7 +11,7 @@ from ..mach_header import is_biased, is_in_trampoline
 from . import encoding
 from .decoding import find_hint_nops
 from .encoding import PAGE_SHIFT, WORD, Form
-from .marking import Marked, blocks_of, scan, scattered, words_at
+from .marking import DATA_USE_BY_TOP_BYTE, Marked, blocks_of, scan, scattered, words_at
 from .page_pairs import is_closed
 from .pages import PageTracer, Users
 from .registers import effects
@@ -21,7 +21,8 @@ _FARTHEST_USER = 1 << 12
 
 def header_references(image: Image) -> References:
     functions = Functions.of(image)
-    sites = joined(on_both_cores(lambda block: _header_sites(image, block.data_uses()), list(blocks_of(image))))
+    blocks = list(blocks_of(image))
+    sites = joined(on_both_cores(lambda block: _header_sites(image, block.marked(DATA_USE_BY_TOP_BYTE)), blocks))
     rows = distinct(functions.index(sites))
     scanned = scan(image, scattered(image, functions[rows]), functions)
     found = scanned.references[among(scanned.references.site, sites)]

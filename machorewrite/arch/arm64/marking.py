@@ -20,7 +20,7 @@ from . import encoding
 from .encoding import WORD, Form
 
 _ROLES = bytes([0, Role.BRANCH, *[Role.SHORT_BRANCH] * 3, Role.LOAD, Role.ADDRESS, Role.PAGE]).ljust(256, b"\0")
-_DATA_USE_BY_TOP_BYTE = bytes(form * (Form.LITERAL <= form <= Form.ADRP) for form in encoding.FORM_BY_TOP_BYTE)
+DATA_USE_BY_TOP_BYTE = bytes(form * (Form.LITERAL <= form <= Form.ADRP) for form in encoding.FORM_BY_TOP_BYTE)
 _BLOCK_BYTES, _BLOCKS_AT_ONCE = 1 << 20, 8
 
 
@@ -41,10 +41,6 @@ class Marked:
         rows = np.flatnonzero(wanted)
         return Marked(self.site[rows], self.word[rows], self.form[rows])
 
-    @property
-    def data_uses(self) -> "Marked":
-        return self[(self.form >= Form.LITERAL) & (self.form <= Form.ADRP)]
-
 
 class Block(NamedTuple):
     start: int
@@ -55,9 +51,6 @@ class Block(NamedTuple):
         rows = np.flatnonzero(form != 0)
         return Marked(self.start + WORD * rows, ints(self.code.view("<u4")[rows]), form[rows])
 
-    def data_uses(self) -> Marked:
-        return self.marked(_DATA_USE_BY_TOP_BYTE)
-
 
 class Scattered(NamedTuple):
     """Some functions, which may lie far apart, to scan as one block."""
@@ -65,11 +58,11 @@ class Scattered(NamedTuple):
     image: Image
     functions: Functions
 
-    def marked(self) -> Marked:
+    def marked(self, form_by_top_byte: bytes) -> Marked:
         owner, index = expand(self.functions.size // WORD)
         site = self.functions.start[owner] + WORD * index
         word = words_at(self.image, site)
-        form = encoding.forms_of(word)
+        form = octets(form_by_top_byte).take(word >> 24)
         return Marked(site, word, form)[form != Form.OTHER]
 
 
@@ -125,8 +118,8 @@ def scan(
     image: Image, blocks: Iterable[Block | Scattered], functions: Functions, only_data_uses: bool = False
 ) -> Scanned:
     def scan_block(block: Block | Scattered) -> _Part:
-        marked = block.marked()
-        return _scan_marked(marked.data_uses if only_data_uses else marked, functions)
+        marked = block.marked(DATA_USE_BY_TOP_BYTE if only_data_uses else encoding.FORM_BY_TOP_BYTE)
+        return _scan_marked(marked, functions)
 
     # The wide columns are filled as it goes, so that the parts need not all be kept. Untouched rows take no memory.
     wide = [np.empty(sum(section.size for section in image.code_sections) // WORD, np.int64) for _ in range(3)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...code import Role
 from ...support import cython
 from ...support.cython import Bytes, Cells, Flags, Int
+from .displacements import CALL_REL32, LEA
 
 # An instruction's traits. One that is only PADDING need not be visited.
 LONG, SHORT, READS, STOPS, RETURNS, JUMPS_INDIRECTLY, ZEROS, PADDING = (1 << bit for bit in range(8))
@@ -30,8 +31,8 @@ _SHORT_BRANCH = cython.declare(Int, Role.SHORT_BRANCH)
 _LOAD = cython.declare(Int, Role.LOAD)
 _ADDRESS = cython.declare(Int, Role.ADDRESS)
 _DISPATCH = cython.declare(Int, Role.DISPATCH)
-_CALL = cython.declare(Int, 0xE8)
-_LEA = cython.declare(Int, 0x8D)
+_CALL = cython.declare(Int, CALL_REL32)
+_LEA = cython.declare(Int, LEA)
 _XBEGIN = cython.declare(Int, 0xC7)
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ...analysis.library_uses import LazyImport, SlotRead
+from ...analysis.library_uses.reasons import blocker
 from ...arch import cpu_of
 from ...arch.arm64 import encoding
 from ...arch.arm64.encoding import ADD_IMMEDIATE, PAGE_OFFSET_MASK, REGISTER_MASK, Form
@@ -45,8 +46,7 @@ def thunk_size(image: Image, hook: Hook) -> int:
 def write_thunk(image: Image, hook: Hook, thunk: int, record: int, code: Section, now: Tracker) -> None:
     shapes, load = X86_64 if image.is_x86_64 else Arm64, _load(image, hook.read, now)
     if not image.is_x86_64 and max(load.site, code.end) - min(load.site, code.addr) > encoding.REACH[Form.BRANCH]:
-        raise RewriteError(f"{image.describe(load.site)} uses {shown(hook.name)} more than 128 MiB from the start of "
-                           "the code, which no branch can reach. Leave that library out.")  # fmt: skip
+        raise RewriteError(blocker("reach", hook.name, image.describe(load.site)).reason)
     write_bytes(image, thunk, shapes.thunk(thunk, load, record, code.addr))
     write_bytes(image, load.site, shapes.hook(load, thunk))
 
